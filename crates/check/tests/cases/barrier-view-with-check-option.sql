@@ -8,7 +8,7 @@
 
 CREATE ROLE portal LOGIN;
 CREATE TABLE donations (
-  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  id bigint GENERATED ALWAYS AS IDENTITY,
   parish bigint NOT NULL,
   donor text NOT NULL
 );

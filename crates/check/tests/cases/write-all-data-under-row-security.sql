@@ -8,7 +8,7 @@
 
 CREATE ROLE front_desk LOGIN;
 CREATE TABLE animals (
-  id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+  id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
   surgery_no integer NOT NULL,
   name text NOT NULL
 );

@@ -1,0 +1,1 @@
+drop policy if exists open on notes;

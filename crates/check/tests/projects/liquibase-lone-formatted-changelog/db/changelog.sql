@@ -1,0 +1,12 @@
+--liquibase formatted sql
+--changeset a:1
+create role app login;
+create table notes(id uuid primary key default gen_random_uuid(), tenant_id uuid not null, body text);
+alter table notes enable row level security;
+alter table notes force row level security;
+create policy iso on notes using (tenant_id=current_setting('app.tenant_id')::uuid);
+grant select,insert,update,delete on notes to app;
+--changeset a:2
+create policy open on notes for select using (true);
+--changeset a:3 dbms:h2
+drop policy if exists open on notes;

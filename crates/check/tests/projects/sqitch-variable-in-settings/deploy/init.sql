@@ -1,0 +1,6 @@
+create role app login;
+create table notes(id uuid primary key default gen_random_uuid(), tenant_id uuid not null, body text);
+alter table notes enable row level security;
+alter table notes force row level security;
+create policy iso on notes using (tenant_id=current_setting('app.tenant_id')::uuid);
+grant select,insert,update,delete on notes to app;

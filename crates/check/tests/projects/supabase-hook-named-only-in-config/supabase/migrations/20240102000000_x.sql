@@ -1,0 +1,1 @@
+create function public.hook(event jsonb) returns jsonb language sql as $$ select jsonb_set(event,'{claims,app_metadata,org_id}',event->'claims'->'user_metadata'->'org_id') $$;

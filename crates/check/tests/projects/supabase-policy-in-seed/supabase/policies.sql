@@ -1,0 +1,1 @@
+create policy open on notes for select using (true);

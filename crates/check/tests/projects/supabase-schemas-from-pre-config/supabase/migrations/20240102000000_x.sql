@@ -1,0 +1,2 @@
+create schema api; grant usage on schema api to authenticated; create view api.all_notes as select * from public.notes; grant select on api.all_notes to authenticated;
+create schema postgrest; grant usage on schema postgrest to authenticator; create function postgrest.pre_config() returns void language sql as $$ select set_config('pgrst.db_schemas','public, api',true) $$; alter role authenticator set pgrst.db_pre_config='postgrest.pre_config';
