@@ -8,7 +8,10 @@ use std::process::{Command, Stdio};
 use nix::unistd::{User, geteuid};
 use walkdir::WalkDir;
 
-use crate::error::{Error, OnPath, Result};
+use crate::error::{OnPath, Result};
+
+/// The usual id of `nobody`.
+const NOBODY: u32 = 65534;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Account {
@@ -22,32 +25,36 @@ pub(crate) enum Account {
 
 impl Account {
     /// A scratch server runs other people's SQL, so it gets an account that owns nothing.
-    pub(crate) fn for_scratch() -> Result<Self> {
+    pub(crate) fn for_scratch() -> Self {
         Self::first_of(&["nobody"])
     }
 
-    pub(crate) fn for_data(data: &Path) -> Result<Self> {
+    pub(crate) fn for_data(data: &Path) -> Self {
         match data.metadata() {
             Ok(found) if geteuid().is_root() && found.uid() != 0 => {
-                Ok(Self::Other { uid: found.uid(), gid: found.gid() })
+                Self::Other { uid: found.uid(), gid: found.gid() }
             }
             _ => Self::first_of(&["partywall", "postgres", "nobody"]),
         }
     }
 
-    fn first_of(names: &[&str]) -> Result<Self> {
+    fn first_of(names: &[&str]) -> Self {
         if !geteuid().is_root() {
-            return Ok(Self::Ours);
+            return Self::Ours;
         }
         let user = names.iter().find_map(|name| User::from_name(name).ok().flatten());
-        user.map(|user| Self::Other { uid: user.uid.as_raw(), gid: user.gid.as_raw() }).ok_or_else(
-            || {
-                let names = names.join(" or ");
-                Error::Start(format!(
-                    "it cannot run as root, and there is no account named {names}"
-                ))
-            },
-        )
+        let (uid, gid) =
+            user.map_or((NOBODY, NOBODY), |user| (user.uid.as_raw(), user.gid.as_raw()));
+        Self::Other { uid, gid }
+    }
+
+    /// Whether the system has no entry for it, as in a container that is given any uid.
+    pub(crate) fn is_nameless(self) -> bool {
+        let uid = match self {
+            Self::Ours => geteuid(),
+            Self::Other { uid, .. } => uid.into(),
+        };
+        !matches!(User::from_uid(uid), Ok(Some(_)))
     }
 
     /// A command that sees none of our environment, which holds secrets and `PG…` settings.

@@ -42,6 +42,7 @@ pub(crate) fn create(
     let initdb = installation.program("initdb");
     let output = account
         .command(&initdb)
+        .envs(crate::nameless::preload(account)?.map(|library| ("LD_PRELOAD", library)))
         .args(["--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"])
         .args(["--auth-local=trust", "--auth-host=scram-sha-256"])
         .args(flags)

@@ -50,7 +50,7 @@ impl Folder {
         }
 
         let data = dir.join("data");
-        let account = Account::for_data(&data)?;
+        let account = Account::for_data(&data);
         installation.check_runnable_by(account)?;
         match pinned_major(&dir)? {
             None => cluster::create(installation, account, &data, &[])?,

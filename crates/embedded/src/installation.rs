@@ -131,7 +131,7 @@ impl Installation {
         let on_path = which::which_all("postgres").into_iter().flatten();
         let on_path =
             on_path.filter_map(|program| Some(program.canonicalize().ok()?.parent()?.to_owned()));
-        let account = Account::for_scratch().unwrap_or(Account::Ours);
+        let account = Account::for_scratch();
         cached
             .chain(packaged.chain(on_path).filter(|folder| account.barrier(folder).is_none()))
             .filter_map(|folder| Self::at(&folder).ok())

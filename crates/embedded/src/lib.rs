@@ -18,6 +18,7 @@ mod download;
 mod durable;
 mod error;
 mod installation;
+mod nameless;
 mod postmaster;
 mod progress;
 mod run_folder;

@@ -78,7 +78,7 @@ impl Server {
     pub async fn scratch_with(installation: &Installation, settings: &Settings) -> Result<Self> {
         let (installation, settings) = (installation.clone(), settings.clone());
         blocking(move || {
-            let account = Account::for_scratch()?;
+            let account = Account::for_scratch();
             installation.check_runnable_by(account)?;
             let template = cluster::template(&installation, account)?;
             let run = Arc::new(RunFolder::create(account)?);

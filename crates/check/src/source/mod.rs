@@ -5,7 +5,9 @@
 
 mod archive;
 mod copy;
+mod declared;
 mod files;
+mod migrate;
 mod origins;
 mod progress;
 mod repair;
@@ -13,22 +15,59 @@ mod scratch;
 mod script;
 mod session;
 mod snapshot;
+mod snapshot_v1;
 mod supabase;
+mod supabase_config;
+mod write;
 
+use std::borrow::Cow;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use partywall_embedded::Server;
 use partywall_store::Endpoint;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{self, Catalog};
-use crate::{Location, Options};
+use crate::{
+    Location, Options,
+    catalog::{self, Catalog},
+};
 use origins::Origins;
 
 pub(crate) use files::Migrations;
 pub(crate) use script::read_text;
 pub use snapshot::snapshot;
+pub use write::Written;
+pub(crate) use write::undone_by;
+
+/// One source, or several sources of files that run in the order given.
+pub trait Sources {
+    fn each(&self) -> Vec<&str>;
+}
+
+impl Sources for str {
+    fn each(&self) -> Vec<&str> {
+        vec![self]
+    }
+}
+
+impl Sources for String {
+    fn each(&self) -> Vec<&str> {
+        vec![self]
+    }
+}
+
+impl Sources for Cow<'_, str> {
+    fn each(&self) -> Vec<&str> {
+        vec![self]
+    }
+}
+
+impl Sources for Vec<String> {
+    fn each(&self) -> Vec<&str> {
+        self.iter().map(String::as_str).collect()
+    }
+}
 
 /// A loaded source. A scratch server lives as long as this does.
 #[derive(Serialize, Deserialize)]
@@ -42,7 +81,7 @@ pub(crate) struct Loaded {
     pub skipped: Vec<Skipped>,
     /// Whether this is a Supabase project, which tenants reach through PostgREST.
     pub supabase: bool,
-    /// Objects that the loader made up, such as Supabase's `auth.users`; named as reports name them.
+    /// Objects that are the platform's or the loader's, such as `auth.users`; named as reports name them.
     pub stand_ins: Vec<String>,
     /// In a snapshot, the schema as SQL, if `pg_dump` could give it.
     dump: Option<String>,
@@ -54,6 +93,11 @@ pub(crate) struct Loaded {
     /// Where a new migration would go, if the source is a folder of them.
     #[serde(skip)]
     pub migrations: Option<Migrations>,
+    /// The first statement that failed for no known reason.
+    #[serde(skip)]
+    failure: Option<String>,
+    #[serde(skip)]
+    may_need_newer: bool,
 }
 
 /// A statement that was not run.
@@ -61,10 +105,13 @@ pub(crate) struct Loaded {
 pub(crate) struct Skipped {
     pub location: Location,
     pub reason: String,
-    /// The existing relations and functions that it would have changed, named as reports name them.
+    /// The relations and functions that it would have changed, named as reports name them.
     pub touches: Vec<String>,
     /// Whether it could have changed anything at all, as a skipped `DO` block could.
     pub touches_all: bool,
+    /// Whether it could have closed a leak in what it touches.
+    #[serde(default)]
+    pub narrows: bool,
 }
 
 impl Skipped {
@@ -90,16 +137,27 @@ impl Database {
 impl Loaded {
     pub(crate) fn of_catalog(catalog: Catalog) -> Self {
         Self {
-            supabase: supabase::is_in(&catalog),
+            supabase: catalog.is_supabase(),
+            stand_ins: supabase::own_objects(&catalog),
             catalog,
             database: None,
             assumptions: Vec::new(),
             skipped: Vec::new(),
-            stand_ins: Vec::new(),
+
             dump: None,
             origins: Origins::default(),
             copier: None,
             migrations: None,
+            failure: None,
+            may_need_newer: false,
+        }
+    }
+
+    /// Puts a failed statement first, as the likely cause of there being nothing to judge.
+    pub(crate) fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match &self.failure {
+            Some(failure) => anyhow!("{failure}\n  and without that statement: {error:#}"),
+            None => error,
         }
     }
 
@@ -119,24 +177,32 @@ impl Loaded {
     }
 }
 
-pub(crate) async fn load(source: &str, options: &Options) -> Result<Loaded> {
-    let path = Path::new(if source == "-" { "/dev/stdin" } else { source });
-    if !path.exists() {
-        return match source.trim().split_once("://") {
-            Some(("postgres" | "postgresql", _)) => live(source).await,
-            // The rest may hold a password, so it is not repeated.
-            Some((scheme, _)) => {
-                bail!("`{scheme}://` is not a PostgreSQL URL, which starts with postgres://")
-            }
-            None if source.contains("password=")
-                || source.split_once('@').is_some_and(|(login, _)| login.contains(':')) =>
-            {
-                bail!("write the connection as a postgres:// URL")
-            }
-            None => bail!("{source}: no such file or folder"),
-        };
+pub(crate) async fn load(sources: &(impl Sources + ?Sized), options: &Options) -> Result<Loaded> {
+    let sources = sources.each();
+    let paths: Vec<_> =
+        sources.iter().map(|own| Path::new(if *own == "-" { "/dev/stdin" } else { own })).collect();
+    let Some((source, _)) = sources.iter().zip(&paths).find(|(_, path)| !path.exists()) else {
+        return scratch::load(&paths, options).await;
+    };
+    match source.trim().split_once("://") {
+        Some(("postgres" | "postgresql", _)) => {
+            ensure!(
+                sources.len() == 1 && options.migrate.is_none(),
+                "a live database is only read, so it takes no other source and no --migrate"
+            );
+            live(source).await
+        }
+        // The rest may hold a password, so it is not repeated.
+        Some((scheme, _)) => {
+            bail!("`{scheme}://` is not a PostgreSQL URL, which starts with postgres://")
+        }
+        None if source.contains("password=")
+            || source.split_once('@').is_some_and(|(login, _)| login.contains(':')) =>
+        {
+            bail!("write the connection as a postgres:// URL")
+        }
+        None => bail!("{source}: no such file or folder"),
     }
-    scratch::load(path, options).await
 }
 
 async fn live(url: &str) -> Result<Loaded> {

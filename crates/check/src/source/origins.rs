@@ -38,6 +38,9 @@ const OBJECTS: &str = "
     ORDER BY 1";
 
 static NAME: Pattern = LazyLock::new(|| pattern(r#""([^"]+)"|\w+"#));
+static RENAME: Pattern = LazyLock::new(|| {
+    pattern(r#"(?i)("[^"]+"|\w+)\s*(?:\([^()]*\))?\s+rename\s+to\s+("[^"]+"|\w+)"#)
+});
 /// These keep an object's id, yet its text is now theirs.
 static REDEFINITION: Pattern = LazyLock::new(|| {
     let name = r#"(?:"[^"]+"|\w+)"#;
@@ -60,6 +63,8 @@ pub(super) struct Marks {
     grants: Vec<(Location, String)>,
     /// Indexes of the statements that are ours, and not the files'.
     made_up: HashSet<usize>,
+    /// Indexes of the marks that stand for a program, which has no lines.
+    programs: HashSet<usize>,
 }
 
 impl Marks {
@@ -74,6 +79,21 @@ impl Marks {
             None if statement.is("grant") => self.grants.push((location.clone(), text.clone())),
             None => {}
         }
+    }
+
+    /// What is made from `next_oid` on is a program's.
+    pub(super) fn note_program(&mut self, next_oid: u32) {
+        self.programs.insert(self.statements.len());
+        self.statements.push((next_oid, Location { file: String::new(), line: 0 }, String::new()));
+    }
+
+    /// The old and new name of each thing that was renamed.
+    pub(super) fn renames(&self) -> Vec<(String, String)> {
+        let bare = |name: &str| names_in(name).last().unwrap_or_default();
+        let texts = self.statements.iter().map(|(.., text)| text);
+        let texts = texts.filter(|text| text.to_lowercase().contains("rename"));
+        let found = texts.flat_map(|text| RENAME.captures_iter(text));
+        found.map(|found| (bare(&found[1]), bare(&found[2]))).collect()
     }
 
     /// What the last statement made is a stand-in, which has no place in the files.
@@ -122,9 +142,15 @@ pub(super) struct Origins {
 }
 
 impl Origins {
+    /// Whether the source made `object`, with a file or a program.
+    pub(super) fn has(&self, object: &str) -> bool {
+        self.places.contains_key(&(object.to_owned(), String::new()))
+    }
+
     pub(super) fn locate(&self, object: &str, part: Option<&str>) -> Option<Location> {
         let find = |object: &str, part: &str| {
-            self.marks.statements.get(*self.places.get(&(object.to_owned(), part.to_owned()))?)
+            let index = self.places.get(&(object.to_owned(), part.to_owned()))?;
+            self.marks.statements.get(*index).filter(|_| !self.marks.programs.contains(index))
         };
         if let Some(part) = part
             && let Some((_, location, text)) = find(object, part)

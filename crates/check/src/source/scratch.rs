@@ -1,23 +1,25 @@
 //! Loading files into a scratch PostgreSQL, so that PostgreSQL says what they mean.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use partywall_embedded::{Installation, MAJORS, Server};
 use partywall_store::Endpoint;
 
 use super::copy::Copier;
-use super::files::{self, Plan, Tool};
+use super::files::{self, Input, Plan, Tool, Unrun};
 use super::progress::Progress;
 use super::repair::{NeedsNewer, STAND_INS, Skip};
-use super::script::{self, Reader, Script};
+use super::script::{self, Reader, Script, Step};
 use super::session::Session;
 use super::supabase::{self, Supabase};
-use super::{Database, Loaded, Skipped, archive, snapshot};
-use crate::{Location, Options, catalog};
+use super::{Database, Loaded, Skipped, archive, declared, migrate, snapshot};
+use crate::{Options, catalog};
 
+const BY_URL: &str =
+    "To check a database that has been migrated, run:\n  partywall check \"$DATABASE_URL\"";
 const SKIPS_NAMED: usize = 5;
 
 /// All that it takes to build a scratch database, and to build it again.
@@ -28,8 +30,9 @@ pub(super) struct Recipe {
     /// Run after the others, in the database that is examined, with no repairs.
     pub additions: Vec<Arc<Script>>,
     pub tool: Option<Tool>,
-    /// Files that may be part of the schema and do not run, each with the reason.
-    pub unrun: Vec<(PathBuf, &'static str)>,
+    pub unrun: Vec<Unrun>,
+    /// Whether to go on past a syntax error too.
+    pub forgives_syntax: bool,
     pub supabase: Option<Supabase>,
     /// The database to examine, if the scripts fill several.
     pub database: Option<String>,
@@ -37,33 +40,68 @@ pub(super) struct Recipe {
     pub assumptions: Vec<String>,
 }
 
-pub(super) async fn load(path: &Path, options: &Options) -> Result<Loaded> {
-    let plan = files::plan(path)?;
-    let mut reader = Reader::new(&options.variables);
-    let readable = plan.files.iter().filter(|file| !archive::is_one(file));
-    let texts: Vec<_> = readable
-        .map(|file| anyhow::Ok((file.as_path(), script::read_text(file)?)))
-        .try_collect()?;
-    if let [(file, text)] = texts.as_slice()
-        && snapshot::is_one(text)
-    {
-        return snapshot::read(&file.display().to_string(), text);
+pub(super) async fn load(paths: &[&Path], options: &Options) -> Result<Loaded> {
+    let plan = files::plan(paths, options)?;
+    if let Some(text) = plan.texts().find(|text| snapshot::is_one(&text.sql)) {
+        let file = text.file.display().to_string();
+        ensure!(
+            plan.inputs.len() == 1,
+            "{file} is a snapshot, which cannot run among other sources"
+        );
+        return snapshot::read(&file, &text.sql);
     }
-    let scripts: Arc<[Script]> = reader.read_all(texts)?.into();
+    let mut loaded = load_plan(&plan, false, options).await.map_err(|error| {
+        match paths
+            .iter()
+            .find(|path| path.is_dir())
+            .filter(|_| options.migrate.is_none() && is_in_a_file(&error))
+        {
+            Some(folder) => anyhow!(
+                "{error:#}\nThese files do not run as they stand. {BY_URL}\n{}",
+                files::any_program(folder)
+            ),
+            None => error,
+        }
+    })?;
+    if let Some(declared) = plan.declared()? {
+        let schema = load_plan(&declared, true, options).await?;
+        let is_dump = declared.texts().any(|text| script::looks_dumped(&text.sql));
+        loaded.skipped.extend(declared::ahead(&schema, &loaded, !is_dump));
+    }
+    loaded.migrations = plan.migrations;
+    Ok(loaded)
+}
 
-    let stated = scripts.iter().map(|script| script.dumped_from).fold(plan.major, Option::max);
+/// Whether it starts with a file and a line, as an error about the SQL does.
+fn is_in_a_file(error: &anyhow::Error) -> bool {
+    let text = error.to_string();
+    let place = text.split(": ").next().and_then(|place| place.rsplit_once(':'));
+    place.is_some_and(|(_, line)| line.parse::<usize>().is_ok())
+}
+
+async fn load_plan(plan: &Plan, forgives_syntax: bool, options: &Options) -> Result<Loaded> {
+    let variables = plan.variables.clone().into_iter().chain(options.variables.clone());
+    let mut reader = Reader::new(&variables.collect());
+    plan.units().for_each(|unit| reader.preview(unit));
+    let script = |input: &Input| match input {
+        Input::Sql(unit) => reader.script(unit),
+        Input::Ready(script) => Ok(script.clone()),
+    };
+    let scripts: Vec<Script> = plan.inputs.iter().map(script).try_collect()?;
+
+    let major = plan.supabase.as_ref().and_then(|supabase| supabase.major);
+    let stated = scripts.iter().map(|script| script.dumped_from).fold(major, Option::max);
     let load_on = async |installation| {
-        let mut recipe = Recipe::new(installation, &plan, &scripts, options).await?;
+        let mut recipe = Recipe::new(installation, plan, scripts.clone(), options).await?;
+        recipe.forgives_syntax = forgives_syntax;
         recipe.assumptions.extend(reader.assumptions());
         recipe.build().await
     };
     let outcome = on_a_server_that_fits(load_on, stated, options.offline).await;
-    let mut loaded = outcome.map_err(|error| match reader.guesses() {
+    outcome.map_err(|error| match reader.guesses() {
         Some(guesses) => anyhow!("{error:#}\n  note: {guesses}"),
         None => error,
-    })?;
-    loaded.migrations = plan.migrations;
-    Ok(loaded)
+    })
 }
 
 /// Loads on the PostgreSQL at hand, and again on the newest if its age may be why something failed.
@@ -78,7 +116,10 @@ async fn on_a_server_that_fits(
     let is_chosen = installation.is_chosen();
     let outcome = load_on(installation).await;
     let may_be_too_old = match &outcome {
-        Ok(loaded) => stated > Some(found) && loaded.skipped.iter().any(Skipped::matters),
+        Ok(loaded) => {
+            loaded.may_need_newer
+                || (stated > Some(found) && loaded.skipped.iter().any(Skipped::matters))
+        }
         Err(error) => stated > Some(found) || error.is::<NeedsNewer>(),
     };
     if !may_be_too_old || found == newest {
@@ -106,26 +147,29 @@ impl Recipe {
     pub(super) async fn new(
         installation: Installation,
         plan: &Plan,
-        scripts: &Arc<[Script]>,
+        mut scripts: Vec<Script>,
         options: &Options,
     ) -> Result<Self> {
-        let scripts = match plan.files.as_slice() {
-            [file] if archive::is_one(file) => {
-                let name = format!("{} (as SQL)", file.display());
+        for script in &mut scripts {
+            if let [Step::Archive(file)] = script.steps.as_slice() {
                 let sql = archive::to_sql(file, &installation).await?;
-                Arc::from([Script::verbatim(&name, &sql)?])
+                *script = Script::verbatim(&format!("{} (as SQL)", file.display()), &sql)?;
             }
-            _ => scripts.clone(),
-        };
+        }
+        let folder = plan.supabase.iter().map(|supabase| supabase.folder.clone());
+        let files = folder.chain(plan.texts().map(|text| text.file.clone())).collect_vec();
         let tool = plan.migrations.as_ref().map(|migrations| migrations.tool);
         Ok(Self {
             installation,
             supabase: Supabase::detect(
-                plan.in_supabase_folder,
+                plan.supabase.as_ref().is_some_and(|folder| folder.is_project(&scripts)),
                 tool == Some(Tool::Supabase),
                 &scripts,
-            ),
-            scripts,
+            )
+            .map(|supabase| supabase.configured(&files))
+            .transpose()?,
+            scripts: scripts.into(),
+            forgives_syntax: false,
             additions: Vec::new(),
             tool,
             unrun: plan.unrun.clone(),
@@ -135,7 +179,11 @@ impl Recipe {
     }
 
     pub(super) async fn build(self) -> Result<Loaded> {
-        let server = Server::scratch(&self.installation).await?;
+        let mut steps = self.scripts.iter().flat_map(|script| &script.steps);
+        let server = match steps.any(|step| matches!(step, Step::Program { .. })) {
+            true => migrate::server(&self.installation).await?,
+            false => Server::scratch(&self.installation).await?,
+        };
         let mut session = Session::open(&server, &self).await?;
         let mut progress =
             Progress::new(self.scripts.iter().map(|script| script.steps.len()).sum())?;
@@ -153,15 +201,29 @@ impl Recipe {
         let client =
             endpoint.connect().await.context("the files leave a database that cannot be read")?;
         let mut loaded = Loaded::of_catalog(catalog::read(&client).await?);
+        let renames = record.marks.renames();
         loaded.origins = record.marks.resolve(&client).await?;
         loaded.supabase |= self.supabase.is_some();
-        loaded.stand_ins = stand_ins(&loaded);
-        let unrun = self.unrun.iter().map(|(file, why)| {
-            let location = Location { file: file.display().to_string(), line: 1 };
-            Skip::outside(location, (*why).to_owned(), true)
-        });
+        loaded.stand_ins.extend(stand_ins(&loaded));
+        let unrun = self.unrun.iter().cloned();
+        let unrun = unrun.map(|Unrun { location, reason }| Skip::outside(location, reason, true));
         let skips = record.skips.into_iter().chain(unrun);
-        loaded.skipped = skips.map(|skip| skip.resolve(&loaded.catalog)).collect();
+        loaded.skipped = skips.map(|skip| skip.resolve(&loaded.catalog, &renames)).collect();
+        (loaded.failure, loaded.may_need_newer) = (record.failure, record.may_need_newer);
+        let is_theirs =
+            |own: &&catalog::Relation| !loaded.stand_ins.contains(&own.name.to_string());
+        let left = loaded.catalog.relations.iter().filter(is_theirs).count();
+        if loaded.failure.is_some()
+            && !self.forgives_syntax
+            && (left == 0 || left < record.lost_tables)
+        {
+            let error = loaded.explain(anyhow!("too little of the schema is left to judge"));
+            return Err(if loaded.may_need_newer {
+                NeedsNewer(error.to_string()).into()
+            } else {
+                error
+            });
+        }
         let afterwards = [self.about_grants(), about_owner(&loaded), about_skips(&loaded.skipped)];
         loaded.assumptions = self
             .assumptions
@@ -196,7 +258,7 @@ fn stand_ins(loaded: &Loaded) -> Vec<String> {
         supabase::SCHEMAS.contains(&schema) || STAND_INS.iter().any(|(_, ours, _)| *ours == schema)
     };
     let names = names.filter(|name| may_be_ours(&name.schema)).map(ToString::to_string);
-    names.filter(|name| loaded.locate(name, None).is_none()).dedup().collect()
+    names.filter(|name| !loaded.origins.has(name)).dedup().collect()
 }
 
 /// Only forced row security tells a superuser from an ordinary owner.

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
+use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::SinkExt;
 use itertools::Itertools;
 use partywall_embedded::Server;
-use tokio_postgres::error::DbError;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::files::Tool;
+use super::migrate;
 use super::origins::{self, Marks};
 use super::progress::Progress;
 use super::repair::{self, Remedy, Repairs, Skip};
 use super::scratch::Recipe;
-use super::script::{Script, Statement, Step};
+use super::script::{Pattern, Script, Statement, Step, pattern};
 use super::supabase::Supabase;
 use crate::sql;
 
@@ -26,6 +28,9 @@ const MAX_REPAIRS: usize = 200;
 const TRANSACTION_CONTROL: &str =
     "begin|start|commit|end|rollback|abort|savepoint|release|set transaction";
 const COUNT_TABLES: &str = "SELECT pg_catalog.count(*) FROM pg_catalog.pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f')";
+
+static SETS_LOCALLY: Pattern =
+    LazyLock::new(|| pattern(r"(?i)\bset_config\s*\([^;]*,\s*'?t(?:rue)?'?\s*\)|\bset\s+local\b"));
 
 #[derive(Clone, Copy, PartialEq)]
 enum Transaction {
@@ -42,6 +47,12 @@ pub(super) struct Record {
     pub assumptions: Vec<String>,
     pub skips: Vec<Skip>,
     pub marks: Marks,
+    /// The first statement that failed for no known reason.
+    pub failure: Option<String>,
+    /// Whether a newer PostgreSQL may run one that failed.
+    pub may_need_newer: bool,
+    /// How many `CREATE TABLE` statements failed.
+    pub lost_tables: usize,
 }
 
 pub(super) struct Session<'a> {
@@ -49,7 +60,9 @@ pub(super) struct Session<'a> {
     client: Client,
     visited: BTreeSet<String>,
     transaction: Transaction,
-    wraps_files: bool,
+    forgives_syntax: bool,
+    /// Whether each file has a psql to itself.
+    is_sqitch: bool,
     /// False once the source has run: what is added after it must run as written.
     may_repair: bool,
     has_old_dump: bool,
@@ -66,10 +79,11 @@ impl<'a> Session<'a> {
             client: connect(server, "postgres").await?,
             visited: BTreeSet::new(),
             transaction: Transaction::None,
-            wraps_files: recipe.tool.is_some_and(Tool::uses_transactions),
+            forgives_syntax: recipe.forgives_syntax,
+            is_sqitch: recipe.tool == Some(super::files::Tool::Sqitch),
             may_repair: true,
             has_old_dump: recipe.tool.is_none() && recipe.scripts.iter().any(is_old),
-            supabase: recipe.supabase,
+            supabase: recipe.supabase.clone(),
             repairs: Repairs::new(recipe),
             record: Record::default(),
         };
@@ -77,7 +91,7 @@ impl<'a> Session<'a> {
             let note = "The dump is from before PostgreSQL 15, so anybody may create in the schema public unless it revokes that.";
             session.record.assumptions.push(note.to_owned());
         }
-        if let Some(supabase) = recipe.supabase {
+        if let Some(supabase) = &recipe.supabase {
             supabase.create_roles(&session.client).await?;
             // They bring a default search path.
             session.client = connect(server, "postgres").await?;
@@ -88,16 +102,24 @@ impl<'a> Session<'a> {
     }
 
     pub(super) async fn run(&mut self, script: &Script, progress: &mut Progress) -> Result<()> {
+        if let Some(query) = &script.only_if
+            && self.execute(query).await? == ["f"]
+        {
+            return Ok(());
+        }
         let needs_one = |statement: &Statement| {
             statement.is("lock|set local|set constraints|declare|savepoint")
                 || (statement.is("create temp|create temporary")
                     && statement.text.to_lowercase().contains("on commit"))
+                || (statement.is("select|do") && SETS_LOCALLY.is_match(&statement.text))
         };
         let last = script.statements().last();
         // Its own `ROLLBACK` must not undo more than it would in psql.
         let has_own = script.statements().any(|statement| statement.is("begin|start"));
+        // One statement is a transaction of its own.
+        let is_wanted = (script.in_transaction || !self.may_repair) && script.steps.len() > 1;
         let is_needed = !has_own && script.statements().any(needs_one);
-        if script.dumped_from.is_none() && last.is_some() && (self.wraps_files || is_needed) {
+        if script.dumped_from.is_none() && last.is_some() && (is_wanted || is_needed) {
             self.client.batch_execute("BEGIN").await?;
             self.transaction = Transaction::Ours;
         }
@@ -121,6 +143,8 @@ impl<'a> Session<'a> {
                         self.client.batch_execute(&become_user).await.with_context(place)?;
                     }
                 }
+                Step::Program { command, folder } => self.run_program(command, folder).await?,
+                Step::Archive(file) => bail!("{} was not turned into SQL", file.display()),
                 Step::Outside { command, location } => {
                     let reason = format!("psql's \\{command} reaches outside the database");
                     self.record.skips.push(Skip::outside(location.clone(), reason, command == "!"));
@@ -143,15 +167,21 @@ impl<'a> Session<'a> {
         if script.statements().any(|statement| statement.is("alter database|alter role|alter user"))
         {
             self.client = connect(self.server, &self.repairs.database).await?;
-        } else {
+        } else if !script
+            .statements()
+            .all(|own| own.is("create table|alter table|create index|grant|comment"))
+        {
             self.client.batch_execute("RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL").await?;
+            if self.is_sqitch {
+                self.client.batch_execute("DISCARD TEMP").await?;
+            }
         }
         Ok(())
     }
 
     /// Ends the source, and moves to the database to examine: `wanted`, or else the fullest.
     pub(super) async fn settle(&mut self, wanted: Option<&str>) -> Result<()> {
-        (self.may_repair, self.wraps_files) = (false, true);
+        self.may_repair = false;
         if self.visited.len() == 1 {
             return Ok(());
         }
@@ -179,8 +209,28 @@ impl<'a> Session<'a> {
     /// Returns the name of the database to examine.
     pub(super) async fn finish(mut self) -> Result<(String, Record)> {
         self.client.batch_execute(origins::REMOVE).await?;
+        if let Some(supabase) = &self.supabase {
+            supabase.finish(&self.client).await?;
+        }
         self.record.assumptions.extend(self.repairs.assumptions());
         Ok((self.repairs.database, self.record))
+    }
+
+    async fn run_program(&mut self, command: &str, folder: &Path) -> Result<()> {
+        self.record.marks.note_program(self.client.query_one(origins::NEXT_OID, &[]).await?.get(0));
+        migrate::run(command, folder, &self.client).await?;
+        // It may have made a database of its own.
+        let mut tables = 0;
+        for name in
+            values(&self.client, "SELECT datname FROM pg_database WHERE NOT datistemplate").await?
+        {
+            let client = connect(self.server, &name).await?;
+            tables += client.query_one(COUNT_TABLES, &[]).await?.get::<_, i64>(0);
+            self.visited.insert(name);
+        }
+        ensure!(tables > 0, migrate::left_empty());
+        self.client = connect(self.server, &self.repairs.database).await?;
+        Ok(())
     }
 
     async fn switch_to(&mut self, database: &str) -> Result<()> {
@@ -215,7 +265,7 @@ impl<'a> Session<'a> {
             if self.has_old_dump {
                 self.client.batch_execute("GRANT CREATE ON SCHEMA public TO PUBLIC").await?;
             }
-            if let Some(supabase) = self.supabase {
+            if let Some(supabase) = &self.supabase {
                 supabase.create_schemas(&self.client).await?;
             }
         }
@@ -236,9 +286,9 @@ impl<'a> Session<'a> {
                 Some(Remedy::Rewrite(text)) => rewritten = Some(original.reworded(text)),
                 Some(Remedy::First(preparation)) => {
                     let preparation = original.with_text(&preparation);
-                    self.attempt(&preparation)
-                        .await?
-                        .map_err(|error| repair::explain(&preparation, &error))?;
+                    if let Err(error) = self.attempt(&preparation).await? {
+                        return self.go_past(original, original, &error);
+                    }
                     self.record.marks.disown_last();
                 }
                 Some(Remedy::LeaveTransaction) => {
@@ -259,7 +309,7 @@ impl<'a> Session<'a> {
                 remedy = remedy.filter(|remedy| matches!(remedy, Remedy::LeaveTransaction));
             }
             if remedy.is_none() {
-                return Err(repair::explain(statement, &error));
+                return self.go_past(original, statement, &error);
             }
         }
         bail!(
@@ -267,6 +317,25 @@ impl<'a> Session<'a> {
             original.location.file,
             original.location.line
         )
+    }
+
+    /// Leaves out a statement that failed as `sent`, unless the file is broken.
+    fn go_past(
+        &mut self,
+        original: &Statement,
+        sent: &Statement,
+        error: &DbError,
+    ) -> Result<Vec<String>> {
+        let failure = repair::explain(sent, error);
+        if !self.may_repair || (repair::is_syntax_error(error) && !self.forgives_syntax) {
+            return Err(failure);
+        }
+        self.record.lost_tables +=
+            usize::from(original.is("create table") && *error.code() != SqlState::DUPLICATE_TABLE);
+        self.record.may_need_newer |= failure.is::<repair::NeedsNewer>();
+        self.record.failure.get_or_insert_with(|| failure.to_string());
+        self.record.skips.push(Skip::of(original, repair::summary(error)));
+        Ok(Vec::new())
     }
 
     /// Runs a statement once. If PostgreSQL refuses it, an open transaction is still usable.
@@ -309,6 +378,12 @@ impl<'a> Session<'a> {
                 maybe(is_guarded, "ROLLBACK TO partywall; RELEASE partywall")
                     .await
                     .with_context(place)?;
+                if statement.is("commit|end") {
+                    self.transaction = Transaction::None;
+                } else if self.transaction != Transaction::None && !is_guarded {
+                    // A savepoint that is refused takes the transaction with it.
+                    return Err(repair::explain(statement, &refusal));
+                }
                 Ok(Err(refusal))
             }
         }

@@ -2,22 +2,22 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::Loaded;
-use super::script::{Pattern, pattern};
-use crate::Options;
-use crate::catalog::Catalog;
+use super::{
+    Loaded, Sources,
+    script::{Pattern, pattern},
+};
+use crate::{Options, catalog::Catalog, model::names};
 
-const VERSION: u32 = 1;
-const SECRET_WORDS: &[&str] = &["secret", "passw", "token", "key", "credential", "conninfo", "url"];
+const VERSION: u32 = 2;
 
 /// What in a dump may hold a secret, or differs from run to run.
 static LEFT_OUT: Pattern = LazyLock::new(|| {
     let setting = format!(
         r"ALTER (?:DATABASE|ROLE) [^\n]* SET \S*(?:{})\S* TO .*?;$",
-        SECRET_WORDS.join("|")
+        [&names::SECRETS[..], &names::NEAR_SECRETS].concat().join("|")
     );
     let mapping = r"CREATE USER MAPPING .*?;$";
     let server = r"(CREATE SERVER [^\n]*) OPTIONS \(.*?\)(;)$";
@@ -40,9 +40,11 @@ struct Snapshot<'a> {
 }
 
 /// Reads a source's catalog, and returns it as the text of a snapshot file. It holds no rows.
-pub async fn snapshot(source: &str, options: &Options) -> Result<String> {
+pub async fn snapshot(source: &(impl Sources + ?Sized), options: &Options) -> Result<String> {
     let mut loaded = super::load(source, options).await?;
-    ensure!(!loaded.catalog.relations.is_empty(), "the source has no table or view");
+    if loaded.catalog.relations.is_empty() {
+        return Err(loaded.explain(anyhow!("the source has no table or view")));
+    }
     redact(&mut loaded.catalog);
     match loaded.dumped(options).await {
         Ok(dump) => loaded.dump = Some(LEFT_OUT.replace_all(&dump, "$1$2").into_owned()),
@@ -59,7 +61,7 @@ pub async fn snapshot(source: &str, options: &Options) -> Result<String> {
 fn redact(catalog: &mut Catalog) {
     let settings = catalog.roles.iter_mut().flat_map(|role| &mut role.settings);
     for (name, value) in settings.chain(&mut catalog.database.settings) {
-        if !value.is_empty() && SECRET_WORDS.iter().any(|word| name.contains(word)) {
+        if !value.is_empty() && names::may_hold_secret(name) {
             *value = "redacted".to_owned();
         }
     }
@@ -72,9 +74,12 @@ pub(super) fn is_one(text: &str) -> bool {
 pub(super) fn read(file: &str, text: &str) -> Result<Loaded> {
     let Header { partywall_snapshot: version } = serde_json::from_str(text)
         .with_context(|| format!("{file} is neither SQL nor a snapshot"))?;
-    ensure!(
-        version == VERSION,
-        "{file} is a version {version} snapshot, and this release reads version {VERSION}"
-    );
-    serde_json::from_str(text).with_context(|| format!("{file} is a damaged snapshot"))
+    let damaged = || format!("{file} is a damaged snapshot");
+    match version {
+        1 => super::snapshot_v1::upgrade(file, text).with_context(damaged),
+        VERSION => serde_json::from_str(text).with_context(damaged),
+        _ => bail!(
+            "{file} is a version {version} snapshot, and this release reads versions 1 to {VERSION}"
+        ),
+    }
 }

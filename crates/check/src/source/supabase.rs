@@ -5,8 +5,11 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use tokio_postgres::Client;
 
-use super::script::{Pattern, Script, pattern};
-use crate::catalog::Catalog;
+use super::{
+    script::{Pattern, Script, pattern},
+    supabase_config::Config,
+};
+use crate::catalog::{Catalog, Schema};
 
 pub(super) const ROLES: &[&str] = &[
     "anon",
@@ -29,9 +32,9 @@ pub(super) const SCHEMAS: &[&str] = &[
 ];
 
 const CREATE_ROLES: &str = "
-    CREATE ROLE anon NOINHERIT;
-    CREATE ROLE authenticated NOINHERIT;
-    CREATE ROLE service_role NOINHERIT BYPASSRLS;
+    CREATE ROLE anon;
+    CREATE ROLE authenticated;
+    CREATE ROLE service_role BYPASSRLS;
     CREATE ROLE authenticator LOGIN NOINHERIT IN ROLE anon, authenticated, service_role;
     CREATE ROLE supabase_admin SUPERUSER;
     CREATE ROLE supabase_auth_admin NOINHERIT;
@@ -71,8 +74,9 @@ static HOSTED_ONLY: Pattern = LazyLock::new(|| {
     )
 });
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Supabase {
+    config: Option<Config>,
     /// A whole-database dump brings `auth` and `storage` itself.
     has_own_schemas: bool,
     is_dump: bool,
@@ -97,6 +101,7 @@ impl Supabase {
                 && any(&|text| text.contains("authenticated"))
                 && !any(&|text| CREATES_ROLE.is_match(text)));
         is_supabase.then(|| Self {
+            config: None,
             has_own_schemas: creates_schema
                 && (!(in_supabase_folder || lacks_claims)
                     || any(&|text| CREATES_USERS.is_match(text))),
@@ -104,26 +109,49 @@ impl Supabase {
         })
     }
 
-    pub(super) async fn create_roles(self, client: &Client) -> Result<()> {
-        Ok(client.batch_execute(CREATE_ROLES).await?)
+    /// With the `config.toml` of the project that `files` are in.
+    pub(super) fn configured(self, files: &[std::path::PathBuf]) -> Result<Self> {
+        Ok(Self { config: Config::beside(files)?, ..self })
     }
 
-    pub(super) async fn create_schemas(self, client: &Client) -> Result<()> {
+    fn grants_automatically(&self) -> bool {
+        !self.is_dump && self.config.as_ref().is_none_or(Config::grants_automatically)
+    }
+
+    pub(super) async fn create_roles(&self, client: &Client) -> Result<()> {
+        client.batch_execute(CREATE_ROLES).await?;
+        if let Some(serving) = self.config.as_ref().and_then(Config::serving) {
+            client.batch_execute(&serving).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn finish(&self, client: &Client) -> Result<()> {
+        for statement in self.config.iter().flat_map(Config::afterwards) {
+            client.batch_execute(&statement).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn create_schemas(&self, client: &Client) -> Result<()> {
         if !self.has_own_schemas {
             client.batch_execute(include_str!("stand_ins/supabase.sql")).await?;
         }
-        if !self.is_dump {
+        if self.grants_automatically() {
             client.batch_execute(DEFAULT_PRIVILEGES).await?;
         }
         Ok(())
     }
 
-    pub(super) fn assumptions(self) -> [String; 2] {
+    pub(super) fn assumptions(&self) -> [String; 2] {
         let schemas =
             if self.has_own_schemas { "" } else { " and its auth, storage and extensions schemas" };
         let privileges = match self.is_dump {
             true => {
                 "Supabase's default privileges were not applied, because a dump states its own grants."
+            }
+            false if !self.grants_automatically() => {
+                "Supabase's default privileges were not applied, because config.toml turns them off."
             }
             false => {
                 "Supabase's default privileges were applied: anon and authenticated get every privilege on what is created in public."
@@ -136,11 +164,15 @@ impl Supabase {
     }
 }
 
-/// Whether a database is Supabase's own.
-pub(super) fn is_in(catalog: &Catalog) -> bool {
-    ["authenticator", "supabase_admin"]
-        .iter()
-        .all(|name| catalog.roles.iter().any(|role| role.name == *name))
+/// The relations and functions that the platform made, as reports name them.
+pub(super) fn own_objects(catalog: &Catalog) -> Vec<String> {
+    let Some(schema) = catalog.is_supabase().then(|| Schema::new(catalog)) else {
+        return Vec::new();
+    };
+    let relations = catalog.relations.iter().map(|own| (&own.name, &own.owner));
+    let all = relations.chain(catalog.functions.iter().map(|own| (&own.name, &own.owner)));
+    let own = all.filter(|(name, owner)| schema.is_platforms(&name.schema, owner));
+    own.map(|(name, _)| name.to_string()).collect()
 }
 
 /// Whether an error names a part of the platform that the stand-in lacks.

@@ -100,6 +100,7 @@ fn recipe_of_dump(dump: &str, catalog: &Catalog, installation: Installation) -> 
         additions: Vec::new(),
         tool: None,
         unrun: Vec::new(),
+        forgives_syntax: false,
         supabase: None,
         database: Some(catalog.database.name.clone()),
         assumptions,

@@ -1,148 +1,213 @@
 //! Which files make up a source, and in what order they run.
 
-mod next;
+mod dump;
+mod flyway;
+mod graphile;
+pub(super) mod liquibase;
+mod outline;
+pub(super) mod paths;
+mod programs;
 mod project;
+mod search;
+mod settings;
+mod sqitch;
+mod supabase;
 mod tool;
 
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use anyhow::{Context, Result};
-use itertools::Itertools;
+use anyhow::Result;
 
-use super::script::{Pattern, pattern};
+use super::script::{Script, Step, Text, Unit};
+use crate::{Location, Options};
+use outline::Outline;
+use paths::{listed, parent};
+pub(super) use project::any_program;
+pub(super) use supabase::SupabaseFolder;
 pub(crate) use tool::Migrations;
 pub(super) use tool::Tool;
 
-/// Languages that migrations are also written in.
-const CODE: &[&str] =
-    &["go", "js", "mjs", "cjs", "ts", "py", "rb", "java", "kt", "rs", "exs", "php", "cs", "sh"];
-const PACKAGE_DEPTH: usize = 12;
-static GIVES_ACCESS: Pattern =
-    LazyLock::new(|| pattern(r"(?im)^\s*(?:grant|(?:create|alter)\s+policy)\s"));
+#[derive(Clone)]
+pub(super) enum Input {
+    Sql(Unit),
+    Ready(Script),
+}
+
+/// Something that may be part of the schema and does not run.
+#[derive(Clone)]
+pub(super) struct Unrun {
+    pub location: Location,
+    pub reason: String,
+}
 
 #[derive(Default)]
 pub(super) struct Plan {
-    pub files: Vec<PathBuf>,
-    /// Files that may be part of the schema and do not run, each with the reason.
-    pub unrun: Vec<(PathBuf, &'static str)>,
+    pub inputs: Vec<Input>,
+    pub unrun: Vec<Unrun>,
+    /// Those that run last.
     pub migrations: Option<Migrations>,
-    pub in_supabase_folder: bool,
-    /// The PostgreSQL version that the project says it runs on.
-    pub major: Option<u32>,
+    pub supabase: Option<SupabaseFolder>,
+    /// The values that the tool's settings give to placeholders.
+    pub variables: BTreeMap<String, String>,
     pub assumptions: Vec<String>,
 }
 
-pub(super) fn plan(path: &Path) -> Result<Plan> {
-    if !path.is_dir() || super::archive::is_one(path) {
-        return Ok(Plan {
-            files: vec![path.to_owned()],
-            in_supabase_folder: is_in_supabase_folder(path),
-            ..Plan::default()
+pub(super) fn plan(sources: &[&Path], options: &Options) -> Result<Plan> {
+    let last = sources.len().saturating_sub(1);
+    let commanded = sources.iter().position(|source| source.is_dir()).unwrap_or(last);
+    let mut plan = Plan::default();
+    for (place, source) in sources.iter().enumerate() {
+        plan.append(match &options.migrate {
+            Some(command) if place == commanded => Plan::of_command(command, source),
+            _ if is_folder(source) => project::plan(source, options)?,
+            _ => Plan::of_place(source, options)?,
         });
     }
-    match project::find_schema(path)? {
-        None => folder_plan(path),
-        Some((found, assumption)) => {
-            let mut plan = if found.is_dir() { folder_plan(&found)? } else { plan(&found)? };
-            plan.assumptions.insert(0, assumption);
-            Ok(plan)
+    Ok(plan)
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.is_dir() && !super::archive::is_one(path)
+}
+
+impl Plan {
+    pub(super) fn units(&self) -> impl Iterator<Item = &Unit> {
+        self.inputs.iter().filter_map(|input| match input {
+            Input::Sql(unit) => Some(unit),
+            Input::Ready(_) => None,
+        })
+    }
+
+    pub(super) fn texts(&self) -> impl Iterator<Item = &Text> {
+        self.units().flat_map(|unit| &unit.texts)
+    }
+
+    fn append(&mut self, later: Self) {
+        // Each of Flyway's locations brings all the others.
+        let real = |plan: &Self| {
+            let own = plan.migrations.as_ref().filter(|own| own.tool == Tool::Flyway)?;
+            own.files.iter().map(|file| file.canonicalize().ok()).collect::<Option<Vec<_>>>()
+        };
+        if real(self).is_some_and(|files| Some(files) == real(&later)) {
+            return;
+        }
+        self.inputs.extend(later.inputs);
+        self.unrun.extend(later.unrun);
+        self.variables.extend(later.variables);
+        self.migrations = later.migrations;
+        self.supabase = self.supabase.take().or(later.supabase);
+        self.assumptions.extend(later.assumptions);
+    }
+
+    fn run(&mut self, file: &Path, in_transaction: bool) -> Result<()> {
+        let text = Text::read(file)?;
+        if liquibase::is_formatted(&text.sql) && file.is_file() {
+            return liquibase::add(file, &Options::default(), self);
+        }
+        self.inputs.push(Input::Sql(Unit { texts: vec![text], in_transaction, only_if: None }));
+        Ok(())
+    }
+
+    fn leave(&mut self, file: &Path, line: usize, reason: impl Into<String>) {
+        let location = Location { file: file.display().to_string(), line };
+        self.unrun.push(Unrun { location, reason: reason.into() });
+    }
+
+    fn of_command(command: &str, source: &Path) -> Self {
+        let folder = if source.is_dir() { source.to_owned() } else { parent(source) };
+        let supabase = SupabaseFolder::at(&folder.join("supabase"));
+        let assumption = format!("The schema is what --migrate left, run in {}.", folder.display());
+        let step = Step::Program { command: command.to_owned(), folder };
+        Self {
+            inputs: vec![Input::Ready(Script::of(step))],
+            supabase: supabase.filter(|folder| folder.is_configured),
+            assumptions: vec![assumption],
+            ..Self::default()
         }
     }
-}
 
-fn folder_plan(folder: &Path) -> Result<Plan> {
-    let migrations = Migrations::read(folder)?;
-    let (tool, count) = (migrations.tool, migrations.files.len());
-    let mut files = migrations.files.clone();
-    let noun = if count == 1 { "file" } else { "files" };
-    let mut assumptions =
-        vec![format!("{count} {noun} of {} ran in the order of {tool}.", folder.display())];
-    if !migrations.unused.is_empty() {
-        let unused = migrations.unused.iter().take(5).map(|file| file.display()).join(", ");
-        let more = if migrations.unused.len() > 5 { " and more" } else { "" };
-        assumptions
-            .push(format!("These are not among its migrations, and did not run: {unused}{more}."));
+    /// A file, or a folder that holds the migrations itself.
+    fn of_place(path: &Path, options: &Options) -> Result<Self> {
+        if is_folder(path) {
+            return Self::of_migrations(Migrations::read(path)?, options);
+        }
+        if let Some(migrations) = Migrations::listed_in(path)? {
+            return Self::of_migrations(migrations, options);
+        }
+        let mut plan = Self { supabase: SupabaseFolder::at(&parent(path)), ..Self::default() };
+        if super::archive::is_one(path) {
+            plan.inputs.push(Input::Ready(Script::of(Step::Archive(path.to_owned()))));
+        } else {
+            plan.run(path, false)?;
+        }
+        Ok(plan)
     }
-    let code = code_migrations(folder)?;
-    if !code.is_empty() {
-        assumptions.push(format!(
-            "The SQL is not the whole schema: {} of the migrations are programs, which did not run. Check a migrated database or its dump.",
-            code.len()
-        ));
+
+    fn of_migrations(migrations: Migrations, options: &Options) -> Result<Self> {
+        let Migrations { folder, tool, files, unused, list } = &migrations;
+        let mut plan = Self { supabase: SupabaseFolder::at(&parent(folder)), ..Self::default() };
+        let count = crate::report::count(files.len(), "file");
+        plan.assumptions
+            .push(format!("{count} of {} ran in the order of {tool}.", folder.display()));
+        let roles = parent(folder).join("roles.sql");
+        if plan.supabase.is_some() && roles.is_file() {
+            plan.run(&roles, true)?;
+        }
+        match (tool, list) {
+            (Tool::Liquibase, Some(changelog)) => liquibase::add(changelog, options, &mut plan)?,
+            (Tool::Graphile, _) => graphile::add(&migrations, options, &mut plan)?,
+            (Tool::Flyway, _) => flyway::add(&migrations, &mut plan)?,
+            _ => files.iter().try_for_each(|file| plan.run(file, tool.uses_transactions()))?,
+        }
+
+        match (tool, list, plan.supabase.clone()) {
+            (Tool::Sqitch, Some(list), _) => plan.variables = sqitch::variables(list),
+            (Tool::Supabase, _, Some(supabase)) => supabase.add_seeds(&mut plan)?,
+            _ => {}
+        }
+
+        let code = programs::code_migrations(folder);
+        if !code.is_empty() {
+            plan.assumptions.push(format!(
+                "The SQL is not the whole schema: {} of the migrations are programs, which did not run. Run them all with --migrate.",
+                code.len()
+            ));
+        }
+        code.iter().for_each(|file| plan.leave(file, 1, "this migration is not SQL"));
+        if !unused.is_empty() {
+            let unused = listed(unused);
+            plan.assumptions
+                .push(format!("These are not among its migrations, and did not run: {unused}."));
+        }
+        // A tool's own rules say what it leaves out. But with no tool, or with one that generates
+        // its files, the rest is often applied some other way.
+        if matches!(tool, Tool::Plain | Tool::Drizzle | Tool::Prisma) {
+            for file in unused.chunks(1).filter(|file| Outline::of_files(file).sets_access) {
+                let why = "this file has a policy or a grant, but its place in the order is unknown; name it as a source";
+                plan.leave(&file[0], 1, why);
+            }
+        }
+        plan.migrations = Some(migrations);
+        Ok(plan)
     }
-    let mut unrun = code.into_iter().map(|file| (file, "this migration is not SQL")).collect_vec();
-    // A tool's own rules say what it leaves out. With no tool, the rest may be applied some other way.
-    let gives_access = |file: &&PathBuf| {
-        tool == Tool::Plain && super::read_text(file).is_ok_and(|text| GIVES_ACCESS.is_match(&text))
-    };
-    let why = "this file has a policy or a grant, but its place in the order is unknown";
-    unrun.extend(migrations.unused.iter().filter(gives_access).map(|file| (file.clone(), why)));
-    let in_supabase_folder = is_in_supabase_folder(folder);
-    let roles = folder.join("../roles.sql");
-    if in_supabase_folder && roles.is_file() {
-        files.insert(0, roles);
+
+    /// The files of Supabase's declarative schema, if those are not what runs.
+    pub(super) fn declared(&self) -> Result<Option<Self>> {
+        let is_migrations = |migrations: &Migrations| migrations.tool == Tool::Supabase;
+        let Some(supabase) = &self.supabase else { return Ok(None) };
+        if supabase.schemas.is_empty() || !self.migrations.as_ref().is_some_and(is_migrations) {
+            return Ok(None);
+        }
+        Self::of_declared(supabase).map(Some)
     }
-    let major =
-        in_supabase_folder.then(|| supabase_major(&folder.join("../config.toml"))).flatten();
-    Ok(Plan { files, unrun, migrations: Some(migrations), in_supabase_folder, major, assumptions })
-}
 
-fn supabase_major(config: &Path) -> Option<u32> {
-    let config: toml::Table = super::read_text(config).ok()?.parse().ok()?;
-    config.get("db")?.get("major_version")?.as_integer()?.try_into().ok()
-}
-
-/// Programs named like migrations: `20240101_backfill.go`, `V2__Backfill.java`.
-fn code_migrations(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_migration = |path: &PathBuf| {
-        name_of(path).trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
-            && CODE.iter().any(|extension| has_extension(path, extension))
-            && !name_of(path).ends_with("_test.go")
-    };
-    // Flyway keeps those in Java apart from the resources, in any package that it is told of.
-    let place = folder.canonicalize().unwrap_or_default().to_string_lossy().into_owned();
-    let twins = place.rsplit_once("/resources/").into_iter().flat_map(|(module, _)| {
-        ["java", "kotlin"]
-            .map(|language| files_below(&Path::new(module).join(language), PACKAGE_DEPTH))
-    });
-    let twins = twins.flatten().filter(|path| name_of(path).contains("__"));
-    Ok(entries(folder)?.into_iter().chain(twins).filter(is_migration).collect())
-}
-
-/// What a folder holds, with the contents of its folders in their place, `depth` levels down.
-fn files_below(folder: &Path, depth: usize) -> Vec<PathBuf> {
-    let within = |path: PathBuf| match path.is_dir() {
-        true if depth > 0 && name_of(&path) != "node_modules" => files_below(&path, depth - 1),
-        true => Vec::new(),
-        false => vec![path],
-    };
-    entries(folder).unwrap_or_default().into_iter().flat_map(within).collect()
-}
-
-fn is_in_supabase_folder(folder: &Path) -> bool {
-    folder
-        .canonicalize()
-        .is_ok_and(|folder| folder.parent().is_some_and(|parent| name_of(parent) == "supabase"))
-}
-
-/// What a folder holds, in byte order and without hidden files.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let paths: std::io::Result<Vec<_>> =
-        folder.read_dir().and_then(|entries| entries.map_ok(|entry| entry.path()).collect());
-    let paths = paths.with_context(|| format!("cannot read {}", folder.display()))?;
-    Ok(paths.into_iter().filter(|path| !name_of(path).starts_with('.')).sorted().collect())
-}
-
-/// The last part of a path, in lower case.
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
-}
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension)) && !path.is_dir()
-}
-
-fn is_sql(path: &Path) -> bool {
-    ["sql", "psql", "pgsql"].iter().any(|extension| has_extension(path, extension))
+    fn of_declared(supabase: &SupabaseFolder) -> Result<Self> {
+        let mut plan = Self { supabase: Some(supabase.clone()), ..Self::default() };
+        let roles = [supabase.folder.join("roles.sql")];
+        for file in roles.iter().filter(|file| file.is_file()).chain(&supabase.schemas) {
+            plan.run(file, true)?;
+        }
+        Ok(plan)
+    }
 }

@@ -1,163 +1,260 @@
-//! Finding the schema from a project's root.
+//! Choosing the schema among the places that a project has, and what belongs with it.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
+use serde_json::Value;
 
-use super::{Migrations, Tool, code_migrations, entries, is_in_supabase_folder, is_sql, name_of};
+use super::outline::in_order_of_need;
+use super::paths::{entries, is_named, listed, name_of, parent, shell_path};
+use super::search::{self, Place, Rank, is_usual};
+use super::{Migrations, Plan, SupabaseFolder, Tool, dump};
+use crate::Options;
+use crate::source::read_text;
 
-const MAX_DEPTH: usize = 9;
-const ROOT_SIGNS: &[&str] = &[
-    ".git",
-    "package.json",
-    "Cargo.toml",
-    "go.mod",
-    "Gemfile",
-    "pom.xml",
-    "build.gradle",
-    "pyproject.toml",
-    "supabase",
-    "prisma",
-    "migrations",
-];
-const DIALECTS: &[&str] = &["postgres", "postgresql", "pg", "pgsql", "psql"];
-const NOT_THE_SCHEMA: &[&str] = &[
-    "node_modules",
-    "target",
-    "vendor",
-    "dist",
-    "build",
-    "venv",
-    "test",
-    "tests",
-    "testdata",
-    "fixtures",
-    "examples",
-    "docs",
-    "clickhouse",
-    "mariadb",
-    "mssql",
-    "mysql",
-    "oracle",
-    "sqlserver",
-    "sqlite",
-];
+/// Words in the names of files that are kept apart from a tool's migrations, and applied with them.
+const ACCESS_NAMES: &str =
+    "grant grants permissions policies policy privileges rls role roles security";
+const OLD_NAMES: &str =
+    "backup consolidated deprecated legacy local mock mocks old squashed test tests";
+const PROGRAM_NOTE: &str = "The command must take its connection from DATABASE_URL or the PG… variables, which name a scratch database.";
 
-/// How surely a place holds the whole schema, best first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Supabase,
-    RailsDump,
-    Migrations,
-    SchemaFile,
-    SchemaFolder,
-    Numbered,
-    PartlyCode,
-    /// Not a candidate, but a sign that whatever ranks lower is not the schema.
-    OnlyCode,
-    AnySql,
-}
-
-/// The schema's place below `folder` and a sentence that says so, or `None` if it is `folder` itself.
-pub(super) fn find_schema(folder: &Path) -> Result<Option<(PathBuf, String)>> {
-    if let Some(ours) = dialect_folder(folder) {
+pub(super) fn plan(root: &Path, options: &Options) -> Result<Plan> {
+    if let Some(ours) = search::dialect_folder(root) {
+        let mut plan = Plan::of_place(&ours, options)?;
         let sentence = format!("The schema for PostgreSQL was taken to be {}.", ours.display());
-        return Ok(Some((ours, sentence)));
+        plan.assumptions.insert(0, sentence);
+        return Ok(plan);
     }
-    let has_own = !Migrations::read(folder)?.files.is_empty();
-    if has_own && !ROOT_SIGNS.iter().any(|sign| folder.join(sign).exists()) {
-        return Ok(None);
-    }
-    let mut found = Vec::new();
-    search(folder, 0, &mut found);
-    found.retain(|(rank, ..)| !has_own || *rank <= Rank::Migrations);
-    found.sort();
-    if found.iter().any(|(rank, ..)| *rank == Rank::OnlyCode) {
-        found.retain(|(rank, ..)| *rank < Rank::OnlyCode);
-    }
-    let listed = |places: &[(Rank, usize, PathBuf)]| {
-        places.iter().take(8).map(|(.., path)| path.display()).join(", ")
+    let own = Migrations::read(root)?;
+    let mut places = search::places(root);
+    let is_root = root.join(".git").exists()
+        || entries(root)?.iter().any(|path| {
+            search::is_manifest(path)
+                || ["supabase", "prisma"].contains(&&*name_of(path))
+                || is_usual(&name_of(path))
+        });
+    let has_list = |place: &Place| {
+        place.rank == Rank::Program || matches!(place.tool, Some(Tool::Sqitch | Tool::Liquibase))
     };
-    let root = folder.display();
-    match found.as_slice() {
-        [] if has_own => Ok(None),
-        [] => bail!(
-            "{root} holds no schema in SQL. If its migrations are programs, as in Rails without structure.sql, Django or \
-             Alembic, check a migrated database's URL or its dump"
+    if !own.files.is_empty() && !is_root && !places.iter().any(has_list) {
+        return Plan::of_migrations(own, options);
+    }
+    if places.len() > 1 {
+        places.retain(|own| own.is_code() || own.files.is_empty() || is_schema(own));
+    }
+    if let Some(code) = places.iter().position(|own| own.rank == Rank::OnlyCode) {
+        places.truncate(code + 1);
+    }
+    // A place that builds on another's tables is not where the schema starts.
+    let is_start = |own: &&Place| own.is_code() || !places.iter().any(|base| builds_on(own, base));
+    let has_tables =
+        |own: &&Place| own.is_code() || own.files.is_empty() || !own.outline().tables.is_empty();
+    let starts = match places.as_slice() {
+        [only] => vec![only],
+        _ => places.iter().filter(is_start).filter(has_tables).collect_vec(),
+    };
+    let Some(best) = starts.first().copied().or(places.first()) else {
+        if own.files.is_empty() {
+            bail!("{} holds no schema in SQL. {}", root.display(), any_program(root));
+        }
+        return Plan::of_migrations(own, options);
+    };
+
+    let parts = together(best, &places);
+    let services = starts.iter().copied().filter(|own| is_apart(own, best, &parts));
+    let services = [best].into_iter().chain(services).map(|own| command(own, &places));
+    let commands = services.unique().collect_vec();
+    match &best.program {
+        _ if commands.len() > 1 => bail!(
+            "{} holds several schemas; check each with its own command:\n  {}",
+            root.display(),
+            commands.join("\n  ")
         ),
-        [(rank, _, _), (next, _, _), ..] if rank == next => {
-            let tied = found.iter().take_while(|(other, ..)| other == rank).count();
-            bail!("{root} holds several schemas; name one of {}", listed(&found[..tied]))
+        Some(program) => bail!(
+            "the schema of {} is built by {}, which is run only if you ask:\n  {}\n{PROGRAM_NOTE}",
+            root.display(),
+            program.tool,
+            commands.concat()
+        ),
+        None if best.is_code() => {
+            bail!("the migrations in {} are programs. {}", best.path.display(), any_program(root))
         }
-        [(_, _, best), rest @ ..] => {
-            let rivals = &rest[..rest.partition_point(|(rank, ..)| *rank < Rank::AnySql)];
-            let rivals = if rivals.is_empty() {
-                String::new()
-            } else {
-                format!(", and not {}", listed(rivals))
+        None => assemble(root, best, &parts, &places, options),
+    }
+}
+
+pub(in crate::source) fn any_program(root: &Path) -> String {
+    format!(
+        "To check what a program builds, run:\n  partywall check {} --migrate 'YOUR COMMAND'\n{PROGRAM_NOTE}",
+        shell_path(root)
+    )
+}
+
+fn is_set_aside(place: &Place) -> bool {
+    let within = place.path.strip_prefix(&place.package).unwrap_or(&place.path);
+    within.iter().any(|part| is_named(Path::new(part), OLD_NAMES))
+}
+
+fn is_schema(place: &Place) -> bool {
+    (place.is_applied() || place.outline().is_ddl()) && !place.outline().is_foreign
+}
+
+fn builds_on(own: &Place, base: &Place) -> bool {
+    let (ours, theirs) = (own.outline(), base.outline());
+    let is_near = own.package == base.package || own.is_applied();
+    let is_base = base.rank <= own.rank.max(Rank::SchemaFolder) && own.rank != Rank::Supabase
+        || base.is_applied();
+    is_near
+        && is_base
+        && ours.needs_tables_of(theirs)
+        && !theirs.needs_tables_of(ours)
+        && !ours.repeats(theirs)
+}
+
+/// `base` and what belongs with it, in the order to run them.
+fn together<'a>(base: &'a Place, places: &'a [Place]) -> Vec<&'a Place> {
+    let mut parts = vec![base];
+    for own in places.iter().filter(|own| own.path != base.path && !own.is_code()) {
+        if belongs(own, base, &parts) {
+            parts.push(own);
+        }
+    }
+    if parts.len() == 1 || base.is_code() {
+        return parts;
+    }
+    in_order_of_need(parts.into_iter().map(|own| (own, own.outline().clone())).collect())
+}
+
+fn belongs(own: &Place, base: &Place, parts: &[&Place]) -> bool {
+    let outline = own.outline();
+    if matches!(own.rank, Rank::Dump | Rank::Declared)
+        || is_set_aside(own)
+        || parts.iter().any(|part| outline.repeats(part.outline()))
+    {
+        return false;
+    }
+    let is_near = own.package == base.package;
+    let is_for_access =
+        outline.sets_access && own.path.ancestors().take(2).any(|it| is_named(it, ACCESS_NAMES));
+    if base.is_code() {
+        let is_added =
+            own.is_applied() || is_for_access || (base.rank == Rank::Model && outline.has_policies);
+        return is_near && outline.tables.is_empty() && is_added;
+    }
+    let needs_base = parts.iter().any(|part| outline.needs_tables_of(part.outline()));
+    if needs_base && outline.sets_access && is_scripted(own) {
+        return true;
+    }
+    let is_beside = own.path.starts_with(parent(&base.path));
+    let lacks_policies = is_near && outline.has_policies && !base.outline().has_policies;
+    match base.rank {
+        // A dump has its migrations in it already.
+        Rank::Dump => is_near && is_for_access && !own.is_applied(),
+        _ if own.is_applied() => needs_base || (is_near && outline.tables.is_empty()),
+        _ if needs_base && lacks_policies => true,
+        Rank::Supabase | Rank::Declared => false,
+        Rank::Migrations | Rank::PartlyCode => is_near && is_for_access,
+        _ => {
+            let is_sibling = parent(&own.path) == parent(&base.path) && own.rank == Rank::AnySql;
+            let is_used = base.outline().needs_tables_of(outline)
+                || base.outline().uses_definitions_of(outline);
+            is_near
+                && (is_sibling
+                    || is_for_access
+                    || is_used
+                    || (needs_base && (is_beside || outline.sets_access)))
+        }
+    }
+}
+
+/// Whether a script of its package runs it as part of migrating.
+fn is_scripted(place: &Place) -> bool {
+    let path = place.path.strip_prefix(&place.package).unwrap_or(&place.path).to_string_lossy();
+    let manifest = read_text(&place.package.join("package.json")).unwrap_or_default();
+    let manifest: Value = serde_json::from_str(&manifest).unwrap_or_default();
+    let scripts = manifest["scripts"].as_object().into_iter().flatten();
+    let mut scripts = scripts.map(|(name, line)| format!("{name} {line}"));
+    !path.is_empty() && scripts.any(|line| line.contains("migrat") && line.contains(&*path))
+}
+
+/// Whether `own` is another database's schema, and not `best` in another form or part of it.
+fn is_apart(own: &Place, best: &Place, parts: &[&Place]) -> bool {
+    if parts.iter().any(|part| part.path == own.path) || is_set_aside(own) {
+        return false;
+    }
+    let is_near = own.package == best.package;
+    if own.is_code() || best.is_code() {
+        return own.is_applied() && best.is_applied() && !(is_near && best.rank == Rank::Dump);
+    }
+    let is_copy = own.outline().repeats(best.outline());
+    own.rank == best.rank || (own.is_applied() && best.is_applied() && !is_copy)
+}
+
+fn command(start: &Place, places: &[Place]) -> String {
+    let paths = together(start, places).iter().map(|part| part.path.clone()).collect_vec();
+    match &start.program {
+        Some(program) => program.line(&paths[1..]),
+        None => format!("partywall check {}", paths.iter().map(|path| shell_path(path)).join(" ")),
+    }
+}
+
+fn assemble(
+    root: &Path,
+    best: &Place,
+    parts: &[&Place],
+    places: &[Place],
+    options: &Options,
+) -> Result<Plan> {
+    let taken: Vec<PathBuf> = parts.iter().map(|part| part.path.clone()).collect();
+    let others = places.iter().filter(|own| !taken.contains(&own.path)).collect_vec();
+    let is_told = |own: &&&Place| own.rank < Rank::AnySql || own.outline().sets_access;
+    let rivals = listed(others.iter().filter(is_told).map(|own| &own.path));
+    let rivals = if rivals.is_empty() { rivals } else { format!(", and not {rivals}") };
+    let mut plan = Plan::default();
+    if taken != [root] || !rivals.is_empty() {
+        let taken = listed(&taken);
+        plan.assumptions.push(format!("The project's schema was taken to be {taken}{rivals}."));
+    }
+    for part in parts {
+        plan.append(match SupabaseFolder::at(&part.path).filter(|_| part.rank == Rank::Declared) {
+            Some(supabase) => Plan::of_declared(&supabase)?,
+            None => Plan::of_place(&part.path, options)?,
+        });
+    }
+
+    // A file that only states the schema may be older than the migrations that make it.
+    if matches!(best.rank, Rank::Dump | Rank::SchemaFile | Rank::SchemaFolder) {
+        let is_migrations = |own: &&&Place| {
+            own.package == best.package
+                && matches!(
+                    own.rank,
+                    Rank::Migrations | Rank::Program | Rank::PartlyCode | Rank::OnlyCode
+                )
+                && !is_named(&own.path, "cable cache clickhouse data queue")
+        };
+        for migrations in others.iter().filter(is_migrations) {
+            let missing = dump::not_in(&best.path, &migrations.files);
+            let Some(newest) = missing.last() else { continue };
+            let run = match migrations.program {
+                Some(_) => command(migrations, places),
+                None => format!(
+                    "partywall check {} --migrate 'YOUR COMMAND'",
+                    shell_path(&best.package)
+                ),
             };
-            Ok(Some((
-                best.clone(),
-                format!("The project's schema was taken to be {}{rivals}.", best.display()),
-            )))
+            let reason = format!(
+                "{} does not record {} as applied; renew it, or run: {run}",
+                best.path.display(),
+                if missing.len() == 1 {
+                    "this migration".to_owned()
+                } else {
+                    format!("{} migrations", missing.len())
+                }
+            );
+            plan.leave(newest, 1, reason);
         }
     }
-}
-
-/// The folder named for PostgreSQL inside one of migrations, if it holds more of them.
-fn dialect_folder(folder: &Path) -> Option<PathBuf> {
-    let count = |folder: &Path| Migrations::read(folder).map_or(0, |found| found.files.len());
-    let mut inside = entries(folder).ok().filter(|_| is_usual(&name_of(folder)))?.into_iter();
-    inside.find(|path| DIALECTS.contains(&name_of(path).as_str()) && count(path) > count(folder))
-}
-
-fn is_usual(name: &str) -> bool {
-    ["migrations", "migration", "migrate", "drizzle"].contains(&name)
-}
-
-fn search(folder: &Path, depth: usize, found: &mut Vec<(Rank, usize, PathBuf)>) {
-    for path in entries(folder).unwrap_or_default() {
-        let name = name_of(&path);
-        if is_sql(&path) {
-            match name.as_str() {
-                "structure.sql" => found.push((Rank::RailsDump, depth, path)),
-                "schema.sql" => found.push((Rank::SchemaFile, depth, path)),
-                _ => {}
-            }
-        } else if path.is_dir()
-            && !path.is_symlink()
-            && depth < MAX_DEPTH
-            && !NOT_THE_SCHEMA.contains(&name.as_str())
-        {
-            let path = dialect_folder(&path).unwrap_or(path);
-            let rank = rank_of(&path, &name_of(&path));
-            found.extend(rank.map(|rank| (rank, depth, path.clone())));
-            if rank.is_none_or(|rank| rank >= Rank::OnlyCode) {
-                search(&path, depth + 1, found);
-            }
-        }
-    }
-}
-
-fn rank_of(folder: &Path, name: &str) -> Option<Rank> {
-    let is_in_usual = folder.parent().is_some_and(|parent| is_usual(&name_of(parent)));
-    let has_code = || code_migrations(folder).is_ok_and(|code| !code.is_empty());
-    // A folder that cannot be read is a candidate still, so that its error is the one shown.
-    let Ok(Migrations { tool, files, .. }) = Migrations::read(folder) else {
-        return is_usual(name).then_some(Rank::Migrations);
-    };
-    let Some(first) = files.first() else {
-        return ((is_usual(name) || name == "versions") && has_code()).then_some(Rank::OnlyCode);
-    };
-    Some(match name {
-        _ if has_code() => Rank::PartlyCode,
-        "migrations" if is_in_supabase_folder(folder) => Rank::Supabase,
-        _ if is_usual(name) || is_in_usual => Rank::Migrations,
-        "schema" | "schemas" => Rank::SchemaFolder,
-        _ if tool != Tool::Plain || name_of(first).starts_with(|c: char| c.is_ascii_digit()) => {
-            Rank::Numbered
-        }
-        _ => Rank::AnySql,
-    })
+    Ok(plan)
 }

@@ -1,5 +1,6 @@
 //! Migration tools: how each names and orders its files.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -7,18 +8,23 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{entries, files_below, is_in_supabase_folder, is_sql, name_of};
+use super::outline::{Outline, in_order_of_need, is_out_of_order};
+use super::paths::{
+    above, by_number, entries, in_number_order, is_named, is_numbered, is_sql, name_of, parent,
+    sql_below,
+};
+use super::{flyway, graphile, liquibase, programs, sqitch};
 use crate::source::script::{Pattern, pattern, read_text};
 
-const FLYWAY_DEPTH: usize = 4;
+const NESTING: usize = 4;
+/// Words in the names of files that lie beside a schema and are no part of it.
+pub(super) const STRAY: &str = "backup check cleanup debug demo down drop example examples fixture fixtures \
+    queries query reset rollback sample scratch seed seeds teardown template templates test tests testing tmp verify";
 
-static FLYWAY: Pattern =
-    LazyLock::new(|| pattern(r"^(?:([vb])(\d[\d._]*?)|r|(before|after)migrate)(?:__|\.sql$)"));
 static MARKER: Pattern =
     LazyLock::new(|| pattern(r"(?im)^\s*--\s*(\+goose\s+|\+migrate\s+|migrate:)up\b"));
 static UNDO: Pattern =
     LazyLock::new(|| pattern(r"(?:^|\.)(?:down|undo|rollback)\.\w+$|^\d+\.undo\.|^u\d[\d._]*__"));
-static RUNS: Pattern = LazyLock::new(|| pattern(r"([0-9]+)|[^0-9]+"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(crate) enum Tool {
@@ -27,6 +33,9 @@ pub(crate) enum Tool {
     Diesel,
     Flyway,
     Drizzle,
+    Sqitch,
+    Liquibase,
+    Atlas,
     #[strum(to_string = "Graphile Migrate")]
     Graphile,
     #[strum(to_string = "goose")]
@@ -35,20 +44,22 @@ pub(crate) enum Tool {
     Dbmate,
     #[strum(to_string = "sql-migrate")]
     SqlMigrate,
+    #[strum(to_string = "sqlx")]
+    Sqlx,
     /// `1_name.up.sql`
     #[strum(to_string = "golang-migrate and sqlx")]
     UpAndDown,
     /// `12/1_name.sql`
     #[strum(to_string = "their numbered folders")]
     Folders,
-    /// Numbered files, as sqlx has them, or any others.
+    /// Numbered files, or any others.
     #[strum(to_string = "their names, with numbers by value")]
     Plain,
 }
 
 impl Tool {
     pub(crate) fn uses_transactions(self) -> bool {
-        !matches!(self, Self::Plain | Self::Folders)
+        !matches!(self, Self::Plain | Self::Folders | Self::Sqitch)
     }
 }
 
@@ -61,6 +72,8 @@ pub(crate) struct Migrations {
     pub files: Vec<PathBuf>,
     /// SQL that is neither those nor a down-migration.
     pub(super) unused: Vec<PathBuf>,
+    /// The plan, changelog or journal that gives the order.
+    pub(in crate::source) list: Option<PathBuf>,
 }
 
 impl Migrations {
@@ -69,132 +82,123 @@ impl Migrations {
         name_of(Path::new(file)).starts_with("r__")
     }
 
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    /// The migrations that `file` lists, if it is a Sqitch plan or a Liquibase changelog.
+    pub(in crate::source) fn listed_in(file: &Path) -> Result<Option<Self>> {
+        let (tool, (folder, files)) = if sqitch::is_plan(file) {
+            (Tool::Sqitch, sqitch::read(file)?)
+        } else if liquibase::is_changelog(file) {
+            (Tool::Liquibase, (parent(file), liquibase::files(file)?))
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Self { folder, tool, files, unused: Vec::new(), list: Some(file.to_owned()) }))
+    }
+
+    pub(in crate::source) fn read(folder: &Path) -> Result<Self> {
         let all = entries(folder)?;
         let flat = all.iter().filter(|path| is_sql(path)).cloned().collect_vec();
-        let nested = |name: &str| {
-            let inner = all.iter().flat_map(|path| sql_below(path, 0));
-            inner.filter(|path| name_of(path) == name).collect_vec()
-        };
+        let inner = all.iter().flat_map(|path| sql_below(path, 0)).collect_vec();
+        let nested =
+            |name: &str| inner.iter().filter(|path| name_of(path) == name).cloned().collect_vec();
         let (prisma, diesel, journal) =
             (nested("migration.sql"), nested("up.sql"), folder.join("meta/_journal.json"));
-        let is_flyway =
-            |path: &PathBuf| FLYWAY.is_match(&name_of(path)) && name_of(path).contains("__");
         let below = if flat.is_empty() && !name_of(folder).starts_with("migration") {
             Vec::new()
         } else {
-            sql_below(folder, FLYWAY_DEPTH)
+            sql_below(folder, NESTING)
         };
-
-        let is_numbered = |path: &&PathBuf| name_of(path).starts_with(|c: char| c.is_ascii_digit());
-        let numbered = all
-            .iter()
-            .filter(is_numbered)
-            .filter(|path| !sql_below(path, 0).is_empty())
-            .collect_vec();
+        let in_numbered = inner.iter().filter(|file| is_numbered(&parent(file))).collect_vec();
 
         let (tool, mut files) = if !prisma.is_empty() {
             (Tool::Prisma, prisma)
         } else if !diesel.is_empty() {
             // Its version is the name up to `_`, without dashes, and is compared as text.
-            let version = |file: &PathBuf| {
-                file.parent().map(|it| name_of(it).replace('-', "").replace('_', " "))
-            };
+            let version =
+                |file: &PathBuf| name_of(&parent(file)).replace('-', "").replace('_', " ");
             (Tool::Diesel, diesel.into_iter().sorted_by_cached_key(version).collect())
         } else if journal.is_file() {
             (Tool::Drizzle, drizzle_files(folder, &journal)?)
-        } else if folder.join("committed").is_dir() {
-            (Tool::Graphile, graphile_files(folder))
-        } else if below.iter().any(is_flyway) {
-            (Tool::Flyway, flyway_files(&below))
-        } else if flat.is_empty() && !numbered.is_empty() {
-            let files = numbered.iter().flat_map(|folder| sql_below(folder, 0));
-            (
-                Tool::Folders,
-                files
-                    .sorted_by_cached_key(|file| {
-                        file.iter()
-                            .map(|part| in_number_order(&part.to_string_lossy()))
-                            .collect_vec()
-                    })
-                    .collect(),
-            )
+        } else if graphile::is_folder(folder) {
+            (Tool::Graphile, graphile::files(folder))
+        } else if below.iter().any(|file| flyway::is_migration(file)) {
+            (Tool::Flyway, flyway::files(&flyway::contents(folder)))
+        } else if flat.is_empty() && !in_numbered.is_empty() {
+            let key = |file: &PathBuf| {
+                file.iter().map(|part| in_number_order(&part.to_string_lossy())).collect_vec()
+            };
+            (Tool::Folders, in_numbered.into_iter().cloned().sorted_by_cached_key(key).collect())
         } else {
-            flat_files(folder, &flat)
+            flat_files(folder, flat)
         };
         files.retain(|file| !is_undo(file));
-        let used: std::collections::HashSet<_> = files.iter().collect();
-        let unused =
-            below.iter().filter(|file| !used.contains(file) && !is_undo(file)).cloned().collect();
-        Ok(Self { folder: folder.to_owned(), tool, files, unused })
+        let used: HashSet<_> = files.iter().map(|file| file.canonicalize().ok()).collect();
+        let is_unused = |file: &&PathBuf| {
+            let is_hook =
+                tool == Tool::Graphile || tool == Tool::Flyway && flyway::is_callback(file);
+            !used.contains(&file.canonicalize().ok()) && !is_undo(file) && !is_hook
+        };
+        let unused = below.iter().filter(is_unused).cloned().collect();
+        let list = (tool == Tool::Drizzle).then_some(journal);
+        Ok(Self { folder: folder.to_owned(), tool, files, unused, list })
+    }
+
+    /// Whether the files are in a series, and not only in one folder.
+    pub(super) fn is_series(&self) -> bool {
+        self.tool != Tool::Plain || self.files.iter().any(|file| is_numbered(file))
     }
 }
 
-fn flat_files(folder: &Path, flat: &[PathBuf]) -> (Tool, Vec<PathBuf>) {
-    let is_numbered = |file: &&PathBuf| name_of(file).starts_with(|c: char| c.is_ascii_digit());
-    let numbered = flat.iter().filter(is_numbered).cloned().collect_vec();
-    let by_number = |files: &[PathBuf]| {
-        files.iter().cloned().sorted_by_cached_key(|file| in_number_order(&name_of(file))).collect()
-    };
+fn flat_files(folder: &Path, flat: Vec<PathBuf>) -> (Tool, Vec<PathBuf>) {
+    let numbered = flat.iter().filter(|file| is_numbered(file)).cloned().collect_vec();
     let marker = numbered
         .iter()
         .take(3)
         .find_map(|file| Some(MARKER.captures(&read_text(file).ok()?)?[1].trim().to_lowercase()));
+    let is_up = |file: &PathBuf| name_of(file).ends_with(".up.sql");
+    let uses_sqlx = || {
+        let manifest = above(folder).find_map(|own| read_text(&own.join("Cargo.toml")).ok());
+        manifest.is_some_and(|text| text.contains("sqlx"))
+    };
     match marker.as_deref() {
-        Some("+goose") => (Tool::Goose, by_number(&numbered)),
+        Some("+goose") => (Tool::Goose, by_number(numbered)),
         Some("+migrate") => (Tool::SqlMigrate, by_number(flat)),
         Some(_) => (Tool::Dbmate, numbered),
-        None if name_of(folder) != "schemas"
-            && !numbered.is_empty()
-            && is_in_supabase_folder(folder) =>
-        {
-            (Tool::Supabase, numbered)
+        None if numbered.is_empty() => (Tool::Plain, plain_files(flat)),
+        None if name_of(folder) == "migrations" && name_of(&parent(folder)) == "supabase" => {
+            // The CLI sorts as text. Files that cannot run in that order are applied by hand.
+            let by_value = by_number(numbered.clone());
+            let is_by_hand = by_value != numbered
+                && (!parent(folder).join("config.toml").is_file()
+                    || (is_out_of_order(&numbered) && !is_out_of_order(&by_value)));
+            let has_times = numbered.iter().any(|file| programs::version_of(file).len() >= 8);
+            (Tool::Supabase, if is_by_hand && !has_times { by_value } else { numbered })
         }
-        None if flat.iter().any(|file| name_of(file).ends_with(".up.sql")) => {
-            (Tool::UpAndDown, by_number(&numbered))
+        None if numbered.iter().any(is_up) => {
+            // sqlx runs both kinds of file, and golang-migrate only these.
+            let runs_all = uses_sqlx();
+            (Tool::UpAndDown, by_number(numbered.into_iter().filter(|own| runs_all || is_up(own))))
         }
-        None => (Tool::Plain, by_number(flat)),
+        None if folder.join("atlas.sum").is_file() => (Tool::Atlas, flat),
+        None if name_of(folder) == "migrations" && uses_sqlx() => (Tool::Sqlx, by_number(numbered)),
+        None => (Tool::Plain, plain_files(flat)),
     }
 }
 
-/// Callbacks around the newest baseline, the versions after it, and the repeatable ones.
-fn flyway_files(all: &[PathBuf]) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for file in all {
-        let name = name_of(file);
-        let Some(found) = FLYWAY.captures(&name) else { continue };
-        let group = |number| found.get(number).map_or("", |text| text.as_str());
-        let stage = ["before", "b", "v", "", "after"]
-            .iter()
-            .position(|stage| *stage == format!("{}{}", group(1), group(3)));
-        let version =
-            group(2).split(['.', '_']).filter_map(|part| part.parse::<u128>().ok()).collect_vec();
-        files.push((stage, version, name.clone(), file.clone()));
+/// The numbered files by number, and each other one after what it needs.
+fn plain_files(flat: Vec<PathBuf>) -> Vec<PathBuf> {
+    let flat = by_number(flat.into_iter().filter(|file| !is_undo(file)));
+    let (numbered, others): (Vec<_>, Vec<_>) = flat.into_iter().partition(|file| is_numbered(file));
+    if others.is_empty() || (numbered.is_empty() && others.len() == 1) {
+        return [numbered, others].concat();
     }
-    files.sort();
-    if let Some((_, baseline, ..)) = files.iter().rfind(|(stage, ..)| *stage == Some(1)).cloned() {
-        files.retain(|(stage, version, ..)| match stage {
-            Some(1) => *version == baseline,
-            Some(2) => *version > baseline,
-            _ => true,
-        });
-    }
-    files.into_iter().map(|(.., file)| file).collect()
-}
-
-/// The hook that prepares a new database, what is committed, and what is being worked on.
-fn graphile_files(folder: &Path) -> Vec<PathBuf> {
-    let in_order = |name: &str| match folder.join(name) {
-        file if file.is_file() => vec![file],
-        within => sql_below(&within, 0)
-            .into_iter()
-            .sorted_by_cached_key(|file| in_number_order(&name_of(file)))
-            .collect(),
+    let series = Outline::of_files(&numbered);
+    let others = others.chunks(1).map(|file| (file.to_vec(), Outline::of_files(file)));
+    let is_part = |(file, own): &(Vec<PathBuf>, Outline)| {
+        let is_stray = own.is_foreign || (is_named(&file[0], STRAY) && own.tables.is_empty());
+        !is_stray && !own.repeats(&series)
     };
-    ["afterReset.sql", "committed", "current", "current.sql"]
-        .into_iter()
-        .flat_map(in_order)
-        .collect()
+    let others = others.filter(is_part).collect_vec();
+    in_order_of_need([(numbered, series)].into_iter().chain(others).collect()).concat()
 }
 
 fn drizzle_files(folder: &Path, journal: &Path) -> Result<Vec<PathBuf>> {
@@ -210,14 +214,15 @@ fn drizzle_files(folder: &Path, journal: &Path) -> Result<Vec<PathBuf>> {
         .with_context(|| journal.display().to_string())?;
     let file = |Entry { tag }| {
         let file = folder.join(format!("{tag}.sql"));
-        ensure!(file.is_file(), "{} lists {tag}, but there is no {tag}.sql", journal.display());
+        ensure!(
+            file.is_file(),
+            "{} lists {tag}, but there is no {tag}.sql. To have Drizzle build the schema from its source, run:\n  {}",
+            journal.display(),
+            programs::drizzle_push(folder)
+        );
         Ok(file)
     };
     entries.into_iter().map(file).collect()
-}
-
-fn sql_below(folder: &Path, depth: usize) -> Vec<PathBuf> {
-    files_below(folder, depth).into_iter().filter(|path| is_sql(path)).collect()
 }
 
 /// `5_drill_down.sql` is one only beside a `5_drill_up.sql`.
@@ -227,13 +232,4 @@ fn is_undo(file: &Path) -> bool {
         .rsplit_once("down.")
         .is_some_and(|(stem, end)| file.with_file_name(format!("{stem}up.{end}")).exists());
     has_twin || UNDO.is_match(&name.to_lowercase())
-}
-
-/// A sort key that puts `2_b` before `10_a`, and `1_a` before `1.1_a`.
-fn in_number_order(name: &str) -> String {
-    let pad = |run: &regex::Captures| match run.get(1) {
-        Some(digits) => format!("{:0>40}", digits.as_str()),
-        None => run[0].replace(['_', '-'], " "),
-    };
-    RUNS.replace_all(name, pad).into_owned()
 }

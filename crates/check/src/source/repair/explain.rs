@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use anyhow::anyhow;
-use tokio_postgres::error::{DbError, ErrorPosition};
+use tokio_postgres::error::{DbError, ErrorPosition, SqlState};
 
 use crate::Location;
 use crate::source::script::{Pattern, Statement, pattern};
@@ -33,6 +33,24 @@ impl fmt::Display for NeedsNewer {
 
 impl std::error::Error for NeedsNewer {}
 
+/// Whether the text is not SQL at all. PostgreSQL gives the same code to some mistakes of meaning.
+pub(in crate::source) fn is_syntax_error(error: &DbError) -> bool {
+    *error.code() == SqlState::SYNTAX_ERROR
+        && ["syntax error", "at or near", "at end of input"]
+            .iter()
+            .any(|own| error.message().contains(own))
+}
+
+/// PostgreSQL's cause, in one line.
+pub(in crate::source) fn summary(error: &DbError) -> String {
+    brief(error.message())
+}
+
+/// An unclosed quote makes the rest of the file part of the message.
+fn brief(text: &str) -> String {
+    text.lines().next().unwrap_or_default().chars().take(300).collect()
+}
+
 /// The message for a broken file: its name, the line, and PostgreSQL's cause.
 pub(in crate::source) fn explain(statement: &Statement, error: &DbError) -> anyhow::Error {
     let text = &statement.text;
@@ -43,9 +61,6 @@ pub(in crate::source) fn explain(statement: &Statement, error: &DbError) -> anyh
         _ => String::new(),
     };
     let below = before.matches('\n').count();
-    // An unclosed quote makes the rest of the file part of the message.
-    let brief =
-        |text: &str| text.lines().next().unwrap_or_default().chars().take(300).collect::<String>();
     let Location { file, line } = &statement.location;
     let mut message = format!("{file}:{}: {}", line + below, brief(error.message()));
     for (label, more) in

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use tokio_postgres::error::{DbError, SqlState};
 
+use super::made_up::{self, TYPES, qualified, text_like_type};
 use super::{Remedy, as_superuser};
 use crate::source::origins::names_in;
 use crate::source::script::{Pattern, Statement, pattern};
@@ -29,12 +30,11 @@ pub(in crate::source) const STAND_INS: &[(&str, &str, &str)] = &[
     ("pg_net", "net", include_str!("../stand_ins/pg_net.sql")),
     ("pgmq", "pgmq", include_str!("../stand_ins/pgmq.sql")),
 ];
-/// Column types of extensions that are often not installed.
-const TYPES: &str =
-    "vector halfvec sparsevec geometry geography raster box2d box3d hll h3index ulid";
 /// What comes before a statement inside a block, as a group.
 const STATEMENT_START: &str = r"((?:;|\b(?:begin|then|else))\s*(?:--[^\n]*\s*)*)";
-const UNCHECKED: &str = "SET check_function_bodies = off; ";
+const ROUTINES: &str =
+    "create function|create or replace function|create procedure|create or replace procedure";
+pub(super) const UNCHECKED: &str = "SET check_function_bodies = off; ";
 
 static MISSING: Pattern = LazyLock::new(|| {
     pattern(
@@ -66,6 +66,8 @@ pub(super) struct Extensions {
     absent: BTreeSet<String>,
     /// What has been made up so far, one sentence each. Nothing is made up twice.
     supplied: BTreeSet<String>,
+    /// Types, functions, operators and casts that stand in for an extension's.
+    made_up: BTreeSet<String>,
 }
 
 impl Extensions {
@@ -78,7 +80,12 @@ impl Extensions {
         let skipped = (!names.is_empty()).then(|| {
             format!("These extensions are not installed here, and were skipped: {names}.")
         });
-        skipped.into_iter().chain(self.supplied.iter().cloned())
+        let made_up = self.made_up.iter().map(|name| name.split('(').next().unwrap_or(name).trim());
+        let made_up = made_up.dedup().join(", ");
+        let made_up = (!made_up.is_empty()).then(|| {
+            format!("These are an extension's, and have stand-ins of unknown value: {made_up}.")
+        });
+        skipped.into_iter().chain(made_up).chain(self.supplied.iter().cloned())
     }
 
     /// For a failed statement. `name` is what the error quotes.
@@ -102,6 +109,11 @@ impl Extensions {
             && statement.is("comment|drop|alter")
         {
             Some(Remedy::Ignore)
+        } else if statement.is(ROUTINES)
+            && !text.starts_with(UNCHECKED)
+            && made_up::for_error(message).is_some()
+        {
+            Some(Remedy::Rewrite(format!("{UNCHECKED}{text}")))
         } else {
             self.supply(message).or_else(|| self.do_without(statement, error))
         }
@@ -119,6 +131,9 @@ impl Extensions {
             let create = format!("CREATE FOREIGN DATA WRAPPER {}", sql::ident(name));
             return self.once(format!("The foreign-data wrapper {name} is a stand-in."), &create);
         }
+        if let Some((name, create)) = made_up::for_error(message) {
+            return self.made_up.insert(name).then(|| Remedy::First(as_superuser(&create)));
+        }
         let found = MISSING.captures(message)?;
         let (kind, name, bare) = (&found[1], &found[2], &found[4]);
         let is_among = |names: &str| names.split(' ').contains(&bare);
@@ -128,13 +143,13 @@ impl Extensions {
             self.is_supabase.then(|| self.stand_in(extension))?
         } else if let Some((extension, _)) = CONTRIB.iter().find(|(_, names)| is_among(names)) {
             self.install(extension, found.get(3).map_or("public", |schema| schema.as_str()))
-        } else if self.absent.is_empty() && !self.is_supabase {
-            None
-        } else if kind == "type" && is_among(TYPES) {
+        } else if kind == "type" && (is_among(TYPES) || self.absent.contains(bare)) {
             self.once(
                 format!("An extension's type, {name}, is stood in for by text."),
                 &text_like_type(name),
             )
+        } else if self.absent.is_empty() && !self.is_supabase {
+            None
         } else if let Some(document @ ("json" | "jsonb")) = bare.strip_suffix("_matches_schema") {
             // True, but not in a way that a proof could lean on.
             let create = format!(
@@ -182,16 +197,16 @@ impl Extensions {
         let names_stand_in =
             names_in(message).any(|word| TYPES.split(' ').contains(&word.as_str()));
         let is_hosted = self.is_supabase && (names_stand_in || supabase::is_hosted_only(message));
-        let is_about_absence = message.contains("does not exist") || names_stand_in;
-        if (self.absent.is_empty() && !is_hosted)
+        let is_about_absence = message.contains("does not exist")
+            || message.starts_with("could not find")
+            || names_stand_in;
+        if (self.absent.is_empty() && !is_hosted && !names_stand_in)
             || !is_about_absence
             || *error.code() == SqlState::SYNTAX_ERROR
         {
             return None;
         }
-        if statement.is("create function|create or replace function|create procedure|create or replace procedure")
-            && !statement.text.starts_with(UNCHECKED)
-        {
+        if statement.is(ROUTINES) && !statement.text.starts_with(UNCHECKED) {
             // The body can still be read without the things that it calls.
             return Some(Remedy::Rewrite(format!("{UNCHECKED}{}", statement.text)));
         }
@@ -217,6 +232,12 @@ impl Extensions {
             let note =
                 format!("The schema {} was taken to be an extension's, and left empty.", &found[2]);
             return self.once(note, &format!("CREATE SCHEMA {}", sql::ident(&found[2])));
+        }
+        if !is_hosted
+            && !names_stand_in
+            && ["relation", "column"].iter().any(|own| message.starts_with(own))
+        {
+            return None;
         }
         let want = if is_hosted { "hosted Supabase" } else { "a skipped extension" };
         Some(Remedy::Skip(format!("{message}, perhaps for want of {want}")))
@@ -256,22 +277,4 @@ fn without_creating(extension: &str, statement: &Statement, message: &str) -> Re
     } else {
         Remedy::Skip(message.to_owned())
     }
-}
-
-fn qualified(name: &str) -> String {
-    name.split('.').map(sql::ident).join(".")
-}
-
-/// A type that holds any text and takes any modifier, as in `geometry(Point, 4326)`.
-fn text_like_type(name: &str) -> String {
-    let [input, output, modifier] = ["in", "out", "mod"]
-        .map(|job| format!("pg_catalog.{}", sql::ident(&format!("{name} {job}"))));
-    let name = qualified(name);
-    format!(
-        "CREATE TYPE {name};
-         CREATE FUNCTION {input}(cstring) RETURNS {name} LANGUAGE internal IMMUTABLE STRICT AS 'textin';
-         CREATE FUNCTION {output}({name}) RETURNS cstring LANGUAGE internal IMMUTABLE STRICT AS 'textout';
-         CREATE FUNCTION {modifier}(cstring[]) RETURNS integer LANGUAGE internal IMMUTABLE STRICT AS 'array_ndims';
-         CREATE TYPE {name} (INPUT = {input}, OUTPUT = {output}, TYPMOD_IN = {modifier}, LIKE = text)"
-    )
 }

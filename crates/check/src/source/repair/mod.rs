@@ -2,6 +2,7 @@
 
 mod explain;
 mod extensions;
+mod made_up;
 mod skip;
 
 use std::collections::BTreeSet;
@@ -16,14 +17,17 @@ use super::supabase;
 use crate::sql;
 use extensions::Extensions;
 
-pub(super) use explain::{NeedsNewer, explain};
+pub(super) use explain::{NeedsNewer, explain, is_syntax_error, summary};
 pub(super) use extensions::STAND_INS;
 pub(super) use skip::Skip;
 
 /// Tables that migration tools create for themselves before the first migration.
 const BOOKKEEPING: &str = "_prisma_migrations _sqlx_migrations __diesel_schema_migrations __drizzle_migrations \
-    flyway_schema_history goose_db_version schema_migrations";
+    databasechangelog flyway_schema_history goose_db_version schema_migrations";
 
+static MAKES_POLICY: Pattern = LazyLock::new(|| pattern(r"(?i)\bcreate\s+policy\s"));
+static AWAITS_ROLE: Pattern =
+    LazyLock::new(|| pattern(r"(?i)\bif\s+exists\s*\([^()]*\b(?:rolname|usename)\s*=\s*'([^']+)'"));
 static QUOTED: Pattern = LazyLock::new(|| pattern(r#""(.*)""#));
 static TABLESPACE: Pattern =
     LazyLock::new(|| pattern(r#"(?i)\b(?:using\s+index\s+)?tablespace\s+(?:"[^"]+"|\w+)"#));
@@ -51,11 +55,12 @@ pub(super) struct Repairs {
     /// The one being loaded.
     pub database: String,
     switches_database: bool,
-    has_unrun_files: bool,
     tool_creates_schemas: bool,
     is_dump: bool,
     is_supabase: bool,
     roles: BTreeSet<String>,
+    /// Those that were made because policies waited for them, unless they were there already.
+    awaited: BTreeSet<String>,
     schemas: BTreeSet<String>,
     extensions: Extensions,
     notes: BTreeSet<String>,
@@ -67,7 +72,6 @@ impl Repairs {
         Self {
             database: "postgres".to_owned(),
             switches_database: steps.any(|step| matches!(step, Step::Connect { .. })),
-            has_unrun_files: !recipe.unrun.is_empty(),
             tool_creates_schemas: recipe.tool == Some(super::files::Tool::Flyway),
             is_dump: recipe.tool.is_none()
                 && recipe.scripts.iter().all(|script| script.dumped_from.is_some()),
@@ -101,11 +105,28 @@ impl Repairs {
         } else if statement.is("alter role postgres|alter user postgres") && (statement.says("nosuperuser") || statement.says("nologin")) {
             self.assume("The role postgres stays a superuser, because it loads the files.".to_owned(), Remedy::Ignore)
         } else {
-            extensions::without_hiding(statement)
+            extensions::without_hiding(statement).or_else(|| self.awaited_roles(statement))
         }
     }
 
-    /// For a statement that failed. `None` means that the file is broken.
+    /// A block that makes policies only if a role exists means one that is made elsewhere.
+    fn awaited_roles(&mut self, statement: &Statement) -> Option<Remedy> {
+        let text = Some(&statement.text)
+            .filter(|text| statement.is("do") && MAKES_POLICY.is_match(text))?;
+        let names = AWAITS_ROLE.captures_iter(text).map(|found| found[1].to_owned()).collect_vec();
+        let create = |name: &String| {
+            let name = sql::ident(name);
+            format!("BEGIN CREATE ROLE {name}; EXCEPTION WHEN duplicate_object THEN END;")
+        };
+        let block = format!("BEGIN {} END", names.iter().map(create).join(" "));
+        let note =
+            format!("Policies that wait for the role {} were made.", names.iter().join(" or "));
+        let remedy = Remedy::First(as_superuser(&format!("DO {}", sql::literal(&block))));
+        self.awaited.extend(names.iter().cloned());
+        names.first().and_then(|_| self.assume(note, remedy))
+    }
+
+    /// For a statement that failed. `None` means that nothing repairs it.
     pub(super) fn after(
         &mut self,
         statement: &Statement,
@@ -141,6 +162,7 @@ impl Repairs {
         } else if has("role")
             && statement.is("create role|create user")
             && (self.roles.remove(name)
+                || self.awaited.remove(name)
                 || name == "postgres"
                 || (self.is_supabase && supabase::ROLES.contains(&name)))
         {
@@ -203,11 +225,7 @@ impl Repairs {
                 Remedy::First(as_superuser(&format!("CREATE SCHEMA {}", sql::ident(name)))),
             )
         } else {
-            self.extensions.repair(statement, error, name).or_else(|| {
-                let reason = format!("{message}, perhaps for want of a file that did not run");
-                (self.has_unrun_files && *error.code() != SqlState::SYNTAX_ERROR)
-                    .then_some(Remedy::Skip(reason))
-            })
+            self.extensions.repair(statement, error, name)
         }
     }
 

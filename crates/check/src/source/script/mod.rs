@@ -6,7 +6,7 @@ mod variables;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -42,8 +42,35 @@ static FROM_STDIN: Pattern = LazyLock::new(|| pattern(r"(?i)\bfrom\s+stdin\b"));
 static ARGUMENT: Pattern =
     LazyLock::new(|| pattern(r#"'((?:[^']|'')*)'|"((?:[^"]|"")*)"|([^\s;]+)"#));
 
+/// SQL from a file, or made from one.
+#[derive(Clone)]
+pub(super) struct Text {
+    pub file: PathBuf,
+    /// Where in the file it starts.
+    pub line: usize,
+    pub sql: String,
+}
+
+impl Text {
+    pub(super) fn read(file: &Path) -> Result<Self> {
+        Ok(Self { file: file.to_owned(), line: 1, sql: read_text(file)? })
+    }
+}
+
+/// What a migration tool runs in one go.
+#[derive(Clone)]
+pub(super) struct Unit {
+    pub texts: Vec<Text>,
+    pub in_transaction: bool,
+    /// A query that says whether to run it.
+    pub only_if: Option<Text>,
+}
+
+#[derive(Clone, Default)]
 pub(super) struct Script {
     pub steps: Vec<Step>,
+    pub in_transaction: bool,
+    pub only_if: Option<Statement>,
     /// For a dump, the major version that it came from, or 0 if it does not say.
     pub dumped_from: Option<u32>,
 }
@@ -51,7 +78,12 @@ pub(super) struct Script {
 impl Script {
     /// SQL that a program wrote, in which nothing is a placeholder.
     pub(super) fn verbatim(name: &str, text: &str) -> Result<Self> {
-        Reader::new(&BTreeMap::new()).read_one(Path::new(name), text)
+        let texts = vec![Text { file: name.into(), line: 1, sql: text.to_owned() }];
+        Reader::new(&BTreeMap::new()).script(&Unit { texts, in_transaction: false, only_if: None })
+    }
+
+    pub(super) fn of(step: Step) -> Self {
+        Self { steps: vec![step], ..Self::default() }
     }
 
     pub(super) fn statements(&self) -> impl Iterator<Item = &Statement> {
@@ -66,6 +98,7 @@ impl Script {
     }
 }
 
+#[derive(Clone)]
 pub(super) enum Step {
     Run(Statement),
     /// `\gexec`: each value that the query returns is a statement.
@@ -80,6 +113,13 @@ pub(super) enum Step {
         command: String,
         location: Location,
     },
+    /// The command of `--migrate`.
+    Program {
+        command: String,
+        folder: PathBuf,
+    },
+    /// A dump that is not text. It is turned into SQL once a PostgreSQL has been chosen.
+    Archive(PathBuf),
 }
 
 #[derive(Clone)]
@@ -120,6 +160,11 @@ impl Statement {
     }
 }
 
+/// Whether `pg_dump` wrote it, even if its header was cut off.
+pub(super) fn looks_dumped(text: &str) -> bool {
+    DUMP_HEADER.is_match(text) || text.contains("SET row_security = off;")
+}
+
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let name = path.display().to_string();
     let (limit, mut bytes) = (MAX_MEGABYTES << 20, Vec::new());
@@ -158,20 +203,23 @@ impl Reader {
         Self { variables, without_semicolon: Vec::new(), includes: 0 }
     }
 
-    pub(super) fn read_all(&mut self, files: Vec<(&Path, String)>) -> Result<Vec<Script>> {
-        for (_, text) in files.iter().filter(|(_, text)| !DUMP_HEADER.is_match(text)) {
-            self.variables.guess_from(text);
+    /// Gives placeholders their values. It sees every unit before any is read.
+    pub(super) fn preview(&mut self, unit: &Unit) {
+        for text in unit.texts.iter().filter(|text| !DUMP_HEADER.is_match(&text.sql)) {
+            self.variables.guess_from(&text.sql);
         }
-        files.into_iter().map(|(path, text)| self.read_one(path, &text)).collect()
     }
 
-    fn read_one(&mut self, path: &Path, text: &str) -> Result<Script> {
-        let headers = DUMP_HEADER.captures_iter(text).take(3);
+    pub(super) fn script(&mut self, unit: &Unit) -> Result<Script> {
+        let headers =
+            unit.texts.iter().flat_map(|text| DUMP_HEADER.captures_iter(&text.sql).take(3));
         let major = |found: regex::Captures| found.get(1)?.as_str().parse().ok();
         let dumped_from = headers.map(|found| major(found).unwrap_or(0)).max();
-        let mut steps = Vec::new();
-        self.read(path, text, 0, &mut steps)?;
-        Ok(Script { steps, dumped_from })
+        let (mut steps, mut guard) = (Vec::new(), Script::default());
+        unit.texts.iter().try_for_each(|text| self.read(text, 0, &mut steps))?;
+        unit.only_if.iter().try_for_each(|text| self.read(text, 0, &mut guard.steps))?;
+        let only_if = guard.statements().next().cloned();
+        Ok(Script { steps, in_transaction: unit.in_transaction, only_if, dumped_from })
     }
 
     pub(super) fn assumptions(&self) -> impl Iterator<Item = String> {
@@ -190,10 +238,11 @@ impl Reader {
         })
     }
 
-    fn read(&mut self, path: &Path, text: &str, depth: usize, steps: &mut Vec<Step>) -> Result<()> {
-        let text = self.variables.fill(text);
+    fn read(&mut self, source: &Text, depth: usize, steps: &mut Vec<Step>) -> Result<()> {
+        let (path, text) = (&source.file, self.variables.fill(&source.sql));
         let mut splitter = Splitter::new(&text);
         while let Some((line, piece)) = splitter.next(&mut self.variables) {
+            let line = line + source.line - 1;
             let location = Location { file: path.display().to_string(), line };
             let place = format!("{}:{line}", location.file);
             match piece {
@@ -249,9 +298,9 @@ impl Reader {
                                 matches!(*kind, "i" | "include") && Path::new(name).exists();
                             let included =
                                 if from_here { name.into() } else { path.with_file_name(name) };
-                            let text = read_text(&included).context(place)?;
-                            self.variables.guess_from(&text);
-                            self.read(&included, &text, depth + 1, steps)?;
+                            let text = Text::read(&included).context(place)?;
+                            self.variables.guess_from(&text.sql);
+                            self.read(&text, depth + 1, steps)?;
                         }
                         [name @ ("!" | "copy"), ..] => {
                             if *name == "copy" && FROM_STDIN.is_match(command) {

@@ -1,5 +1,6 @@
 //! However `check` is ended, its scratch server ends too.
 
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -21,7 +22,11 @@ async fn busy_check(project: &Project) -> (Process, PathBuf, UnixStream) {
         all.find(|folder| folder.join("data/busy").exists())
     };
     let folder = eventually("the statement runs", find).await;
-    let connection = UnixStream::connect(folder.join(".s.PGSQL.5432")).unwrap();
+    let mut connection = UnixStream::connect(folder.join(".s.PGSQL.5432")).unwrap();
+    // A stopping server waits a minute for a connection that it accepts too late. An answer to
+    // this request for TLS shows that ours has been accepted.
+    connection.write_all(&[0, 0, 0, 8, 4, 210, 22, 47]).unwrap();
+    connection.read_exact(&mut [0]).unwrap();
     connection.set_nonblocking(true).unwrap();
     (check, folder, connection)
 }

@@ -2,15 +2,15 @@
 
 use super::Project;
 
-const START: &str = "CREATE TABLE t ();";
-const NEVER: &str = "DROP TABLE t;";
+pub(super) const START: &str = "CREATE TABLE t ();";
+pub(super) const NEVER: &str = "DROP TABLE t;";
 
-fn add(column: &str) -> String {
+pub(super) fn add(column: &str) -> String {
     format!("ALTER TABLE t ADD {column} int;")
 }
 
 #[track_caller]
-fn runs_a_then_b(tool: &str, files: &[(&str, &str)]) {
+pub(super) fn runs_a_then_b(tool: &str, files: &[(&str, &str)]) {
     let loaded = Project::of(files).load(&["."]);
     assert_eq!(loaded.columns("t"), ["a", "b"]);
     loaded.assumes(&format!("in the order of {tool}"));
@@ -38,6 +38,7 @@ fn sqlx_leaves_out_down_files() {
             ("Cargo.toml", ""),
             ("migrations/1_t.up.sql", START),
             ("migrations/1_t.down.sql", NEVER),
+            ("migrations/9_draft.sql", NEVER),
             ("migrations/9_a.up.sql", &add("a")),
             ("migrations/10_b.up.sql", &add("b")),
         ],
@@ -174,7 +175,7 @@ fn rails_is_read_from_its_dump_and_never_from_stray_sql() {
         ("db/migrate/20240101_t.rb", ""),
         ("db/views/report.sql", "CREATE TABLE stray ();"),
     ]);
-    assert!(project.refusal(".").contains("check a migrated database's URL or its dump"));
+    assert!(project.refusal(".").contains("--migrate 'bin/rails db:migrate'"));
     project.write(
         "db/structure.sql",
         format!("{START} INSERT INTO \"schema_migrations\" VALUES ('1');").as_bytes(),
@@ -186,7 +187,10 @@ fn rails_is_read_from_its_dump_and_never_from_stray_sql() {
 fn a_project_with_two_schemas_must_name_one() {
     let message = Project::of(&[("a/migrations/1_t.sql", START), ("b/migrations/1_t.sql", START)])
         .refusal(".");
-    assert!(message.contains("name one of ./a/migrations, ./b/migrations"), "{message}");
+    assert!(
+        message.contains("check ./a/migrations\n  partywall check ./b/migrations"),
+        "{message}"
+    );
 }
 
 #[test]

@@ -2,10 +2,14 @@
 
 mod dumps;
 mod errors;
+mod failures;
 mod interrupts;
+mod listed;
 mod migrations;
 mod postgres;
+mod programs;
 mod repairs;
+mod roots;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -43,6 +47,15 @@ impl Project {
 
     fn load(&self, args: &[&str]) -> Snapshot {
         Snapshot::of(&finish(self.command(&["snapshot"]).args(args)))
+    }
+
+    /// Loads what a printed `partywall check` line would check, as a shell reads that line.
+    fn load_by(&self, line: &str) -> Snapshot {
+        let line = line.replacen("partywall check", "\"$0\" snapshot", 1);
+        let mut shell = Command::new("sh");
+        Snapshot::of(&finish(
+            shell.args(["-c", &line, env!("CARGO_BIN_EXE_partywall")]).current_dir(&self.0),
+        ))
     }
 
     /// The message of a load that must not work.
@@ -98,6 +111,18 @@ impl Snapshot {
 
     fn skipped(&self) -> &[Value] {
         self.0["skipped"].as_array().unwrap()
+    }
+
+    /// The file and line of each, and what it touches.
+    fn places_skipped(&self) -> Vec<String> {
+        let place = |skip: &Value| {
+            let names =
+                skip["touches"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
+            let touches = if skip["touches_all"] == true { vec!["all"] } else { names.collect() };
+            let Value::String(file) = &skip["location"]["file"] else { panic!("{skip}") };
+            format!("{file}:{} {}", skip["location"]["line"], touches.join(" ")).trim().to_owned()
+        };
+        self.skipped().iter().map(place).collect()
     }
 
     #[track_caller]

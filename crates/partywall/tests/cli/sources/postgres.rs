@@ -90,3 +90,28 @@ fn sql_for_a_newer_server_gets_one_unless_a_version_was_asked_for() {
     assert!(pinned.status == 2 && pinned.stderr.contains("may need a newer one"), "{pinned:?}");
     assert_eq!(major_of(&Snapshot::of(&finish(&mut snapshot(&project, "new.sql", None)))), 18);
 }
+
+/// Only root can hand a process another uid. For anybody else this is a first run with no home.
+#[tokio::test]
+async fn a_uid_with_no_passwd_entry_can_make_a_cluster() {
+    use std::os::unix::{fs::PermissionsExt, process::CommandExt};
+
+    let project = Project::of(&[("schema.sql", "CREATE TABLE t ();")]);
+    std::fs::set_permissions(project.path(""), std::fs::Permissions::from_mode(0o1777)).unwrap();
+    let installation = partywall_embedded::Installation::find(&Default::default()).await.unwrap();
+    // The build folder may be closed to that uid, and an open file is not.
+    let binary = std::fs::File::open(env!("CARGO_BIN_EXE_partywall")).unwrap();
+    let mut command = std::process::Command::new("/proc/self/fd/0");
+    command
+        .stdin(binary)
+        .args(["snapshot", "schema.sql"])
+        .current_dir(project.path(""))
+        .env_clear();
+    command.env("PARTYWALL_CACHE_DIR", project.path("cache"));
+    command.env("PARTYWALL_POSTGRES_DIR", installation.program(""));
+    if nix::unistd::geteuid().is_root() {
+        assert!(nix::unistd::User::from_uid(54321.into()).unwrap().is_none());
+        command.uid(54321).gid(54321);
+    }
+    assert_eq!(super::Snapshot::of(&crate::support::finish(&mut command)).tables(), ["t"]);
+}
