@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Rule};
+use crate::{Access, Assumption, Rule, Topic};
 
 /// The outcome of one check.
 #[derive(Clone, Debug, Serialize)]
@@ -15,12 +15,64 @@ pub struct Report {
     /// The worst verdict of any object.
     pub verdict: Verdict,
     pub model: ModelSummary,
-    /// What the verdict takes for granted.
+    /// What was taken for granted in loading this source.
     pub assumptions: Vec<String>,
+    /// What every proof takes for granted.
+    pub premises: Vec<Premise>,
     /// Every relation and definer function.
     pub objects: Vec<Object>,
     /// The most serious first.
     pub findings: Vec<Finding>,
+    /// What only the schema's author can settle.
+    pub questions: Vec<Question>,
+    /// The obligations on things that are not among `objects`, such as sequences and roles.
+    pub other_obligations: Vec<Obligation>,
+}
+
+/// An [`Assumption`] with its text.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Premise {
+    pub name: Assumption,
+    pub text: String,
+}
+
+/// Something that a schema cannot say.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Question {
+    pub id: String,
+    pub text: String,
+    /// TOML for `partywall.toml` that answers "yes".
+    pub declaration: String,
+}
+
+/// One thing that one role may do, which must not reach another tenant.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Obligation {
+    pub role: String,
+    /// The role that its session has switched to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_role: Option<String>,
+    /// A privilege or attribute.
+    pub action: String,
+    pub object: String,
+    pub status: Status,
+    /// The argument, the name of the assumption, or the finding.
+    pub how: String,
+}
+
+/// What became of an obligation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Status {
+    Proved,
+    /// Closed by a named assumption.
+    Assumed,
+    Open,
+    Broken,
 }
 
 impl Report {
@@ -71,7 +123,7 @@ pub struct Reason {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
-    /// Holds no tenant data.
+    /// Not tied to a tenant, and either out of tenants' reach or declared.
     Shared,
     Isolated,
     Unproven,
@@ -97,6 +149,13 @@ pub struct Object {
     pub privileges: BTreeMap<String, Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<Location>,
+    /// What its verdict rests on. With none, no tenant-facing role holds any privilege on it.
+    pub obligations: Vec<Obligation>,
+    #[serde(skip)]
+    pub(crate) has_tenant_data: bool,
+    /// A function with its caller's rights, which is listed because a finding names it.
+    #[serde(skip)]
+    pub(crate) is_only_named: bool,
 }
 
 impl Object {
@@ -106,6 +165,7 @@ impl Object {
             Some(Tenancy::Keyed { column }) => format!("keyed by {column}"),
             Some(Tenancy::Child { .. }) => "scoped through a parent".to_owned(),
             Some(Tenancy::PerUser { .. }) => "owned by a user".to_owned(),
+            Some(Tenancy::Named) => "scoped by name".to_owned(),
             Some(Tenancy::DeclaredShared) => "declared shared".to_owned(),
             Some(Tenancy::Keyless) => "not tied to a tenant".to_owned(),
             None => self.kind.replace('_', " "),
@@ -124,6 +184,8 @@ pub enum Tenancy {
     Child { parents: Vec<String> },
     /// They belong to the user in this column.
     PerUser { column: String },
+    /// They belong to the tenant or user that their path, topic or name says.
+    Named,
     /// The user declared the table shared.
     DeclaredShared,
     /// Nothing ties them to a tenant.
@@ -164,12 +226,18 @@ pub struct Finding {
     pub location: Option<Location>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub witness: Option<Witness>,
+    /// The id of the question whose answer would settle it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
     /// Why it does not fail the check. The verdict stays what it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Acceptance>,
     /// For a leak that could be neither shown nor ruled out, the rule that it would break.
     #[serde(skip)]
     pub(crate) suspected: Option<Rule>,
+    /// What `question` is about.
+    #[serde(skip)]
+    pub(crate) asks: Option<(Topic, String)>,
 }
 
 /// How a finding came to be accepted.
@@ -200,6 +268,8 @@ impl Finding {
             witness: None,
             accepted: None,
             suspected: None,
+            question: None,
+            asks: None,
         }
     }
 

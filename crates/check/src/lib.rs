@@ -1,16 +1,21 @@
 //! Proves that a PostgreSQL schema keeps tenants apart on the enforcement plane (E), or shows a leak.
 //!
-//! A source is loaded and its catalog read; a model of the tenancy is inferred; every path from a
-//! tenant-facing role to a row is put to a solver; each counterexample is run as a witness.
+//! A source is loaded and its catalog read, and a model of the tenancy is inferred. Each privilege
+//! of a tenant-facing role is an obligation, which is proved or else shown broken by a witness.
 
+mod assumption;
 mod catalog;
 mod config;
 mod diff;
+mod duties;
+mod examination;
 mod finding;
 mod fix;
 mod logic;
 mod model;
 mod options;
+mod ordinary;
+mod program;
 mod prove;
 mod report;
 mod rules;
@@ -21,23 +26,29 @@ mod witness;
 
 use anyhow::Result;
 
+use ordinary::Ordinary;
+
+pub use assumption::Assumption;
 pub use config::{Config, init};
 pub use diff::{Change, Diff, Impact, Old, diff};
 pub use finding::{
-    Acceptance, Class, Finding, Location, ModelSummary, Object, Reason, Report, Tenancy, Verdict,
-    Witness,
+    Acceptance, Class, Finding, Location, ModelSummary, Object, Obligation, Premise, Question,
+    Reason, Report, Status, Tenancy, Verdict, Witness,
 };
 pub use fix::{Fix, fix};
+pub use model::Topic;
 pub use options::{Access, Context, Options};
 pub use report::{Baseline, Suppression, TextStyle, printable};
 pub use rules::Rule;
-pub use source::snapshot;
+pub use source::{Sources, Written, snapshot};
 
 /// Checks a PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot.
 ///
 /// Fails when the source cannot be loaded or holds nothing to examine.
-pub async fn check(source: &str, options: &Options) -> Result<Report> {
-    examine(&source::load(source, options).await?, options).await
+pub async fn check(source: &(impl Sources + ?Sized), options: &Options) -> Result<Report> {
+    let mut loaded = source::load(source, options).await?;
+    let ordinary = Ordinary::supply(&mut loaded, options).await?;
+    examine(&loaded, options, ordinary.as_ref()).await.map_err(|error| loaded.explain(error))
 }
 
 /// Checks the database behind an open connection. It only reads, so no witness is run.
@@ -45,15 +56,23 @@ pub async fn check_connection(
     client: &tokio_postgres::Client,
     options: &Options,
 ) -> Result<Report> {
-    examine(&source::Loaded::of_catalog(catalog::read(client).await?), options).await
+    examine(&source::Loaded::of_catalog(catalog::read(client).await?), options, None).await
 }
 
-async fn examine(loaded: &source::Loaded, options: &Options) -> Result<Report> {
+async fn examine(
+    loaded: &source::Loaded,
+    options: &Options,
+    ordinary: Option<&Ordinary>,
+) -> Result<Report> {
     prove::on_own_thread(async || {
         let schema = catalog::Schema::new(&loaded.catalog);
-        let model = model::infer(&schema, options, loaded.supabase)?;
-        let mut findings = prove::findings(&schema, &model, loaded, options).await?;
-        findings.extend(rules::conformance(&schema, &model));
-        report::assemble(&schema, &model, loaded, findings)
+        let roles = ordinary.map_or(&options.roles[..], Ordinary::roles).to_vec();
+        let model = model::infer(&schema, &Options { roles, ..options.clone() }, loaded.supabase)?;
+        let mut examination = examination::examine(&schema, &model, loaded, options).await?;
+        if let Some(ordinary) = ordinary {
+            ordinary.account_for(&model, options, &mut examination.findings);
+        }
+        examination.findings.extend(rules::conformance(&schema, &model));
+        report::assemble(&schema, &model, loaded, examination)
     })
 }

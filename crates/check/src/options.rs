@@ -22,8 +22,12 @@ pub struct Options {
     pub root: Option<String>,
     /// Tables shared on purpose, each with the reason.
     pub shared_tables: BTreeMap<String, String>,
+    /// The author's answers to questions, each with the table, role or key that it is about.
+    pub declared: Vec<(crate::Topic, String)>,
     /// Values for placeholders in SQL files.
     pub variables: BTreeMap<String, String>,
+    /// A shell command that builds the schema in a scratch database, in place of the source's files.
+    pub migrate: Option<String>,
     /// Run witnesses on a live database too, in transactions that are rolled back.
     pub confirm: bool,
     /// Never download PostgreSQL.
@@ -81,7 +85,21 @@ pub(crate) enum Input {
 pub(crate) const CLAIMS: &str = "request.jwt.claims";
 pub(crate) const HEADERS: &str = "request.headers";
 
+/// How the settings begin in which the API repeats a request.
+const FROM_REQUEST: [&str; 6] = [
+    "request.header",
+    "request.cookie",
+    "request.path",
+    "request.method",
+    crate::catalog::TOPIC,
+    crate::catalog::OPERATION,
+];
+
 impl Input {
+    /// Whether it is the address or number that the user has signed in with.
+    pub(crate) fn is_address(&self) -> bool {
+        matches!(self, Self::Setting { name, path } if name == CLAIMS && (path == &["email"] || path == &["phone"]))
+    }
     pub(crate) fn setting(name: &str, path: &[&str]) -> Self {
         Self::Setting {
             name: name.to_lowercase(),
@@ -99,7 +117,7 @@ impl Input {
             Self::Setting { name, path } if name == CLAIMS => path.first().is_some_and(|claim| {
                 ["user_metadata", "unsafe_metadata"].contains(&claim.as_str())
             }),
-            Self::Setting { name, .. } => name.starts_with("request."),
+            Self::Setting { name, .. } => FROM_REQUEST.iter().any(|start| name.starts_with(start)),
             Self::CurrentUser => false,
         }
     }

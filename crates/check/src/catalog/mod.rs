@@ -4,7 +4,7 @@
 //! `pg_catalog`. Only function bodies given as strings are as their author wrote them. Objects of
 //! `pg_catalog`, `information_schema`, TOAST and temporary schemas are left out.
 
-mod mentions;
+mod platform;
 mod queries;
 mod read;
 mod schema;
@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use mentions::{Mentions, words};
+pub(crate) use platform::{AUTH_ROLE, OPERATION, Service, TOPIC};
 pub(crate) use read::{read, read_in_transaction};
 pub(crate) use schema::Schema;
 
@@ -36,7 +36,7 @@ pub(crate) struct Catalog {
     pub relations: Vec<Relation>,
     /// Ordered by name and argument types.
     pub functions: Vec<Function>,
-    /// Enums and domains.
+    /// Enums, domains and composite types.
     pub types: Vec<UserType>,
     /// Operators defined outside `pg_catalog`.
     pub operators: Vec<Operator>,
@@ -44,6 +44,17 @@ pub(crate) struct Catalog {
     pub casts: Vec<Cast>,
     /// Functions and relations of `pg_catalog` on which a privilege was granted after `initdb`.
     pub system_grants: Vec<SystemGrant>,
+    /// Ordered by name.
+    pub sequences: Vec<Sequence>,
+    /// Foreign servers and foreign-data wrappers.
+    pub servers: Vec<Server>,
+    /// The roles that own a large object, or hold a privilege on one.
+    pub large_object_holders: Vec<String>,
+    /// The functions of `pg_catalog` that were marked `LEAKPROOF` after `initdb`.
+    pub altered_leakproof: Vec<String>,
+    /// The buckets that Supabase Storage serves without policies. `None` if they could not be read.
+    #[serde(default)]
+    pub public_buckets: Option<Vec<String>>,
 }
 
 /// A schema-qualified name. It displays quoted where SQL needs it.
@@ -93,6 +104,7 @@ pub(crate) struct Grant {
     Serialize,
     Deserialize,
     strum::Display,
+    strum::EnumIter,
     strum::EnumString,
 )]
 #[serde(rename_all = "UPPERCASE")]
@@ -209,6 +221,9 @@ pub(crate) struct Relation {
     pub extension: bool,
     pub row_security: bool,
     pub force_row_security: bool,
+    /// Whether Supabase Realtime is sent its deletions.
+    #[serde(default)]
+    pub published: bool,
     /// In order, without dropped ones.
     pub columns: Vec<Column>,
     pub policies: Vec<Policy>,
@@ -304,6 +319,7 @@ pub(crate) struct ForeignKey {
     /// The columns that `ON DELETE SET NULL` or `SET DEFAULT` would set.
     pub reset_on_delete: Vec<String>,
     pub deferrable: bool,
+    pub initially_deferred: bool,
     pub validated: bool,
     /// False when it is `NOT ENFORCED` or its triggers are disabled.
     pub enforced: bool,
@@ -332,6 +348,7 @@ pub(crate) struct Index {
     /// Whether it backs a constraint of the same name.
     pub constraint: bool,
     pub deferrable: bool,
+    pub initially_deferred: bool,
     pub nulls_not_distinct: bool,
     /// Without `INCLUDE` columns.
     pub keys: Vec<IndexKey>,
@@ -341,6 +358,11 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    /// Whether it refuses a row because of another.
+    pub(crate) fn can_clash(&self) -> bool {
+        self.unique || self.is_exclusion()
+    }
+
     pub(crate) fn is_exclusion(&self) -> bool {
         self.keys.iter().any(|key| key.operator.is_some())
     }
@@ -365,8 +387,37 @@ pub(crate) struct IndexKey {
 pub(crate) struct Trigger {
     pub name: String,
     pub function: Name,
-    /// As `pg_get_triggerdef` gives it.
+    pub timing: Timing,
+    /// `FOR EACH ROW`.
+    pub row: bool,
+    /// `INSERT`, `UPDATE`, `DELETE` or `TRUNCATE`.
+    pub events: Vec<Privilege>,
+    /// Those of `UPDATE OF`.
+    pub columns: Vec<String>,
+    pub arguments: Vec<String>,
+    pub deferrable: bool,
+    pub initially_deferred: bool,
+    /// The names of its transition tables.
+    pub old_table: Option<String>,
+    pub new_table: Option<String>,
+    /// As `pg_get_triggerdef` gives it. PostgreSQL has no other way to print the `WHEN` clause.
     pub definition: String,
+}
+
+impl Trigger {
+    pub(crate) fn fires_on(&self, command: Command) -> bool {
+        self.events.contains(&command.privilege())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum Timing {
+    Before,
+    After,
+    #[strum(serialize = "INSTEAD OF")]
+    Instead,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -393,7 +444,8 @@ pub(crate) enum CheckOption {
     Cascaded,
 }
 
-/// A function, procedure or aggregate. Those of extensions are included.
+/// A function, procedure or aggregate. Those of extensions are included, but not the constructors
+/// that come with a range type.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Function {
     pub name: Name,
@@ -404,6 +456,7 @@ pub(crate) struct Function {
     pub language: String,
     pub definer: bool,
     pub strict: bool,
+    pub leakproof: bool,
     pub volatility: Volatility,
     /// The functions that an aggregate runs, without asking whether its caller may.
     pub steps: Vec<Name>,
@@ -468,8 +521,20 @@ pub(crate) struct UserType {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum UserTypeKind {
-    Enum { labels: Vec<String> },
-    Domain { base: String, not_null: bool, default: Option<String>, checks: Vec<Check> },
+    Enum {
+        labels: Vec<String>,
+    },
+    Composite {
+        columns: Vec<Column>,
+    },
+    Domain {
+        base: String,
+        not_null: bool,
+        default: Option<String>,
+        checks: Vec<Check>,
+        /// Whether its collation lets different strings compare equal.
+        nondeterministic: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -485,6 +550,21 @@ pub(crate) struct Cast {
     pub from: String,
     pub to: String,
     pub function: Name,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sequence {
+    pub name: Name,
+    pub owner: String,
+    pub grants: Vec<Grant>,
+    /// The columns that take their default or identity from it, each with its table.
+    pub feeds: Vec<(Name, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Server {
+    pub name: String,
+    pub grants: Vec<Grant>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

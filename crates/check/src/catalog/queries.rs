@@ -86,10 +86,52 @@ pub(super) fn head() -> String {
             (SELECT row_to_json(part) FROM (SELECT datname AS name, {access}, {settings} AS settings
                 FROM pg_database d WHERE datname = current_database()) part) AS database,
             nothing AS roles, nothing AS namespaces, nothing AS relations, nothing AS functions,
-            nothing AS types, nothing AS operators, nothing AS casts, nothing AS system_grants
+            nothing AS types, nothing AS operators, nothing AS casts, nothing AS system_grants,
+            nothing AS sequences, {servers} AS servers, {holders} AS large_object_holders,
+            ARRAY(SELECT DISTINCT proname FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace
+                AND proleakproof AND xmin::text <> '1' ORDER BY 1) AS altered_leakproof
         FROM json_build_array() AS nothing",
         access = owner_and_grants("d.datdba", "d.datacl", 'd'),
         settings = defaults("0"),
+        servers = servers(),
+        holders = large_object_holders(),
+    )
+}
+
+fn servers() -> String {
+    list(&format!(
+        "SELECT srvname AS name, {} FROM pg_foreign_server
+        UNION ALL SELECT fdwname, {} FROM pg_foreign_data_wrapper ORDER BY 1",
+        owner_and_grants("srvowner", "srvacl", 'S'),
+        owner_and_grants("fdwowner", "fdwacl", 'F'),
+    ))
+}
+
+fn large_object_holders() -> String {
+    format!(
+        "ARRAY(SELECT DISTINCT {} FROM (SELECT DISTINCT lomowner, lomacl::text FROM pg_largeobject_metadata) kinds,
+            aclexplode(coalesce(lomacl::aclitem[], acldefault('L', lomowner))) entry ORDER BY 1)",
+        grantee("entry.grantee")
+    )
+}
+
+pub(super) fn sequences() -> String {
+    let feeds = format!(
+        "ARRAY(SELECT json_build_array({table},
+                (SELECT attname FROM pg_attribute WHERE attrelid = holder AND attnum = place))
+            FROM (SELECT refobjid, refobjsubid FROM pg_depend
+                    WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'i' AND refobjsubid > 0
+                UNION SELECT (SELECT adrelid FROM pg_attrdef WHERE oid = objid),
+                    (SELECT adnum FROM pg_attrdef WHERE oid = objid) FROM pg_depend
+                    WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid
+                        AND classid = 'pg_attrdef'::regclass) fed(holder, place) ORDER BY holder, place)",
+        table = name("pg_class", "rel", "holder"),
+    );
+    format!(
+        "SELECT {} AS name, {}, {feeds} AS feeds
+        FROM pg_class c WHERE relkind = 'S' AND (relnamespace IN {OURS}) IS TRUE",
+        name("pg_class", "rel", "c.oid"),
+        owner_and_grants("c.relowner", "c.relacl", 's'),
     )
 }
 
@@ -132,6 +174,8 @@ pub(super) fn relations(major: u32) -> String {
                 WHEN 'm' THEN 'materialized_view' ELSE 'foreign' END AS kind,
             {access}, {extension} AS extension,
             relrowsecurity AS row_security, relforcerowsecurity AS force_row_security,
+            (c.oid IN (SELECT (pg_get_publication_tables(pubname::text)).relid FROM pg_publication
+                WHERE pubname = 'supabase_realtime')) AS published,
             {columns} AS columns, {policies} AS policies, {checks} AS checks,
             {foreign_keys} AS foreign_keys, {indexes} AS indexes,
             {triggers} AS triggers, {rules} AS rules,
@@ -237,7 +281,7 @@ fn foreign_keys(major: u32) -> String {
         "SELECT conname AS name, {columns} AS columns, {parent} AS parent,
             {parent_columns} AS parent_columns, confmatchtype = 'f' AS match_full,
             {on_delete} AS on_delete, {on_update} AS on_update, {reset} AS reset_on_delete,
-            condeferrable AS deferrable, convalidated AS validated,
+            condeferrable AS deferrable, condeferred AS initially_deferred, convalidated AS validated,
             {enforced} AND k.oid <> ALL (ARRAY({disabled})) AS enforced,
             pg_get_constraintdef(k.oid) AS definition
         FROM pg_constraint k WHERE conrelid = c.oid AND contype = 'f' AND (conparentid = 0
@@ -267,10 +311,11 @@ fn indexes() -> String {
             (SELECT amname FROM pg_am WHERE oid = (SELECT relam FROM pg_class WHERE oid = indexrelid))
                 AS method,
             indisunique AS unique, indisprimary AS primary, k.oid IS NOT NULL AS constraint,
-            NOT indimmediate AS deferrable, indnullsnotdistinct AS nulls_not_distinct,
+            NOT indimmediate AS deferrable, coalesce(condeferred, false) AS initially_deferred,
+            indnullsnotdistinct AS nulls_not_distinct,
             {keys} AS keys, {predicate} AS predicate,
             coalesce(pg_get_constraintdef(k.oid), pg_get_indexdef(indexrelid)) AS definition
-        FROM pg_index i LEFT JOIN (SELECT oid, conindid, conexclop FROM pg_constraint
+        FROM pg_index i LEFT JOIN (SELECT oid, conindid, conexclop, condeferred FROM pg_constraint
             WHERE conrelid = c.oid AND contype IN ('p', 'u', 'x') OFFSET 0) k ON conindid = indexrelid
         WHERE indrelid = c.oid AND indisready ORDER BY 1",
         predicate = expression("indpred", "indrelid"),
@@ -279,7 +324,18 @@ fn indexes() -> String {
 
 fn triggers() -> String {
     list(&format!(
-        "SELECT tgname AS name, {} AS function, pg_get_triggerdef(t.oid) AS definition
+        "SELECT tgname AS name, {} AS function, pg_get_triggerdef(t.oid) AS definition,
+            CASE tgtype & 66 WHEN 2 THEN 'before' WHEN 64 THEN 'instead' ELSE 'after' END AS timing,
+            tgtype & 1 = 1 AS row,
+            ARRAY(SELECT event FROM (VALUES (4, 'INSERT'), (16, 'UPDATE'), (8, 'DELETE'), (32, 'TRUNCATE'))
+                known(flag, event) WHERE tgtype & flag <> 0) AS events,
+            ARRAY(SELECT (SELECT attname FROM pg_attribute WHERE attrelid = tgrelid AND attnum = number)
+                FROM unnest(tgattr::int2[]) number) AS columns,
+            ARRAY(SELECT convert_from(decode(digits[1], 'hex'), getdatabaseencoding())
+                FROM regexp_matches(encode(tgargs, 'hex'), '((?:[1-9a-f].|0[1-9a-f])*)00', 'g') digits)
+                AS arguments,
+            tgdeferrable AS deferrable, tginitdeferred AS initially_deferred,
+            tgoldtable AS old_table, tgnewtable AS new_table
         FROM pg_trigger t WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled IN {FIRING}
         ORDER BY tgname",
         name("pg_proc", "pro", "tgfoid")
@@ -310,7 +366,7 @@ pub(super) fn functions() -> String {
             CASE prokind WHEN 'f' THEN 'function' WHEN 'p' THEN 'procedure' ELSE 'aggregate' END AS kind,
             {access}, {extension} AS extension,
             (SELECT lanname FROM pg_language WHERE oid = prolang) AS language,
-            prosecdef AS definer, proisstrict AS strict, {arguments} AS arguments,
+            prosecdef AS definer, proisstrict AS strict, proleakproof AS leakproof, {arguments} AS arguments,
             CASE provolatile WHEN 'i' THEN 'immutable' WHEN 's' THEN 'stable' ELSE 'volatile' END AS volatility,
             ARRAY(SELECT {step} FROM pg_aggregate, unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn,
                     aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[]) step
@@ -318,7 +374,8 @@ pub(super) fn functions() -> String {
             format_type(prorettype, NULL) AS returns, proretset AS returns_set, {settings} AS settings,
             CASE WHEN prolang IN (SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql'))
                 THEN pg_get_functiondef(p.oid) ELSE '' END AS definition
-        FROM pg_proc p WHERE (pronamespace IN {OURS}) IS TRUE",
+        FROM pg_proc p WHERE (pronamespace IN {OURS}) IS TRUE AND (SELECT count(*) = 0 FROM pg_depend
+            WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'i')",
         name = name("pg_proc", "pro", "p.oid"),
         step = name("pg_proc", "pro", "step"),
         access = owner_and_grants("p.proowner", "p.proacl", 'f'),
@@ -330,11 +387,15 @@ pub(super) fn functions() -> String {
 pub(super) fn types(major: u32) -> String {
     format!(
         "SELECT {name} AS name, pg_get_userbyid(typowner) AS owner,
-            CASE typtype WHEN 'e' THEN 'enum' ELSE 'domain' END AS kind,
+            CASE typtype WHEN 'e' THEN 'enum' WHEN 'c' THEN 'composite' ELSE 'domain' END AS kind,
             ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) AS labels,
             format_type(typbasetype, typtypmod) AS base, typnotnull AS not_null,
-            {default} AS default, {checks} AS checks
-        FROM pg_type t WHERE typtype IN ('e', 'd') AND (typnamespace IN {OURS}) IS TRUE",
+            typcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic) AS nondeterministic,
+            {default} AS default, {checks} AS checks,
+            (SELECT {columns} FROM pg_class c WHERE c.oid = typrelid) AS columns
+        FROM pg_type t WHERE (typnamespace IN {OURS}) IS TRUE
+            AND (typtype IN ('e', 'd') OR (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c')",
+        columns = columns(major),
         name = name("pg_type", "typ", "t.oid"),
         default = expression("typdefaultbin", "0"),
         checks = checks(major, "k.conrelid = 0 AND k.contypid = t.oid"),

@@ -9,7 +9,7 @@ use tokio_postgres::{
     types::{Json, Type},
 };
 
-use super::{Catalog, Function, Relation, UserType, queries};
+use super::{Catalog, Function, Privilege, Relation, Schema, Sequence, UserType, queries};
 
 /// Every setting is local, so the session is left as it was. The first ones make deparsed text
 /// the same for every reader. Without sequential scans each subquery is an index look-up, however
@@ -54,6 +54,7 @@ async fn read_between(client: &Client, begin: &str, end: &str) -> Result<Catalog
         operators,
         casts,
         grants,
+        sequences,
         ended,
     ) = tokio::join!(
         biased;
@@ -67,6 +68,7 @@ async fn read_between(client: &Client, begin: &str, end: &str) -> Result<Catalog
         rows(client, queries::operators()),
         rows(client, queries::casts()),
         rows(client, queries::system_grants()),
+        rows::<Sequence>(client, queries::sequences()),
         client.batch_execute(end),
     );
     begun.context("cannot start a read-only transaction")?;
@@ -80,16 +82,37 @@ async fn read_between(client: &Client, begin: &str, end: &str) -> Result<Catalog
         operators: operators?,
         casts: casts?,
         system_grants: grants?,
+        sequences: sequences?,
         ..head
     };
     ended.context("cannot end the read-only transaction")?;
+    catalog.public_buckets = public_buckets(client, &catalog).await?;
     catalog.relations.sort_by(|a, b| a.name.cmp(&b.name));
     catalog.types.sort_by(|a, b| a.name.cmp(&b.name));
+    catalog.sequences.sort_by(|a, b| a.name.cmp(&b.name));
     catalog.functions.sort_by_cached_key(|function| {
         let types: Vec<_> = function.inputs().map(|input| input.sql_type.clone()).collect();
         (function.name.clone(), types)
     });
     Ok(catalog)
+}
+
+/// The only rows that are read. A reader that row security binds would miss some, so it reads none.
+async fn public_buckets(client: &Client, catalog: &Catalog) -> Result<Option<Vec<String>>> {
+    let schema = catalog.is_supabase().then(|| Schema::new(catalog));
+    let is_readable = schema.is_some_and(|schema| {
+        schema.relation_in("storage", "buckets").is_some_and(|table| {
+            ["id", "public"].iter().all(|name| table.column(name).is_some())
+                && schema.reaches(&catalog.reader, table, Privilege::Select)
+                && !schema.row_security_binds(&catalog.reader, table)
+        })
+    });
+    if !is_readable {
+        return Ok(None);
+    }
+    let sql = "SELECT id::text FROM storage.buckets WHERE public ORDER BY 1";
+    let rows = client.query_typed(sql, &[]).await.context("cannot read storage.buckets")?;
+    Ok(Some(rows.iter().map(|row| row.get(0)).collect()))
 }
 
 async fn major(client: &Client) -> Result<u32> {

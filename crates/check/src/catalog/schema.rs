@@ -4,15 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     Catalog, Column, Command, ForeignKey, Function, Grant, Membership, Name, Namespace, PUBLIC,
-    Policy, Privilege, Relation, Role, UserType,
+    Policy, Privilege, Relation, Role, Trigger, UserType,
 };
 
 /// An indexed catalog.
 pub(crate) struct Schema<'a> {
     pub catalog: &'a Catalog,
+    pub is_supabase: bool,
     relations: HashMap<(&'a str, &'a str), &'a Relation>,
+    namesakes: HashMap<&'a str, Vec<&'a Relation>>,
     functions: HashMap<&'a str, Vec<&'a Function>>,
     types: HashMap<(&'a str, &'a str), &'a UserType>,
+    /// How `format_type` gives each type, and an array of it.
+    spellings: HashMap<&'a Name, [String; 2]>,
     namespaces: HashMap<&'a str, &'a Namespace>,
     roles: HashMap<&'a str, &'a Role>,
     inherited: HashMap<&'a str, BTreeSet<&'a str>>,
@@ -25,13 +29,20 @@ impl<'a> Schema<'a> {
         let key = |name: &'a Name| (name.schema.as_str(), name.name.as_str());
         let mut schema = Self {
             catalog,
+            is_supabase: catalog.is_supabase(),
             relations: catalog
                 .relations
                 .iter()
                 .map(|relation| (key(&relation.name), relation))
                 .collect(),
+            namesakes: HashMap::new(),
             functions: HashMap::new(),
             types: catalog.types.iter().map(|ty| (key(&ty.name), ty)).collect(),
+            spellings: catalog
+                .types
+                .iter()
+                .map(|ty| (&ty.name, [ty.name.to_string(), format!("{}[]", ty.name)]))
+                .collect(),
             namespaces: catalog
                 .namespaces
                 .iter()
@@ -46,6 +57,7 @@ impl<'a> Schema<'a> {
             schema.functions.entry(&function.name.name).or_default().push(function);
         }
         for relation in &catalog.relations {
+            schema.namesakes.entry(&relation.name.name).or_default().push(relation);
             for parent in &relation.parents {
                 schema.children.entry(parent).or_default().push(relation);
             }
@@ -71,6 +83,11 @@ impl<'a> Schema<'a> {
         self.relations.get(&(schema, name)).copied()
     }
 
+    /// The relations, in any schema, with this bare name.
+    pub(crate) fn relations_named(&self, name: &str) -> &[&'a Relation] {
+        self.namesakes.get(name).map_or(&[], Vec::as_slice)
+    }
+
     /// The relation that reports call `name`.
     pub(crate) fn reported(&self, name: &str) -> Option<&'a Relation> {
         let (schema, bare) = Name::split(name);
@@ -86,8 +103,44 @@ impl<'a> Schema<'a> {
         self.functions.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// The overloads of exactly this name.
+    pub(crate) fn functions(&self, name: &Name) -> impl Iterator<Item = &'a Function> {
+        self.functions_named(&name.name).iter().copied().filter(move |own| own.name == *name)
+    }
+
+    pub(crate) fn trigger_function(&self, trigger: &Trigger) -> Option<&'a Function> {
+        self.functions(&trigger.function).find(|function| function.inputs().next().is_none())
+    }
+
+    /// Partitions and inheritance children, at any depth.
+    pub(crate) fn descendants(&self, table: &Relation) -> Vec<&'a Relation> {
+        let mut all = self.children(table).to_vec();
+        let mut next = 0;
+        while let Some(child) = all.get(next) {
+            all.extend(self.children(child));
+            next += 1;
+        }
+        all
+    }
+
+    /// Whether `role` can create objects in some schema, or a schema to create them in.
+    pub(crate) fn may_create_in_schema(&self, role: &str) -> bool {
+        let spaces = self.catalog.namespaces.iter().map(|space| &space.grants);
+        let mut grants = spaces.chain([&self.catalog.database.grants]);
+        grants.any(|grants| self.granted(role, grants, Privilege::Create))
+    }
+
+    pub(crate) fn may_create_table(&self, role: &str) -> bool {
+        self.may_create_temporary(role) || self.may_create_in_schema(role)
+    }
+
     pub(crate) fn type_in(&self, schema: &str, name: &str) -> Option<&'a UserType> {
         self.types.get(&(schema, name)).copied()
+    }
+
+    /// The name of a type, or of an array of it, as a column's `sql_type` has it.
+    pub(crate) fn spelling(&self, ty: &UserType, array: bool) -> Option<&str> {
+        Some(&self.spellings.get(&ty.name)?[usize::from(array)])
     }
 
     pub(crate) fn namespace(&self, name: &str) -> Option<&'a Namespace> {

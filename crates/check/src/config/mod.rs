@@ -1,4 +1,4 @@
-//! `partywall.toml`: the model, the tables shared on purpose, and accepted findings.
+//! `partywall.toml`: the model, declarations, and accepted findings.
 
 #[cfg(test)]
 mod tests;
@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 
-use crate::{Access, Context, Options, Rule, Suppression, source::read_text};
+use crate::{Access, Context, Options, Rule, Suppression, Topic, source::read_text};
 use values::{Day, Many, Parsed, Text, Version};
 pub use write::init;
 
@@ -21,8 +21,8 @@ pub use write::init;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {
-    /// The source to use when a command names none.
-    pub source: Option<PathBuf>,
+    /// The sources to use when a command names none.
+    pub sources: Vec<PathBuf>,
     pub options: Options,
     pub suppressions: Vec<Suppression>,
 }
@@ -32,7 +32,8 @@ pub struct Config {
 struct File {
     #[serde(rename = "version")]
     _version: Option<Version>,
-    source: Option<Text>,
+    #[serde(default, alias = "sources")]
+    source: Many<Text>,
     #[serde(default)]
     model: Model,
     #[serde(default)]
@@ -41,6 +42,65 @@ struct File {
     variables: BTreeMap<String, String>,
     #[serde(default)]
     suppress: Vec<Suppress>,
+    #[serde(default)]
+    declare: Vec<Declare>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Declare {
+    #[serde(default)]
+    no_tenant_data: Many<Text>,
+    #[serde(default)]
+    shared_keys: Many<Text>,
+    #[serde(default)]
+    staff_roles: Many<Text>,
+    #[serde(default)]
+    memberships: Many<Text>,
+    #[serde(default)]
+    single_tenant_users: Many<Text>,
+    #[serde(default)]
+    public_ids: Many<Text>,
+    #[serde(default)]
+    no_large_objects: Many<Text>,
+    #[serde(default)]
+    staff_marks: Many<Text>,
+    #[serde(default)]
+    trusted_settings: Many<Text>,
+    #[serde(default)]
+    invitations: Many<Text>,
+    #[serde(default)]
+    shared_buckets: Many<Text>,
+    #[serde(default)]
+    public_keys: Many<Text>,
+    #[serde(default)]
+    unserved_schemas: Many<Text>,
+    #[serde(default)]
+    ordinary_roles: Many<Text>,
+    #[serde(rename = "reason")]
+    _reason: Text,
+}
+
+impl Declare {
+    fn subjects(self) -> impl Iterator<Item = (Topic, String)> {
+        let lists = [
+            (Topic::NoTenantData, self.no_tenant_data),
+            (Topic::SharedKeys, self.shared_keys),
+            (Topic::StaffRoles, self.staff_roles),
+            (Topic::Memberships, self.memberships),
+            (Topic::SingleTenantUsers, self.single_tenant_users),
+            (Topic::PublicIds, self.public_ids),
+            (Topic::NoLargeObjects, self.no_large_objects),
+            (Topic::StaffMarks, self.staff_marks),
+            (Topic::TrustedSettings, self.trusted_settings),
+            (Topic::Invitations, self.invitations),
+            (Topic::SharedBuckets, self.shared_buckets),
+            (Topic::PublicKeys, self.public_keys),
+            (Topic::UnservedSchemas, self.unserved_schemas),
+            (Topic::OrdinaryRoles, self.ordinary_roles),
+        ];
+        lists.into_iter().flat_map(|(topic, all)| all.0.into_iter().map(move |own| (topic, own.0)))
+    }
 }
 
 /// The flags' own spellings are taken too.
@@ -101,7 +161,7 @@ impl Config {
             expires: entry.expires.map(|day| day.0),
         };
         Ok(Self {
-            source: file.source.map(|source| folder.join(source.0)),
+            sources: file.source.0.into_iter().map(|source| folder.join(source.0)).collect(),
             options: Options {
                 tenant_keys: model.tenant_keys.0.into_iter().map(|key| key.0).collect(),
                 contexts: model.contexts.0.into_iter().map(|context| context.0).collect(),
@@ -110,6 +170,7 @@ impl Config {
                 shared_value: model.shared_value.map(|value| value.0),
                 root: model.root.map(|root| root.0),
                 shared_tables: file.shared.into_iter().map(|(name, why)| (name, why.0)).collect(),
+                declared: file.declare.into_iter().flat_map(Declare::subjects).collect(),
                 variables: file.variables,
                 ..Options::default()
             },

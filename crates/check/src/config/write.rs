@@ -6,18 +6,28 @@ use toml::Value;
 
 use super::values::VERSION;
 use crate::{
-    Options,
+    Options, Sources,
     catalog::Schema,
     model::{self, Ownership},
+    prove,
     report::{printable, summarize},
     source,
 };
 
 /// The text of a `partywall.toml` for `source`, with the reason for each part of the model.
 ///
-/// `saved_source` is how the file names the source, if it should.
-pub async fn init(source: &str, saved_source: Option<&str>, options: &Options) -> Result<String> {
-    let loaded = source::load(source, options).await?;
+/// `saved` is how the file names the sources, if it should.
+pub async fn init(
+    source: &(impl Sources + ?Sized),
+    saved: &[String],
+    options: &Options,
+) -> Result<String> {
+    let (mut loaded, mut options) = (source::load(source, options).await?, options.clone());
+    crate::ordinary::Ordinary::supply_named(&mut loaded, &mut options).await?;
+    prove::on_own_thread(async || write(&loaded, saved, &options))
+}
+
+fn write(loaded: &source::Loaded, saved: &[String], options: &Options) -> Result<String> {
     let schema = Schema::new(&loaded.catalog);
     let model = model::infer(&schema, options, loaded.supabase)?;
     let summary = summarize(&model);
@@ -28,7 +38,11 @@ pub async fn init(source: &str, saved_source: Option<&str>, options: &Options) -
     };
 
     let mut lines = vec![format!("version = {VERSION}")];
-    lines.extend(saved_source.map(|source| format!("source = {}", Value::from(source))));
+    match saved {
+        [] => {}
+        [source] => lines.push(format!("source = {}", Value::from(source.as_str()))),
+        _ => lines.push(format!("source = {}", Value::from(saved.to_vec()))),
+    }
     lines.extend([
         "\n# What is left out here is inferred again, and flags override all of it.\n[model]"
             .into(),
@@ -64,6 +78,11 @@ pub async fn init(source: &str, saved_source: Option<&str>, options: &Options) -
 }
 
 const SUPPRESSION: &str = r#"
+# To answer a question that a report asks:
+# [[declare]]
+# no_tenant_data = ["public.countries"]
+# reason = "The same list for every tenant."
+
 # To accept one finding:
 # [[suppress]]
 # rule = "constraint-reveals-value"

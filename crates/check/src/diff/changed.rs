@@ -6,7 +6,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::{
-    catalog::{Mentions, Relation, Schema},
+    catalog::{Privilege, Relation, Schema, Sequence},
+    program::Dependents,
     sql::ident,
 };
 
@@ -31,7 +32,8 @@ impl Changed {
         let names = objects.keys().cloned().collect_vec();
         let mut dependents = HashSet::new();
         for schema in [old, new] {
-            dependents.extend(Mentions::new(schema).closure(&names).into_iter().map(str::to_owned));
+            dependents
+                .extend(Dependents::new(schema).closure(&names).into_iter().map(str::to_owned));
         }
         Self { objects, surroundings, dependents }
     }
@@ -60,7 +62,7 @@ fn objects(own: &Schema, old: &Schema) -> Definitions {
 /// The relation without its plain indexes, and without plain columns that its `old` self lacks.
 fn bearing(relation: &Relation, old: Option<&Relation>) -> Value {
     let mut relation = relation.clone();
-    relation.indexes.retain(|index| index.unique || index.is_exclusion());
+    relation.indexes.retain(|index| index.can_clash());
     relation.columns.retain(|column| {
         !column.grants.is_empty() || old.is_some_and(|old| old.column(&column.name).is_some())
     });
@@ -74,6 +76,11 @@ fn surroundings(schema: &Schema) -> Definitions {
         .namespaces
         .iter()
         .map(|space| (format!("schema {}", ident(&space.name)), json!(space)));
+    let is_settable = |own: &&Sequence| {
+        own.grants.iter().any(|grant| {
+            grant.grantee != own.owner && grant.privileges.contains(&Privilege::Update)
+        })
+    };
     let database = json!({
         "owner": catalog.database.owner,
         "grants": catalog.database.grants,
@@ -81,6 +88,8 @@ fn surroundings(schema: &Schema) -> Definitions {
         "operators": catalog.operators.iter().filter(|operator| !operator.extension).collect_vec(),
         "casts": catalog.casts,
         "system_grants": catalog.system_grants,
+        "servers": catalog.servers,
+        "settable_sequences": catalog.sequences.iter().filter(is_settable).collect_vec(),
     });
     roles.chain(spaces).chain([("the database".to_owned(), database)]).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::{Change, Changed, Impact, Side, lost_access};
-use crate::{Class, Finding, Object, Rule, Verdict, catalog::Mentions, sql::ident};
+use crate::{Class, Finding, Object, Rule, Verdict, program::Dependents, sql::ident};
 
 pub(super) fn changes(old: &Side, new: &Side) -> Vec<Change> {
     let mut changed = Changed::between(&old.schema, &new.schema);
@@ -100,12 +100,12 @@ fn causes(new: &Side, changed: &Changed, changes: &[Change]) -> Vec<Change> {
         change.class == Impact::Dangerous && !changed.objects.contains_key(&change.object)
     });
     let (opened, told) = (opened.collect_vec(), objects_of(changes, Impact::Dangerous));
-    let mentions = Mentions::new(&new.schema);
+    let users = Dependents::new(&new.schema);
     let functions = new.schema.catalog.functions.iter().map(|function| function.name.to_string());
     let cause = |name: String| {
         let what = changed.objects.get(&name).filter(|what| what.starts_with("changed"))?;
         let names = [name.clone()];
-        let dependents = mentions.closure(&names);
+        let dependents = users.closure(&names);
         let effects = opened.iter().filter(|change| dependents.contains(change.object.as_str()));
         let effects = effects.unique_by(|change| &change.object).collect_vec();
         let first = effects.first()?;

@@ -112,7 +112,10 @@ impl Diff {
                 level,
                 &change.object,
                 &message,
-                change.location.as_ref(),
+                change
+                    .location
+                    .as_ref()
+                    .or(self.changes.iter().find_map(|own| own.location.as_ref())),
                 change.witness.as_ref(),
             )
         });

@@ -14,9 +14,11 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use crate::{
-    Class, Config, Finding, Location, Object, Options, Report, Rule, Witness,
+    Class, Config, Finding, Location, Object, Options, Report, Rule, Sources, Witness,
     catalog::{Catalog, Schema},
+    examination::examine,
     model::{self, Model},
+    ordinary::Ordinary,
     prove, report,
     source::{self, Loaded},
 };
@@ -71,16 +73,23 @@ pub struct Change {
 pub enum Old<'a> {
     /// Any source.
     Source(&'a str),
-    /// The new schema's own path, at this git revision.
+    /// The new schema's own paths, at this git revision.
     Revision(&'a str),
 }
 
 /// Compares two schemas. A finding that `config` suppresses on `today` is not held against the new one.
-pub async fn diff(old: Old<'_>, new: &str, config: &Config, today: Date) -> Result<Diff> {
+pub async fn diff(
+    old: Old<'_>,
+    new: &(impl Sources + ?Sized),
+    config: &Config,
+    today: Date,
+) -> Result<Diff> {
     let options = &config.options;
-    let (old, new) = tokio::join!(load(old, new, options), source::load(new, options));
-    let new = new.context("cannot load the new schema")?;
-    let old = old.context("cannot load the old schema")?;
+    let (old, new) = tokio::join!(load(old, new.each(), options), source::load(new, options));
+    let mut new = new.context("cannot load the new schema")?;
+    let mut old = old.context("cannot load the old schema")?;
+    Ordinary::supply(&mut old, options).await?;
+    Ordinary::supply(&mut new, options).await?;
 
     prove::on_own_thread(async || compare(&old, &new, config, today).await)
 }
@@ -112,15 +121,22 @@ async fn compare(old: &Loaded, new: &Loaded, config: &Config, today: Date) -> Re
     })
 }
 
-async fn load(old: Old<'_>, new: &str, options: &Options) -> Result<Loaded> {
+async fn load(old: Old<'_>, new: Vec<&str>, options: &Options) -> Result<Loaded> {
     let revision = match old {
         Old::Source(source) => return source::load(source, options).await,
         Old::Revision(revision) => revision,
     };
     let folder = tempfile::tempdir()?;
-    match revision::export(revision, Path::new(new), folder.path())? {
-        Some(path) => source::load(&path.to_string_lossy(), options).await,
-        None => Ok(Loaded::of_catalog(Catalog::default())),
+    let mut old = Vec::new();
+    for (place, source) in new.iter().enumerate() {
+        let copy = folder.path().join(place.to_string());
+        std::fs::create_dir(&copy)?;
+        let path = revision::export(revision, Path::new(source), &copy, options.migrate.is_some())?;
+        old.extend(path.map(|path| path.to_string_lossy().into_owned()));
+    }
+    match old.is_empty() {
+        true => Ok(Loaded::of_catalog(Catalog::default())),
+        false => source::load(&old, options).await,
     }
 }
 
@@ -179,8 +195,8 @@ impl<'a> Side<'a> {
     ) -> Result<Self> {
         let mut report = None;
         if let Some(model) = &model {
-            let findings = prove::findings(&schema, model, loaded, options).await?;
-            report = Some(report::assemble_in_full(&schema, model, loaded, findings)?);
+            let examination = examine(&schema, model, loaded, options).await?;
+            report = Some(report::assemble_in_full(&schema, model, loaded, examination)?);
         }
         Ok(Self { loaded, schema, model, report })
     }

@@ -7,8 +7,17 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-/// Writes `source`, and any SQL that it might include, under `folder`. `None` if it held no SQL then.
-pub(super) fn export(revision: &str, source: &Path, folder: &Path) -> Result<Option<PathBuf>> {
+/// What a source may draw on from outside itself: included SQL, changelogs, and its tool's settings.
+const AROUND: &str = "*.sql *changelog* *sqitch.conf *.gmrc* *supabase/config.toml *Cargo.toml";
+
+/// Writes `source`, and what it might draw on, under `folder`. `None` if it held no schema then.
+/// A program may draw on anything.
+pub(super) fn export(
+    revision: &str,
+    source: &Path,
+    folder: &Path,
+    is_program: bool,
+) -> Result<Option<PathBuf>> {
     let source = source
         .canonicalize()
         .ok()
@@ -26,16 +35,26 @@ pub(super) fn export(revision: &str, source: &Path, folder: &Path) -> Result<Opt
         .with_context(|| format!("git has no revision `{revision}`; in CI, fetch it first"))?;
     git(&top, folder, &["read-tree", tree.trim()])?;
     let within = format!(":(top,literal){}", path.display());
-    let files = git(&top, folder, &["ls-files", "-z", "--", &within, ":(top,icase)*.sql"])?;
+    let around =
+        if is_program { "*" } else { AROUND }.split(' ').map(|own| format!(":(top,icase){own}"));
+    let wanted: Vec<_> = around.chain([within]).collect();
+    let wanted = wanted.iter().map(String::as_str);
+    let files =
+        git(&top, folder, &["ls-files", "-z", "--"].into_iter().chain(wanted).collect::<Vec<_>>())?;
 
     let copy = folder.join("tree");
     let prefix = format!("--prefix={}/", copy.display());
     for some in files.split_terminator('\0').collect::<Vec<_>>().chunks(500) {
         git(&top, folder, &[&["checkout-index", &prefix, "--"], some].concat())?;
     }
-    let is_sql =
-        |file: &str| Path::new(file).starts_with(path) && file.to_lowercase().ends_with("sql");
-    let had_schema = !source.is_dir() || files.split_terminator('\0').any(is_sql);
+    std::fs::create_dir_all(copy.join(".git"))?;
+    let is_schema = |file: &str| {
+        let name = file.to_lowercase();
+        let is_changelog = name.contains("changelog")
+            && [".xml", ".yaml", ".yml", ".json"].iter().any(|own| name.ends_with(own));
+        Path::new(file).starts_with(path) && (is_program || is_changelog || name.ends_with("sql"))
+    };
+    let had_schema = !source.is_dir() || files.split_terminator('\0').any(is_schema);
     Ok(Some(copy.join(path)).filter(|old| had_schema && old.exists()))
 }
 

@@ -1,7 +1,7 @@
 //! Works out a migration that closes a schema's leaks, and tries it before handing it over.
 
 mod keys;
-mod needs;
+
 mod owners;
 mod paths;
 mod plan;
@@ -12,20 +12,19 @@ mod roles;
 mod script;
 mod trial;
 
-use std::{
-    collections::{HashMap, HashSet},
-    fs,
-    path::PathBuf,
-};
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use jiff::civil::DateTime;
 
 use crate::{
-    Class, Config, Finding, Report,
+    Class, Config, Finding, Options, Report, Sources, Written,
     catalog::{self, Schema},
-    model, prove,
+    examination::examine,
+    model,
+    ordinary::Ordinary,
+    prove,
     report::{self, count, printable},
     source::{self, Loaded, Migrations},
 };
@@ -47,16 +46,25 @@ pub struct Fix {
     /// An object that it changes, with the repeatable migration that defines it afterwards.
     repeated: Option<(String, String)>,
     migrations: Option<Migrations>,
+    /// The scratch copy's, afterwards.
+    catalog: catalog::Catalog,
 }
 
 /// Finds a migration for `source`, leaving alone what `config` suppresses at `now`. With `online`
 /// it avoids long locks, and so cannot run in a transaction.
-pub async fn fix(source: &str, config: &Config, online: bool, now: DateTime) -> Result<Fix> {
+pub async fn fix(
+    source: &(impl Sources + ?Sized),
+    config: &Config,
+    online: bool,
+    now: DateTime,
+) -> Result<Fix> {
     let mut loaded = source::load(source, &config.options).await?;
     if !loaded.database.as_ref().is_some_and(|database| database.scratch) {
         loaded = loaded.with_sql("a copy", "", &config.options).await?;
     }
-    prove::on_own_thread(async || mend(&mut loaded, config, online, now).await)
+    let mut config = config.clone();
+    Ordinary::supply_named(&mut loaded, &mut config.options).await?;
+    prove::on_own_thread(async || mend(&mut loaded, &config, online, now).await)
 }
 
 /// Changes the scratch database behind `loaded`.
@@ -74,9 +82,9 @@ async fn mend(loaded: &mut Loaded, config: &Config, online: bool, now: DateTime)
         let schema = Schema::new(&loaded.catalog);
         let model = model::infer(&schema, &options, loaded.supabase)?;
         options = config.options.pinned_to(&model);
-        let findings = prove::findings(&schema, &model, loaded, &options).await?;
+        let examination = examine(&schema, &model, loaded, &options).await?;
         let mut has_news = parts.is_empty();
-        for leak in findings.iter().filter(|finding| finding.class == Class::Leak) {
+        for leak in examination.findings.iter().filter(|finding| finding.class == Class::Leak) {
             has_news |= leaking.insert(leak.object.clone()) && !reasons.contains_key(&target(leak));
         }
         let trial = Trial {
@@ -89,11 +97,12 @@ async fn mend(loaded: &mut Loaded, config: &Config, online: bool, now: DateTime)
         let outcome = if has_news { trial.run().await? } else { Outcome::default() };
         reasons.extend(outcome.reasons);
         if outcome.remedies.is_empty() {
-            break report::assemble(&schema, &model, loaded, findings)?;
+            break report::assemble(&schema, &model, loaded, examination)?;
         }
         let planner =
             Planner { schema: &schema, model: &model, acting: &model.acting_roles(&schema) };
         let part = script::body(planner, &outcome.remedies, online);
+        drop(examination);
         drop((model, schema));
         apply(loaded, &client, &part).await?;
         changes += outcome.remedies.len();
@@ -119,7 +128,8 @@ async fn mend(loaded: &mut Loaded, config: &Config, online: bool, now: DateTime)
             let file = &object.location.as_ref()?.file;
             Migrations::is_repeatable(file).then(|| (object.name.clone(), file.clone()))
         });
-    Ok(Fix { report, left, changes, body, online, repeated, migrations: loaded.migrations.take() })
+    let (migrations, catalog) = (loaded.migrations.take(), std::mem::take(&mut loaded.catalog));
+    Ok(Fix { report, left, changes, body, online, repeated, migrations, catalog })
 }
 
 /// Runs the very text that will be printed, a statement at a time as psql would.
@@ -165,29 +175,33 @@ impl Fix {
         }
     }
 
-    /// Adds the migration to the source's folder, named and marked as its tool expects.
-    pub fn write(&self, now: DateTime) -> Result<PathBuf> {
-        let migrations = self
-            .migrations
-            .as_ref()
-            .context("--write needs a folder of migrations as the source; leave it out, and put the SQL in a migration of your tool's")?;
-        let (tool, wraps) = (migrations.tool, migrations.tool.uses_transactions());
+    /// Adds the migration to those of `source`, as their tool expects, or says what step is left.
+    pub async fn write(
+        &self,
+        source: &(impl Sources + ?Sized),
+        options: &Options,
+        now: DateTime,
+    ) -> Result<Written> {
+        let Some(migrations) = &self.migrations else {
+            return Ok(Written::not(
+                "the source is no folder of SQL migrations; put this SQL in a migration of your tool's",
+            ));
+        };
+        let tool = migrations.tool;
         ensure!(
-            !(self.online && wraps),
+            !(self.online && tool.uses_transactions()),
             "a migration for {tool} runs in a transaction, which --online cannot; leave out --write and run it with psql"
         );
         if let Some((object, file)) = &self.repeated {
-            bail!(
-                "{file} defines {object} after every versioned migration; leave out --write, and make that change there"
-            );
+            return Ok(Written::not(format!(
+                "{file} defines {object} after every versioned migration; make that change there"
+            )));
         }
-        let new = migrations.next("tenant_isolation", &now.strftime("%Y%m%d%H%M%S").to_string())?;
-        let text = format!("{}{}{}", new.header, self.text(!wraps && !self.online), new.footer);
-        let write = || {
-            new.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            std::io::Write::write_all(&mut fs::File::create_new(&new.path)?, text.as_bytes())
-        };
-        write().with_context(|| format!("cannot write {}", new.path.display()))?;
-        Ok(new.path)
+        let text = self.text(!self.online && migrations.open_own_transactions());
+        let mut written = migrations.add("tenant_isolation", &text, now)?;
+        if let (Some(path), None) = (&written.path, &written.step) {
+            written.step = source::undone_by(source.each(), options, path, &self.catalog).await?;
+        }
+        Ok(written)
     }
 }

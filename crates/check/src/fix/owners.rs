@@ -3,14 +3,14 @@
 use itertools::Itertools;
 
 use super::{
-    needs::Needs,
     predicate::Lookup,
     remedy::{Choices, Planner, Remedy, Stage, Step},
     roles::{create_role, grants},
 };
 use crate::{
-    catalog::{Command, Function, Privilege, Relation, words},
+    catalog::{Command, Function, Privilege, Relation},
     options::Input,
+    program::{Follow, Summary as Needs, Uses},
     sql::ident,
 };
 
@@ -43,8 +43,8 @@ impl<'a> Planner<'_, 'a> {
     fn under_policies(self, definers: &[&'a Function]) -> Choices {
         let first = definers.first().ok_or("only its author can say what it is meant to do")?;
         let name = &first.name;
-        let bodies = definers.iter().map(|function| function.definition.as_str());
-        let needs = Needs::of(self.schema, bodies.collect());
+        let needs = self
+            .needs(definers.iter().map(|own| self.model.program.uses(self.schema, own).clone()));
         self.may_be_bound(first, &needs)?;
         let alter = |how: &str| {
             let each =
@@ -65,17 +65,26 @@ impl<'a> Planner<'_, 'a> {
         }
     }
 
+    /// The privileges that some SQL takes to run.
+    fn needs(self, parts: impl Iterator<Item = Uses<'a>>) -> Needs<'a> {
+        let mut uses = Uses::default();
+        parts.for_each(|part| uses.merge(&part));
+        let mut needs = self.model.program.summarize(self.schema, uses, Follow::SameRights);
+        needs.functions.retain(|function| function.returns != "trigger");
+        needs
+    }
+
     /// Whatever decides who belongs to a tenant has to see past the policies.
     fn may_be_bound(self, function: &Function, needs: &Needs) -> Result<(), String> {
-        let own_name = words(&function.name.name).next().unwrap_or_default();
         let policies = self.schema.tables().flat_map(|table| &table.policies);
-        let mut tests = policies.flat_map(|policy| policy.using.iter().chain(&policy.check));
-        if tests.any(|test| words(test).any(|word| word == own_name)) {
+        let tests = policies.flat_map(|policy| policy.using.iter().chain(&policy.check)).unique();
+        let mut called = tests.flat_map(|test| Uses::of_expression(self.schema, test).functions);
+        if called.any(|own| own.name == function.name) {
             return Err("policies call it, so only its author can say what it may see".into());
         }
         match needs
             .commands()
-            .find(|(table, command)| *command == Command::Insert && self.is_link(table))
+            .find(|(table, command)| *command == Command::Insert && self.model.is_link(table))
         {
             Some((table, _)) => Err(format!(
                 "it adds rows to {}, so only its author can say who may join a tenant",
@@ -109,8 +118,9 @@ impl<'a> Planner<'_, 'a> {
 
     /// For a view whose callers hold no privilege on the tables `below` it.
     pub(super) fn bound_view(self, view: &'a Relation, below: &[&'a Relation]) -> Option<Remedy> {
-        let rules = view.rules.iter().map(|rule| rule.definition.as_str());
-        let mut needs = Needs::of(self.schema, rules.collect());
+        let rules =
+            view.rules.iter().map(|rule| Uses::of_statements(self.schema, &rule.definition));
+        let mut needs = self.needs(rules);
         let is_used = |command: &Command| {
             *command == Command::Select
                 || self.acting.iter().any(|role| self.schema.may(role, view, command.privilege()))

@@ -192,3 +192,39 @@ pub(super) fn stabilise(overloads: &[&Function], name: &str) -> Remedy {
         .map(|function| format!("ALTER FUNCTION {} STABLE", function.signature()));
     Remedy::new(Stage::Paths, format!("Keep the result of {name} out of cached plans."), sql)
 }
+
+pub(super) fn not_leakproof(overloads: &[&Function], name: &str) -> Remedy {
+    let marked = overloads.iter().filter(|function| function.leakproof);
+    let sql =
+        marked.map(|function| format!("ALTER FUNCTION {} NOT LEAKPROOF", function.signature()));
+    Remedy::new(
+        Stage::Paths,
+        format!("Run {name} only on rows that row security has admitted."),
+        sql,
+    )
+    .note("A query that calls it may no longer use an index on it.")
+}
+
+impl Planner<'_, '_> {
+    /// `UPDATE` allows `nextval` too, so `USAGE` takes its place.
+    pub(super) fn keep_from_setting(self, finding: &Finding) -> Option<Remedy> {
+        let sequence = self.schema.catalog.sequences.iter().find(|own| {
+            let object = own.feeds.first().map_or(&own.name, |(table, _)| table);
+            finding.part.as_ref() == Some(&own.name.name) && object.to_string() == finding.object
+        })?;
+        let name = &sequence.name;
+        let grants = sequence.grants.iter().filter(|grant| {
+            grant.privileges.contains(&Privilege::Update)
+                && self.acting.iter().any(|role| self.schema.inherits(role, &grant.grantee))
+        });
+        let holders = grants.map(|grant| {
+            if grant.grantee == PUBLIC { "PUBLIC".to_owned() } else { ident(&grant.grantee) }
+        });
+        let holders = Some(holders.unique().join(", ")).filter(|holders| !holders.is_empty())?;
+        let sql = [
+            format!("REVOKE UPDATE ON SEQUENCE {name} FROM {holders}"),
+            format!("GRANT USAGE ON SEQUENCE {name} TO {holders}"),
+        ];
+        Some(Remedy::new(Stage::Paths, format!("Keep tenants from setting {name}."), sql))
+    }
+}

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    paths::stabilise,
+    paths::{not_leakproof, stabilise},
     remedy::{Choices, Planner, Remedy},
 };
 use crate::{
@@ -23,7 +23,7 @@ impl<'a> Planner<'_, 'a> {
         let by_hand = || Ok(Vec::new());
 
         match (finding.cause(), relation) {
-            _ if finding.class == Class::Conformance => by_hand(),
+            _ if finding.class == Class::Conformance || finding.asks.is_some() => by_hand(),
             (Rule::NoTenantRole, _) => self.first_role(),
             (Rule::StatementSkipped | Rule::OwnRowsHidden | Rule::LeansOnForgeableTable, _) => {
                 by_hand()
@@ -33,7 +33,16 @@ impl<'a> Planner<'_, 'a> {
             }
             (Rule::NameCanBeShadowed, _) => self.pin_path(finding),
             (Rule::ContextFrozenInPlan, _) => Ok(vec![stabilise(&functions, &finding.object)]),
-            (Rule::KeylessTableHoldsTenantData, _) => by_hand(),
+            (Rule::ConditionRunsEarly, _) if !functions.is_empty() => {
+                Ok(vec![not_leakproof(&functions, &finding.object)])
+            }
+            (Rule::SequenceWritable, _) => Ok(Vec::from_iter(self.keep_from_setting(finding))),
+            (
+                Rule::KeylessTableHoldsTenantData
+                | Rule::MembershipCrossesTenants
+                | Rule::LargeObjectsShared,
+                _,
+            ) => by_hand(),
             (_, Some(relation)) => {
                 self.for_relation(finding, relation, is_leak).unwrap_or_else(by_hand)
             }

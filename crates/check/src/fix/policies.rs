@@ -7,7 +7,7 @@ use super::{
     remedy::{Choices, Planner, Remedy, Stage, Step},
 };
 use crate::{
-    catalog::{Command, ForeignKey, Index, Name, PUBLIC, Relation, words},
+    catalog::{Command, ForeignKey, Index, Name, PUBLIC, Relation},
     model::Ownership,
     options::Input,
     prove::ask::{self, Rows},
@@ -74,7 +74,7 @@ impl Planner<'_, '_> {
             sql.push(format!("ALTER TABLE {name} ENABLE ROW LEVEL SECURITY"));
         }
         let mut remedy = Remedy::new(Stage::Policies, title, sql);
-        if self.is_link(table) && self.may_cross(table, Command::Insert) {
+        if self.model.is_link(table) && self.may_cross(table, Command::Insert) {
             let note = "A user can no longer add themselves to a tenant, so founding or joining \
                 one needs a definer function that checks their right to.";
             remedy.notes.push(note.into());
@@ -167,7 +167,8 @@ impl Planner<'_, '_> {
             return false;
         }
         // A stored membership is the user's own by definition, which says nothing of a new one.
-        let forges = self.is_link(table) && matches!(command, Command::Insert | Command::Update);
+        let forges =
+            self.model.is_link(table) && matches!(command, Command::Insert | Command::Update);
         let denies = |role, rows| {
             ask::policies_deny(self.schema, self.model, role, table, command, rows, false)
         };
@@ -232,13 +233,13 @@ impl Planner<'_, '_> {
     /// Something that forcing row security would blind. A scratch copy cannot show that, since
     /// there the owner is often a superuser.
     fn needs_owners_view(self, table: &Relation) -> Option<String> {
-        if self.is_link(table) {
+        if self.model.is_link(table) {
             return Some("the look-up of a user's tenants".into());
         }
-        let name = words(&table.name.name).next()?;
         let mut definers = self.schema.catalog.functions.iter().filter(|function| function.definer);
-        let user =
-            definers.find(|function| words(&function.definition).any(|word| word == name))?;
+        let user = definers.find(|function| {
+            self.model.program.summary(self.schema, function).relations.contains_key(&table.name)
+        })?;
         Some(format!("the definer function {}", user.name))
     }
 

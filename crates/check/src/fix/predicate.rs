@@ -5,9 +5,10 @@ use itertools::Itertools;
 use super::remedy::{Planner, Step};
 use crate::{
     Context,
-    catalog::{ForeignKey, Name, Relation, UserTypeKind, words},
+    catalog::{ForeignKey, Name, Relation, UserTypeKind},
     model::{Link, Ownership},
     options::Input,
+    program::parse::loose_words as words,
     sql::{ident, literal},
 };
 
@@ -218,6 +219,10 @@ impl<'s, 'a> Planner<'s, 'a> {
                     .map(|(unset, test)| either([unset.clone(), vec![test]].concat()));
                 Ok(each.chain(any).join("\n        AND "))
             }
+            Ownership::Placed(_) => Err(format!(
+                "no column of {} holds the tenant, so each policy must test the owner in the row's name",
+                table.name
+            )),
             Ownership::Keyless | Ownership::DeclaredShared => {
                 Err(format!("nothing ties the rows of {} to a tenant", table.name))
             }

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use crate::{
-    catalog::{Name, Relation, Schema, words},
+    catalog::{Name, Relation, Schema},
     model::Model,
+    program::parse::loose_words as words,
 };
 
 /// What the remedies are worked out from.
@@ -86,11 +87,6 @@ impl Remedy {
 pub(super) type Choices = Result<Vec<Remedy>, String>;
 
 impl Planner<'_, '_> {
-    /// Whether the table ties users or credentials to tenants.
-    pub(super) fn is_link(self, table: &Relation) -> bool {
-        self.model.links.iter().any(|link| link.table.name == table.name)
-    }
-
     /// Asks for `change` in each function that has all the words of `phrase`.
     pub(super) fn to_change(self, phrase: &str, change: &str) -> Vec<String> {
         let wanted: HashSet<_> = words(phrase).collect();

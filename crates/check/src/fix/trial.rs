@@ -14,8 +14,9 @@ use crate::{
     Class, Finding, Options, Rule,
     catalog::{self, Command, Schema},
     diff::{Changed, lost_access},
+    examination::examine,
     model::{self, Model},
-    prove, report,
+    report,
     source::Loaded,
     sql::ident,
 };
@@ -104,7 +105,7 @@ impl Trial<'_> {
         loaded.supabase = self.supabase;
         let schema = Schema::new(&loaded.catalog);
         let model = self.model(&schema)?;
-        let mut findings = prove::findings(&schema, &model, &loaded, self.options).await?;
+        let mut findings = examine(&schema, &model, &loaded, self.options).await?.findings;
         findings.extend(report::no_role(&schema, &model));
         findings.retain(|finding| finding.class != Class::Conformance);
         let failing = self.failing(&schema, &model).await?;

@@ -2,17 +2,18 @@
 //!
 //! Terms and formulas are interned, so equal ones share an index and copying is free.
 
+mod encoding;
 mod solve;
 mod theory;
 
 use std::{
     cell::Cell,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::BTreeSet,
     ops::{Not, Range},
     rc::Rc,
 };
 
-use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap as HashMap, FxHashSet as HashSet};
 
 use crate::options::Input;
 pub(crate) use solve::{Answer, Example, Solver};
@@ -20,6 +21,9 @@ pub(crate) use theory::Classes;
 
 /// Where an argument goes in the SQL of a [`Shape::Apply`]. No SQL text can hold this character.
 pub(crate) const HOLE: char = '\0';
+
+/// The keys here are numbers of our own, and hashing them is much of a proof's time.
+pub(crate) type IndexSet<T> = indexmap::IndexSet<T, FxBuildHasher>;
 
 const WALK_PER_NODE: usize = 32;
 
@@ -106,6 +110,8 @@ pub(crate) struct Logic {
     gaps: HashMap<Term, Rc<str>>,
     /// Variables that only name a value with several cases.
     pinned: HashSet<Term>,
+    /// For a variable that sums formulas up, those formulas.
+    sources: HashMap<Term, Vec<Formula>>,
     /// Flags that an example should leave false if it can.
     costly: HashSet<Formula>,
     /// How many parts of formulas have been joined or searched. Counting them bounds the time too.
@@ -115,12 +121,15 @@ pub(crate) struct Logic {
 impl Logic {
     pub(crate) fn new() -> Self {
         Self {
-            terms: [Shape::Null, Shape::Const("true".into()), Shape::Const("false".into())].into(),
-            nodes: [Node::And(Vec::new())].into(),
+            terms: [Shape::Null, Shape::Const("true".into()), Shape::Const("false".into())]
+                .into_iter()
+                .collect(),
+            nodes: [Node::And(Vec::new())].into_iter().collect(),
             axioms: Vec::new(),
-            gaps: HashMap::new(),
-            pinned: HashSet::new(),
-            costly: HashSet::new(),
+            gaps: HashMap::default(),
+            pinned: HashSet::default(),
+            sources: HashMap::default(),
+            costly: HashSet::default(),
             walked: Cell::new(0),
         }
     }
@@ -247,6 +256,11 @@ impl Logic {
         self.or([!premise, conclusion])
     }
 
+    pub(crate) fn iff(&mut self, left: Formula, right: Formula) -> Formula {
+        let ways = [self.and([left, right]), self.and([!left, !right])];
+        self.or(ways)
+    }
+
     /// Takes `then` as true whenever the flags in `when` are.
     pub(crate) fn assume(&mut self, when: &[Formula], then: Formula) {
         if then != Formula::TRUE {
@@ -257,12 +271,25 @@ impl Logic {
         }
     }
 
+    pub(crate) fn assumed(&self) -> usize {
+        self.axioms.len()
+    }
+
     pub(crate) fn arguments(&self, term: Term) -> &[Term] {
         match self.shape(term) {
             Shape::Field(of, _) => std::slice::from_ref(of),
             Shape::Apply(_, arguments) => arguments,
             _ => &[],
         }
+    }
+
+    /// The terms that some formula says are equal to this one, or are not.
+    pub(crate) fn compared_with(&self, term: Term) -> impl Iterator<Item = Term> {
+        self.nodes.iter().filter_map(move |node| match *node {
+            Node::Equal(one, other) if one == term => Some(other),
+            Node::Equal(one, other) if other == term => Some(one),
+            _ => None,
+        })
     }
 
     /// These terms and all those inside them.
@@ -279,7 +306,7 @@ impl Logic {
     /// Every term that occurs in these formulas.
     pub(crate) fn terms_of(&self, formulas: impl IntoIterator<Item = Formula>) -> IndexSet<Term> {
         let (mut queue, mut seen, mut sides) =
-            (Vec::from_iter(formulas), HashSet::new(), Vec::new());
+            (Vec::from_iter(formulas), HashSet::default(), Vec::new());
         while let Some(formula) = queue.pop() {
             match self.node(formula) {
                 Node::And(parts) if seen.insert(formula.index()) => queue.extend(parts),
@@ -303,6 +330,24 @@ impl Logic {
             .into_iter()
             .filter(|term| matches!(self.shape(*term), Shape::Var(_)))
             .collect()
+    }
+
+    /// Notes that the variable `summary` takes its value from `source`.
+    pub(crate) fn derive(&mut self, summary: Term, source: Formula) {
+        self.sources.entry(summary).or_default().push(source);
+    }
+
+    /// The variables of `formula`, and all that those take their values from.
+    pub(crate) fn variables_behind(&self, formula: Formula) -> BTreeSet<Term> {
+        let (mut all, mut queue) = (BTreeSet::new(), vec![formula]);
+        while !queue.is_empty() {
+            for term in self.terms_of(std::mem::take(&mut queue)) {
+                if matches!(self.shape(term), Shape::Var(_)) && all.insert(term) {
+                    queue.extend(self.sources.get(&term).into_iter().flatten());
+                }
+            }
+        }
+        all
     }
 
     /// What in this term the solver only approximates, if anything.
@@ -349,7 +394,7 @@ impl Logic {
             };
             terms.insert(term, replaced);
         }
-        self.rebuild(formula, &terms, &mut HashMap::new())
+        self.rebuild(formula, &terms, &mut HashMap::default())
     }
 
     fn rebuild(

@@ -1,13 +1,11 @@
 //! The SAT solver proposes truth values; the theory refutes them or they become an example.
 
-use std::collections::{HashMap, HashSet};
+use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
 
-use batsat::{BasicSolver, Lit, SolverInterface, lbool};
-
-use super::{Classes, Formula, Logic, Node, Shape, Term, theory};
+use super::{Classes, Formula, Logic, Node, Shape, Term, encoding::Encoding, theory};
 
 /// How many formulas the proposals for one path may read in all, before its questions are given up.
-const MAX_WORK: usize = 400_000;
+const MAX_WORK: usize = 1_500_000;
 const GAP_COST: u32 = 1_000;
 const FLAG_COST: u32 = 20;
 
@@ -37,21 +35,21 @@ impl Example {
 
     /// The terms that are equal to this one, itself included.
     pub(crate) fn members(&self, term: Term) -> Vec<Term> {
-        let others = self
-            .classes
-            .terms()
-            .filter(|other| *other != term && self.classes.of(*other) == self.classes.of(term));
+        let others = self.classes.members(term).filter(|other| *other != term);
         [term].into_iter().chain(others).collect()
     }
 
     /// The constant, or NULL, that the term equals.
     pub(crate) fn constant(&self, logic: &Logic, term: Term) -> Option<Term> {
-        self.members(term).into_iter().find(|member| logic.is_constant(*member))
+        [term]
+            .into_iter()
+            .chain(self.classes.members(term))
+            .find(|member| logic.is_constant(*member))
     }
 
     /// The formula's truth if terms are equal only where the example says so.
     pub(crate) fn evaluate(&self, logic: &Logic, formula: Formula) -> bool {
-        self.evaluate_once(logic, formula, &mut HashMap::new())
+        self.evaluate_once(logic, formula, &mut HashMap::default())
     }
 
     fn evaluate_once(
@@ -72,12 +70,6 @@ impl Example {
             });
         known.insert(formula.index(), positive);
         positive != formula.is_negated()
-    }
-
-    /// Whether it needs only equalities, so that values which fit it are sure to exist.
-    pub(crate) fn is_plain(&self, logic: &Logic) -> bool {
-        !self.classes.terms().any(|term| matches!(logic.shape(term), Shape::Apply(..)))
-            && !self.literals.iter().any(|literal| matches!(logic.node(*literal), Node::Less(..)))
     }
 
     /// A goal that makes the next example differ from this one, where it is vague if it is.
@@ -104,10 +96,11 @@ impl Example {
 /// Answers any number of questions about one growing [`Logic`].
 #[derive(Default)]
 pub(crate) struct Solver {
-    sat: BasicSolver,
-    encoded: HashMap<usize, Lit>,
-    axioms_encoded: usize,
-    work: usize,
+    encoding: Encoding,
+    /// Literals that the theory has found to clash. They outlive an encoding.
+    clashes: Vec<Vec<Formula>>,
+    /// How much of [`MAX_WORK`] is spent.
+    pub work: usize,
 }
 
 impl Solver {
@@ -115,58 +108,40 @@ impl Solver {
         if goals.contains(&Formula::FALSE) {
             return Answer::Impossible;
         }
-        if self.work > MAX_WORK {
+        if self.has_given_up() {
             return Answer::TooHard;
         }
-        for axiom in &logic.axioms[self.axioms_encoded..] {
-            let clause = axiom.when.iter().map(|flag| !*flag).chain([axiom.then]);
-            let mut clause = clause.map(|formula| self.encode(logic, formula)).collect();
-            self.sat.add_clause_reuse(&mut clause);
+        if self.encoding.is_cluttered() {
+            self.encoding = Encoding::default();
         }
-        self.axioms_encoded = logic.axioms.len();
-        let assumed: Vec<_> = goals.iter().map(|goal| self.encode(logic, *goal)).collect();
+        let before = self.encoding.size;
+        let assumed = self.encoding.take_in(logic, goals, &self.clashes);
+        self.work += self.encoding.size - before;
         loop {
-            if self.sat.solve_limited(&assumed) == lbool::FALSE {
+            if !self.encoding.propose(&assumed) {
                 return Answer::Impossible;
             }
-            self.work += self.encoded.len();
-            if self.work > MAX_WORK {
+            self.work += self.encoding.size;
+            if self.has_given_up() {
                 return Answer::TooHard;
             }
-            let (literals, direct) = Reading::of(self, logic).literals(goals);
+            let (literals, direct) = Reading::of(&self.encoding, logic).literals(goals);
             match theory::check(logic, &literals) {
                 Ok(classes) => return Answer::Possible(Example { literals, classes, direct }),
-                Err(clash) => {
-                    let mut clause =
-                        clash.into_iter().map(|literal| self.encode(logic, !literal)).collect();
-                    self.sat.add_clause_reuse(&mut clause);
-                }
+                Err(clashes) => self.clashes.extend(clashes),
             }
+            self.encoding.forbid(logic, &self.clashes);
         }
     }
 
-    fn encode(&mut self, logic: &Logic, formula: Formula) -> Lit {
-        let lit = self.encoded.get(&formula.index()).copied().unwrap_or_else(|| {
-            let lit = Lit::new(self.sat.new_var_default(), true);
-            if let Node::And(parts) = logic.node(formula) {
-                let mut some_part_fails = vec![lit];
-                for part in parts {
-                    let part = self.encode(logic, *part);
-                    self.sat.add_clause_reuse(&mut vec![!lit, part]);
-                    some_part_fails.push(!part);
-                }
-                self.sat.add_clause_reuse(&mut some_part_fails);
-            }
-            self.encoded.insert(formula.index(), lit);
-            lit
-        });
-        if formula.is_negated() { !lit } else { lit }
+    pub(crate) fn has_given_up(&self) -> bool {
+        self.work > MAX_WORK
     }
 }
 
 /// Picks from a SAT model the few literals that matter, avoiding approximations where it can.
 struct Reading<'s> {
-    solver: &'s Solver,
+    encoding: &'s Encoding,
     logic: &'s Logic,
     costs: HashMap<Formula, u32>,
     taken: HashSet<Formula>,
@@ -174,8 +149,14 @@ struct Reading<'s> {
 }
 
 impl<'s> Reading<'s> {
-    fn of(solver: &'s Solver, logic: &'s Logic) -> Self {
-        Self { solver, logic, costs: HashMap::new(), taken: HashSet::new(), literals: Vec::new() }
+    fn of(encoding: &'s Encoding, logic: &'s Logic) -> Self {
+        Self {
+            encoding,
+            logic,
+            costs: HashMap::default(),
+            taken: HashSet::default(),
+            literals: Vec::new(),
+        }
     }
 
     /// An axiom whose flags nothing needs is left out: those flags may as well be false.
@@ -184,7 +165,7 @@ impl<'s> Reading<'s> {
         let direct = self.literals.len();
         loop {
             let before = self.literals.len();
-            for axiom in &self.logic.axioms {
+            for axiom in self.encoding.axioms.iter().map(|place| &self.logic.axioms[*place]) {
                 if axiom.when.iter().all(|flag| self.taken.contains(flag)) {
                     self.take(axiom.then);
                 }
@@ -193,11 +174,6 @@ impl<'s> Reading<'s> {
                 return (self.literals, direct);
             }
         }
-    }
-
-    fn holds(&self, formula: Formula) -> bool {
-        let lit = self.solver.encoded[&formula.index()];
-        (self.solver.sat.value_lit(lit) == lbool::TRUE) != formula.is_negated()
     }
 
     fn take(&mut self, formula: Formula) {
@@ -220,7 +196,7 @@ impl<'s> Reading<'s> {
     }
 
     fn failing(&self, parts: &[Formula]) -> Vec<Formula> {
-        parts.iter().map(|part| !*part).filter(|negation| self.holds(*negation)).collect()
+        parts.iter().map(|part| !*part).filter(|negation| self.encoding.holds(*negation)).collect()
     }
 
     fn cost(&mut self, formula: Formula) -> u32 {
@@ -268,6 +244,22 @@ mod tests {
         let (same_row, same_key) = (logic.equal(a, b), logic.equal(of_a, of_b));
         assert!(!possible(&logic, &[same_row, !same_key]));
         assert!(possible(&logic, &[!same_row, same_key]));
+    }
+
+    #[test]
+    fn a_question_costs_nothing_for_the_axioms_of_others() {
+        let (mut logic, mut solver) = (Logic::new(), Solver::default());
+        let mut flags = Vec::new();
+        for _ in 0..1_500 {
+            let (flag, first, second) = (logic.flag(), logic.flag(), logic.flag());
+            logic.assume(&[flag], first);
+            logic.assume(&[first], second);
+            flags.push((flag, second));
+        }
+        for (flag, second) in flags {
+            assert!(matches!(solver.solve(&logic, &[flag]), Answer::Possible(_)));
+            assert!(matches!(solver.solve(&logic, &[flag, !second]), Answer::Impossible));
+        }
     }
 
     #[test]

@@ -1,14 +1,18 @@
 //! Decides whether a set of comparisons can hold together, and if not, which of them clash.
 
-use std::collections::{HashMap, VecDeque, hash_map::Entry};
+use std::{
+    cell::OnceCell,
+    collections::{VecDeque, hash_map::Entry},
+};
 
-use indexmap::IndexSet;
 use itertools::Itertools;
+use rustc_hash::FxHashMap as HashMap;
 
-use super::{Formula, Logic, Node, Order, Shape, Term};
+use super::{Formula, IndexSet, Logic, Node, Order, Shape, Term};
 
 /// Beyond this a constant is not exact as an `f64`, so it takes no part in order.
 const EXACT_NUMBERS: f64 = 1e15;
+const MAX_CLASHES: usize = 64;
 
 /// Terms grouped by the equalities that hold between them.
 #[derive(Clone)]
@@ -17,6 +21,8 @@ pub(crate) struct Classes {
     leaders: Vec<usize>,
     /// A spanning forest of the merges. An edge without a literal joins two equal applications.
     edges: Vec<Vec<(usize, Option<Formula>)>>,
+    /// The places of each leader's class, worked out when first asked for.
+    groups: OnceCell<Vec<Vec<usize>>>,
 }
 
 /// `from` is below `to`, or if not `strict`, at most equal.
@@ -28,12 +34,15 @@ struct Step<'l> {
     literal: Option<Formula>,
 }
 
-/// The classes that `literals` imply, or a subset of them that cannot all hold.
-pub(super) fn check(logic: &Logic, literals: &[Formula]) -> Result<Classes, Vec<Formula>> {
+/// The classes that `literals` imply, or subsets of them that cannot all hold.
+///
+/// A proposal often has many faults, and each one that is not told now costs another proposal.
+pub(super) fn check(logic: &Logic, literals: &[Formula]) -> Result<Classes, Vec<Vec<Formula>>> {
     let terms = logic.terms_of(literals.iter().copied());
     let mut classes = Classes {
         leaders: (0..terms.len()).collect(),
         edges: vec![Vec::new(); terms.len()],
+        groups: OnceCell::new(),
         terms,
     };
     let (mut unequal, mut steps) = (Vec::new(), Vec::new());
@@ -50,20 +59,22 @@ pub(super) fn check(logic: &Logic, literals: &[Formula]) -> Result<Classes, Vec<
     }
     while classes.join_congruent(logic) {}
 
-    let mut constants = HashMap::new();
+    let (mut constants, mut clashes) = (HashMap::default(), Vec::new());
     for &term in classes.terms.iter().filter(|term| logic.is_constant(**term)) {
-        if let Some(other) = constants.insert(classes.of(term), term) {
-            return Err(classes.explain(logic, term, other));
-        }
+        let other =
+            constants.insert(classes.of(term), term).filter(|_| clashes.len() < MAX_CLASHES);
+        clashes.extend(other.map(|other| classes.explain(logic, term, other)));
     }
-    if let Some(&(left, right, literal)) =
-        unequal.iter().find(|(a, b, _)| classes.of(*a) == classes.of(*b))
-    {
-        return Err([classes.explain(logic, left, right), vec![literal]].concat());
+    let joined = unequal.iter().filter(|(a, b, _)| classes.of(*a) == classes.of(*b));
+    for &(left, right, literal) in joined.take(MAX_CLASHES) {
+        clashes.push([classes.explain(logic, left, right), vec![literal]].concat());
+    }
+    if !clashes.is_empty() {
+        return Err(clashes);
     }
     if !steps.is_empty() {
         steps.extend(numeric_steps(logic, &classes.terms));
-        classes.check_order(logic, &steps, &unequal)?;
+        classes.check_order(logic, &steps, &unequal).map_err(|clash| vec![clash])?;
     }
     Ok(classes)
 }
@@ -98,6 +109,17 @@ impl Classes {
         self.terms.iter().copied()
     }
 
+    /// The terms of this one's class, if it has one.
+    pub(crate) fn members(&self, term: Term) -> impl Iterator<Item = Term> {
+        let groups = self.groups.get_or_init(|| {
+            let mut groups = vec![Vec::new(); self.leaders.len()];
+            self.leaders.iter().enumerate().for_each(|(place, leader)| groups[*leader].push(place));
+            groups
+        });
+        let group = self.terms.get_index_of(&term).map(|place| &groups[self.leaders[place]]);
+        group.into_iter().flatten().map(|place| self.terms[*place])
+    }
+
     /// Merges two classes, and says whether they were apart.
     pub(crate) fn join(&mut self, left: Term, right: Term, literal: Option<Formula>) -> bool {
         let (Some(a), Some(b)) = (self.terms.get_index_of(&left), self.terms.get_index_of(&right))
@@ -106,6 +128,7 @@ impl Classes {
         };
         let (kept, dropped) = (self.leaders[a], self.leaders[b]);
         if kept != dropped {
+            self.groups.take();
             self.leaders
                 .iter_mut()
                 .filter(|leader| **leader == dropped)
@@ -117,7 +140,7 @@ impl Classes {
     }
 
     fn join_congruent(&mut self, logic: &Logic) -> bool {
-        let (mut signatures, mut changed) = (HashMap::new(), false);
+        let (mut signatures, mut changed) = (HashMap::default(), false);
         for index in 0..self.terms.len() {
             let term = self.terms[index];
             let (Shape::Field(_, head) | Shape::Apply(head, _)) = logic.shape(term) else {
@@ -136,7 +159,7 @@ impl Classes {
 
     /// The literals that make two terms of one class equal.
     fn explain(&self, logic: &Logic, left: Term, right: Term) -> Vec<Formula> {
-        let (mut pairs, mut literals) = (IndexSet::from([(left, right)]), Vec::new());
+        let (mut pairs, mut literals) = (IndexSet::from_iter([(left, right)]), Vec::new());
         let mut next = 0;
         while let Some(&(from, to)) = pairs.get_index(next) {
             next += 1;
@@ -203,7 +226,7 @@ where
     N: Copy + Eq + std::hash::Hash,
     I: Iterator<Item = (N, E)>,
 {
-    let (mut arrivals, mut queue) = (HashMap::new(), VecDeque::from([from]));
+    let (mut arrivals, mut queue) = (HashMap::default(), VecDeque::from([from]));
     while let Some(at) = queue.pop_front().filter(|at| *at != to) {
         for (next, edge) in neighbours(at).filter(|(next, _)| *next != from) {
             arrivals.entry(next).or_insert_with(|| {

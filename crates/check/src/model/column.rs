@@ -2,24 +2,24 @@
 
 use std::{cmp::Ordering, fmt};
 
-use super::words::{self, Likeness};
+use super::names::{self, Likeness};
 use crate::{
     catalog::{Column, Name, Relation, Schema},
     sql::ident,
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Col<'a> {
+pub(crate) struct Col<'a> {
     pub table: &'a Relation,
     pub column: &'a Column,
 }
 
 impl<'a> Col<'a> {
-    pub(super) fn of(table: &'a Relation, name: &str) -> Option<Self> {
+    pub(crate) fn of(table: &'a Relation, name: &str) -> Option<Self> {
         table.column(name).map(|column| Self { table, column })
     }
 
-    pub(super) fn all(table: &'a Relation) -> impl Iterator<Item = Self> {
+    pub(crate) fn all(table: &'a Relation) -> impl Iterator<Item = Self> {
         table.columns.iter().map(move |column| Self { table, column })
     }
 
@@ -31,7 +31,7 @@ impl<'a> Col<'a> {
         }
     }
 
-    pub(super) fn name(self) -> &'a str {
+    pub(crate) fn name(self) -> &'a str {
         &self.column.name
     }
 
@@ -54,7 +54,7 @@ impl<'a> Col<'a> {
     }
 
     /// The columns that its foreign keys point at.
-    pub(super) fn references(self, schema: &Schema<'a>) -> impl Iterator<Item = Self> {
+    pub(crate) fn references(self, schema: &Schema<'a>) -> impl Iterator<Item = Self> {
         self.table.foreign_keys.iter().filter_map(move |key| {
             let place = key.columns.iter().position(|name| name == self.name())?;
             Self::of(schema.relation(&key.parent)?, key.parent_columns.get(place)?)
@@ -71,8 +71,8 @@ impl<'a> Col<'a> {
 
     /// How much it looks like a tenant column. A table's identity goes by the table's name too.
     pub(super) fn likeness(self) -> Likeness {
-        let own = words::column_likeness(self.name());
-        if self.is_identity() { own.max(words::table_likeness(&self.table.name.name)) } else { own }
+        let own = names::column_likeness(self.name());
+        if self.is_identity() { own.max(names::table_likeness(&self.table.name.name)) } else { own }
     }
 
     pub(super) fn is_identity(self) -> bool {
@@ -82,11 +82,11 @@ impl<'a> Col<'a> {
     /// Whether it looks like a column of users.
     pub(super) fn names_users(self, schema: &Schema<'a>) -> bool {
         let lists_users =
-            |col: Self| col.is_identity() && words::is_users_table(&col.table.name.name);
+            |col: Self| col.is_identity() && names::is_users_table(&col.table.name.name);
         match self.references(schema).find(|parent| parent.is_unique()) {
             Some(parent) if lists_users(parent) => true,
             Some(parent) if parent.likeness() >= Likeness::Likely => false,
-            _ => lists_users(self) || words::is_user_column(self.name()),
+            _ => lists_users(self) || names::is_user_column(self.name()),
         }
     }
 

@@ -10,18 +10,18 @@ use super::{
     count,
     evidence::{Evidence, Lookup, Use},
     given::Given,
+    names::{self, Likeness},
     reason,
-    words::{self, Likeness},
 };
 use crate::{
     Access, Context,
-    catalog::Schema,
+    catalog::{Schema, Service},
     finding::Reason,
     options::{CLAIMS, HEADERS, Input},
 };
 
 /// PostgREST once gave each claim and header a setting of its own.
-pub(super) fn canonical(input: &Input) -> Input {
+pub(crate) fn canonical(input: &Input) -> Input {
     let Input::Setting { name, path } = input else { return Input::CurrentUser };
     let (name, first) = match name.as_str() {
         "role" | "session_authorization" => return Input::CurrentUser,
@@ -101,19 +101,33 @@ impl<'a> Chooser<'_, 'a> {
                 all.push(context);
             }
         }
+        let has_user = all.iter().any(|own| canonical(&own.input) == subject_claim());
+        if !has_user && self.needs_user() {
+            let context = Context { input: subject_claim(), indirect: true };
+            reasons.push(reason("context", &context, "Supabase's services know the user by it"));
+            all.push(context);
+        }
         Contexts { all, binding, reasons }
+    }
+
+    /// Whether the project gives Auth or Storage something to run.
+    fn needs_user(&self) -> bool {
+        let tables = [Service::Auth, Service::Storage].map(|own| self.schema.table_of(own));
+        let [users, objects] = tables;
+        users.is_some_and(|own| !own.triggers.is_empty())
+            || objects.is_some_and(|own| !own.policies.is_empty())
     }
 
     /// Whether it is a header that is looked up as a secret, and does not just name somebody.
     fn is_api_key(&self, input: &Input, usage: &Use<'a>) -> bool {
         let leads_on = |col: &Col| {
             let named =
-                words::is_credential(col.name()) || words::is_credential(&col.table.name.name);
+                names::is_credential(col.name()) || names::is_credential(&col.table.name.name);
             named || usage.yields.contains_key(col) && !col.is_identity()
         };
         let is_secret = |col: &Col<'a>| {
             !col.names_users(self.schema) && col.likeness() < Likeness::Likely
-                || words::is_credential(col.name())
+                || names::is_credential(col.name())
         };
         input.is_in(HEADERS) && usage.compared.iter().any(|col| leads_on(col) && is_secret(col))
     }
@@ -131,7 +145,7 @@ impl<'a> Chooser<'_, 'a> {
             let Context { input, indirect } = &binding.context;
             (
                 (*trusted, !input.is_editable(), weight(binding.lead, binding.tables)),
-                (!indirect, Reverse(words::extra_words(input)), words::input_likeness(input)),
+                (!indirect, Reverse(names::extra_words(input)), names::input_likeness(input)),
             )
         })?;
         if !trusted && let Some(context) = self.signed_twin(&best) {
@@ -144,12 +158,12 @@ impl<'a> Chooser<'_, 'a> {
     fn signed_twin(&self, binding: &Binding) -> Option<Context> {
         let Context { input, indirect } = &binding.context;
         let unedited =
-            |own: &&Input| !own.is_editable() && words::input_likeness(own) >= Likeness::Likely;
+            |own: &&Input| !own.is_editable() && names::input_likeness(own) >= Likeness::Likely;
         let other = self.evidence.uses.keys().find(unedited).filter(|_| !indirect);
         let input = match (input, other) {
             (_, Some(other)) => other.clone(),
             _ if !input.is_in(CLAIMS) && self.access == Access::Sql => return None,
-            _ if *indirect && words::is_user_input(input) => subject_claim(),
+            _ if *indirect && names::is_user_input(input) => subject_claim(),
             (Input::Setting { name, path }, _) if name == CLAIMS => {
                 let rest = path.iter().skip(1).map(String::as_str);
                 Input::setting(
@@ -164,10 +178,10 @@ impl<'a> Chooser<'_, 'a> {
 
     fn binding(&self, input: &Input, usage: &Use<'a>, indirect: bool) -> Option<Binding<'a>> {
         let holds_tenant = |col: &Col<'a>| {
-            let of_tenant = words::input_likeness(input) >= Likeness::Likely;
-            let of_user = words::is_user_input(input) && col.likeness() < Likeness::Likely;
+            let of_tenant = names::input_likeness(input) >= Likeness::Likely;
+            let of_user = names::is_user_input(input) && col.likeness() < Likeness::Likely;
             // A user's own id may also be the id of a personal account.
-            let personal = words::is_user_input(input) && !usage.lookups.is_empty();
+            let personal = names::is_user_input(input) && !usage.lookups.is_empty();
             self.given.is_key(col.name()) && !personal
                 || (of_tenant || !col.names_users(self.schema))
                     && !of_user
@@ -185,10 +199,14 @@ impl<'a> Chooser<'_, 'a> {
                 || lookup.target.likeness().max(lookup.exit.likeness()) >= Likeness::Likely
                 || self.given.is_key(lookup.exit.name())
         });
+        // A policy that keeps users from changing their own rank compares it with a look-up too.
+        let telling = telling.filter(|lookup| {
+            self.given.is_key(lookup.exit.name()) || !names::is_standing(lookup.exit.name())
+        });
         let telling = telling.flat_map(|lookup| [lookup.exit, lookup.target]);
         let mut by_name: BTreeMap<String, BTreeSet<Col>> = BTreeMap::new();
         for col in compared.iter().copied().chain(telling).filter(|col| self.may_lead(*col)) {
-            by_name.entry(words::fold(col.name())).or_default().insert(col);
+            by_name.entry(names::fold(col.name())).or_default().insert(col);
         }
         let groups =
             by_name.values().filter(|cols| !cols.iter().all(|col| self.is_outranked(*col, input)));
@@ -225,7 +243,7 @@ impl<'a> Chooser<'_, 'a> {
         let needed = if col.is_identity() { Likeness::Likely } else { Likeness::Certain };
         let is_likelier = |other: Col<'a>| {
             let echoes =
-                words::is_named_after(other.name(), input) && !other.names_users(self.schema);
+                names::is_named_after(other.name(), input) && !other.names_users(self.schema);
             other != col
                 && other.column.not_null
                 && (other.likeness() >= needed || col.is_identity() && echoes)
@@ -245,19 +263,19 @@ impl<'a> Chooser<'_, 'a> {
         let ranked = uses.filter_map(|(input, usage)| {
             let finds_users = usage.compared.iter().any(|col| col.names_users(self.schema))
                 || !usage.yields.is_empty();
-            let (rank, indirect) = match words::input_likeness(input) {
+            let (rank, indirect) = match names::input_likeness(input) {
                 Likeness::Certain | Likeness::Likely => (3, false),
                 _ if finds_users => (2, true),
-                _ if words::is_user_input(input) => {
+                _ if names::is_user_input(input) => {
                     (usize::from(!usage.compared.is_empty()) * 2, true)
                 }
                 Likeness::Possible => (1, false),
-                Likeness::None if names.iter().any(|name| words::is_named_after(name, input)) => {
+                Likeness::None if names.iter().any(|name| names::is_named_after(name, input)) => {
                     (0, false)
                 }
                 Likeness::None => return None,
             };
-            let order = (rank, usage.compared.len(), Reverse(words::extra_words(input)));
+            let order = (rank, usage.compared.len(), Reverse(names::extra_words(input)));
             Some((order, Context { input: input.clone(), indirect }))
         });
         let (context, why) = match ranked.max_by_key(|(order, _)| *order) {
@@ -289,7 +307,7 @@ fn explain(binding: &Binding) -> (Context, String) {
     let (key, tables) = (binding.lead.name(), count(binding.tables, "table"));
     let lookups =
         binding.lookups.iter().filter(|own| own.exit.name() == key || own.target == binding.lead);
-    let lookup = lookups.min_by_key(|own| !words::is_membership_table(&own.entry.table.name.name));
+    let lookup = lookups.min_by_key(|own| !names::is_membership_table(&own.entry.table.name.name));
     let why = match lookup {
         _ if binding.read != binding.context.input => format!(
             "assumed: only {} is compared with {key}, and a caller can edit that",

@@ -7,12 +7,16 @@ use std::{
 
 use super::{
     column::Col,
-    trace::{Origin, Trace, Tracer},
-    words::{self, Likeness},
+    names::{self, Likeness},
+    places::UPLOADERS,
 };
 use crate::{
-    catalog::{Function, Name, Policy, Relation, Schema},
+    catalog::{Function, Name, Policy, Relation, Schema, Service, TOPIC},
     options::Input,
+    program::{
+        Program,
+        flow::{Origin, Trace, Tracer},
+    },
 };
 
 #[derive(Default)]
@@ -64,11 +68,19 @@ struct Comparisons<'t, 'a> {
 }
 
 impl<'t, 'a> Comparisons<'t, 'a> {
-    fn new(trace: &'t Trace<'a>, table: Option<&'a Relation>) -> Self {
-        let side = |origin: &Origin<'a>| match origin {
-            Origin::Column(col) => Some(Side { col: *col, subject: false }),
-            Origin::Subject(name) => Some(Side { col: Col::of(table?, name)?, subject: true }),
-            _ => None,
+    fn new(schema: &Schema<'a>, trace: &'t Trace<'a>, table: Option<&'a Relation>) -> Self {
+        // A path or a topic holds a tenant or a user, but is neither.
+        let is_name = |side: &Side| {
+            schema.service_of(side.col.table).is_some_and(|own| own != Service::Auth)
+                && !UPLOADERS.contains(&side.col.name())
+        };
+        let side = |origin: &Origin<'a>| {
+            let side = match origin {
+                Origin::Column(col) => Side { col: *col, subject: false },
+                Origin::Subject(name) => Side { col: Col::of(table?, name)?, subject: true },
+                _ => return None,
+            };
+            Some(side).filter(|side| !is_name(side))
         };
         // A function that checks an argument and then filters by it compares the two.
         let mut by_argument: BTreeMap<usize, Vec<&Origin>> = BTreeMap::new();
@@ -82,6 +94,7 @@ impl<'t, 'a> Comparisons<'t, 'a> {
         let mut found = Self::default();
         for (one, other) in trace.comparisons.iter().map(|(a, b)| (a, b)).chain(through) {
             match (one, side(other)) {
+                (Origin::Input(input), _) if input.is_in(TOPIC) => {}
                 (Origin::Input(input), Some(side)) => found.with_inputs.push((input, side)),
                 (Origin::Column(exit), Some(side)) => {
                     found.hops.entry(&exit.table.name).or_default().push((*exit, side));
@@ -97,8 +110,8 @@ impl<'t, 'a> Comparisons<'t, 'a> {
     }
 }
 
-pub(super) fn gather<'a>(schema: &Schema<'a>) -> Evidence<'a> {
-    let mut tracer = Tracer::new(schema);
+pub(super) fn gather<'a>(schema: &Schema<'a>, program: &Program) -> Evidence<'a> {
+    let mut tracer = Tracer::new(schema, program);
     let mut evidence = Evidence::default();
     // Triggers and defaults show which inputs exist, but they guard nothing.
     let mut stamps = Vec::new();
@@ -114,7 +127,12 @@ pub(super) fn gather<'a>(schema: &Schema<'a>) -> Evidence<'a> {
         let calls = defaults.filter(|text| text.contains('(') && !text.starts_with("nextval("));
         stamps.extend(calls.map(|text| tracer.expression(text)));
     }
-    for function in schema.catalog.functions.iter().filter(|function| !function.extension) {
+    for function in schema
+        .catalog
+        .functions
+        .iter()
+        .filter(|own| !own.extension && !schema.is_platforms(&own.name.schema, &own.owner))
+    {
         if function.returns == "trigger" {
             stamps.push(tracer.function(function));
         } else if function.definer {
@@ -128,7 +146,8 @@ pub(super) fn gather<'a>(schema: &Schema<'a>) -> Evidence<'a> {
     for input in traces.iter().map(|(trace, _)| *trace).chain(&stamps).flat_map(|t| &t.inputs) {
         evidence.uses.entry(input.clone()).or_default();
     }
-    let all: Vec<_> = traces.iter().map(|(trace, table)| Comparisons::new(trace, *table)).collect();
+    let all: Vec<_> =
+        traces.iter().map(|(trace, table)| Comparisons::new(schema, trace, *table)).collect();
     let mut guards: HashMap<&Name, BTreeSet<(&Input, Col)>> = HashMap::new();
     for (input, side) in all.iter().flat_map(|comparisons| &comparisons.with_inputs) {
         let usage = evidence.uses.entry((*input).clone()).or_default();
@@ -217,7 +236,7 @@ fn yields_user<'a>(
     exit: Col<'a>,
     next: Side<'a>,
 ) -> bool {
-    let finds_one = entry.is_unique() || words::is_credential(entry.name());
+    let finds_one = entry.is_unique() || names::is_credential(entry.name());
     // From a user's own row, any other user column leads to somebody else.
     let is_user_already = entry.names_users(schema) && !exit.is_identity();
     if !finds_one || is_user_already || entry.likeness() >= Likeness::Likely {
@@ -229,7 +248,7 @@ fn yields_user<'a>(
     exit.names_users(schema)
         || next.col.names_users(schema)
         || exit.likeness() < Likeness::Certain
-            && !words::is_user_input(input)
+            && !names::is_user_input(input)
             && !next.subject
             && !next.col.shares_table_with(exit)
             && comparisons

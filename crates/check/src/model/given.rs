@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::words::fold;
+use super::{Topic, names::fold};
 use crate::{
     Options,
     catalog::{Relation, Schema},
@@ -17,6 +17,8 @@ pub(super) struct Given<'a> {
     pub root: Option<&'a Relation>,
     pub roles: Vec<&'a str>,
     pub shared: Vec<(&'a Relation, String)>,
+    /// Each declaration, with its subject as reports name it.
+    pub declared: BTreeSet<(Topic, String)>,
 }
 
 impl<'a> Given<'a> {
@@ -32,6 +34,11 @@ impl<'a> Given<'a> {
             root: root.transpose()?,
             roles: roles.collect::<Result<Vec<_>>>()?.into_iter().unique().collect(),
             shared: shared.collect::<Result<_>>()?,
+            declared: options
+                .declared
+                .iter()
+                .map(|own| declared(schema, own))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -46,8 +53,20 @@ pub(crate) fn applicable(schema: &Schema, options: &Options) -> Options {
     options.tenant_keys.retain(|key| spellings(schema, key).is_ok());
     options.roles.retain(|name| role(schema, name).is_ok());
     options.shared_tables.retain(|name, _| relation(schema, name, "").is_ok());
+    options.declared.retain(|own| declared(schema, own).is_ok());
     options.root.take_if(|name| relation(schema, name, "").is_err());
     options
+}
+
+fn declared(schema: &Schema, (topic, subject): &(Topic, String)) -> Result<(Topic, String)> {
+    let subject = match topic {
+        _ if topic.is_about_tables() => {
+            relation(schema, subject, "the declared table")?.name.to_string()
+        }
+        Topic::StaffRoles => role(schema, subject)?.to_owned(),
+        _ => subject.clone(),
+    };
+    Ok((*topic, subject))
 }
 
 fn unquoted(name: &str) -> String {
@@ -83,6 +102,9 @@ fn role<'a>(schema: &Schema<'a>, typed: &str) -> Result<&'a str> {
 
 /// Tries the exact spelling before any letter case, and `public` before the other schemas.
 fn relation<'a>(schema: &Schema<'a>, typed: &str, what: &str) -> Result<&'a Relation> {
+    if let Some(exact) = schema.reported(typed) {
+        return Ok(exact);
+    }
     let wanted = typed.trim().replace('"', "");
     let spelt: [fn(&str, &str) -> bool; 2] = [|a, b| a == b, str::eq_ignore_ascii_case];
     for same in spelt {

@@ -1,27 +1,30 @@
 //! Puts the parts of the model together.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::{
-    Model, Ownership,
+    Model, Ownership, Topic,
+    api::Hook,
     column::Col,
     context::Chooser,
     evidence,
     given::Given,
     keys::{Finder, Keys},
-    owners::{Owners, Reach},
+    names,
+    owners::{self, Owners, Reach},
+    places::Place,
     reason, roles, some_of,
     users::Users,
-    words,
 };
 use crate::{
-    Access, Options,
-    catalog::{Name, Privilege, Relation, Schema},
+    Access, Context, Options,
+    catalog::{AUTH_ROLE, Name, Schema, Service},
     finding::Reason,
     options::{HEADERS, Input},
+    program::Program,
 };
 
 const SHARED_VALUE: &str = "platform";
@@ -37,17 +40,46 @@ pub(crate) fn infer<'a>(
     }
     let given = Given::resolve(schema, options)?;
     let access = options.access.unwrap_or(if supabase { Access::Api } else { Access::Sql });
-    let evidence = evidence::gather(schema);
+    let program = Program::new(schema);
+    let evidence = evidence::gather(schema, &program);
     let chooser = Chooser { schema, evidence: &evidence, given: &given, access, supabase };
-    let contexts = chooser.choose(&options.contexts);
+    let mut contexts = chooser.choose(&options.contexts);
     let users = Users::new(schema, &evidence, &contexts.all);
     let finder = Finder::new(schema, &given, &users);
     let keys = finder.find(&contexts.all[0], contexts.binding.as_ref());
 
+    let hook = if access == Access::Api {
+        Hook::new(schema, &program, &evidence)
+    } else {
+        Hook::default()
+    };
+    for input in hook.settings {
+        let mut compared = evidence.uses[&input].compared.iter();
+        let is_key = compared
+            .any(|col| keys.iter().flat_map(|own| &own.tables).any(|own| own.contains(col)));
+        if is_key && contexts.all.iter().all(|own| own.input != input) {
+            let context = Context { input, indirect: false };
+            contexts.reasons.push(reason(
+                "context",
+                &context,
+                "the API's pre-request function sets it",
+            ));
+            contexts.all.push(context);
+        }
+    }
     let mut owners = Owners::new(schema, &evidence.joins);
     for (table, _) in &given.shared {
         owners.decide(table, Ownership::DeclaredShared);
     }
+    let plain = given.declared.iter().filter(|(topic, _)| *topic == Topic::NoTenantData);
+    let plain = plain.filter_map(|(_, name)| schema.reported(name)).collect_vec();
+    for table in [Service::Storage, Service::Realtime, Service::Vault]
+        .into_iter()
+        .filter_map(|own| schema.table_of(own))
+    {
+        owners.decide(table, Ownership::Placed(vec![Place { bucket: None, ties: Vec::new() }]));
+    }
+    let mut lookalikes = HashSet::new();
     let per_user = |owners: &mut Owners<'_, 'a>, columns: Vec<Col<'a>>| {
         columns
             .into_iter()
@@ -75,8 +107,11 @@ pub(crate) fn infer<'a>(
             &mut owners,
             users.owners(schema).into_iter().filter(|col| users.is_table(col.table)).collect(),
         );
+        // A declaration outranks a guess, but not the key itself.
+        plain.iter().for_each(|table| owners.decide(table, Ownership::Keyless));
         owners.adopt(Reach::Tenants);
         for col in finder.lookalikes().into_iter().filter(|_| given.keys.is_empty()) {
+            lookalikes.extend((!owners.is_decided(col.table)).then_some(&col.table.name));
             owners.decide(col.table, Ownership::Keyed(vec![col.name()]));
         }
         owners.adopt(Reach::Tenants);
@@ -85,9 +120,10 @@ pub(crate) fn infer<'a>(
         per_user(&mut owners, users.owners(schema));
         per_user(&mut owners, users.unguarded(schema, &given.keys));
     }
+    plain.iter().for_each(|table| owners.decide(table, Ownership::Keyless));
     owners.adopt(Reach::Users);
     owners.adopt(Reach::Optional);
-    let ownership = owners.finish();
+    let mut ownership = owners.finish();
 
     let columns = key_columns(schema, &ownership, keys.as_ref(), &users);
     let tenant_keys = key_names(&columns, keys.as_ref(), &given);
@@ -97,7 +133,10 @@ pub(crate) fn infer<'a>(
              like a tenant's. Pass the column with --tenant-key"
         );
     }
+    add_accounts(schema, &mut ownership);
     let mut model = Model {
+        prelude: hook.steered,
+        served: schema.served_schemas(),
         tenant_keys,
         key_columns: columns
             .iter()
@@ -107,11 +146,16 @@ pub(crate) fn infer<'a>(
         contexts: contexts.all,
         roles: given.roles.clone(),
         left_out: Vec::new(),
+        doubtful_roles: Vec::new(),
         access,
         shared_value: options.shared_value.clone().unwrap_or_else(|| SHARED_VALUE.to_owned()),
         root: keys.as_ref().and_then(|keys| Some(keys.root.as_ref()?.0.table)).or(given.root),
         links: users.links(schema, keys.as_ref().map_or(&[], |keys| &keys.tables)),
         reasons: Vec::new(),
+        program,
+        declared: given.declared.clone(),
+        guessed: guessed(schema, &ownership, lookalikes),
+        nearest: owners::nearest_keys(schema, &ownership),
         ownership,
         bound: HashMap::new(),
     };
@@ -121,6 +165,7 @@ pub(crate) fn infer<'a>(
     let inferred = roles::infer(schema, &model, &evidence, supabase);
     if given.roles.is_empty() {
         (model.roles, model.left_out) = (inferred.roles, inferred.left_out);
+        model.doubtful_roles = inferred.doubtful;
         model.reasons.extend(inferred.reasons);
     } else {
         model.reasons.push(reason("role", some_of(&given.roles), "given"));
@@ -131,7 +176,14 @@ pub(crate) fn infer<'a>(
         let others = Some(&model.left_out).filter(|roles| !roles.is_empty());
         model.reasons.extend(others.map(|roles| reason("left out", some_of(roles), why)));
     }
-    model.reasons.extend(taken_as_shared(schema, &model));
+    for link in &mut model.links {
+        let name = link.table.name.to_string();
+        link.is_share &= !given.declared.contains(&(Topic::Memberships, name));
+    }
+    let declared = given.declared.iter().chunk_by(|(topic, _)| topic);
+    for (topic, all) in &declared {
+        model.reasons.push(reason("declared", some_of(all.map(|(_, name)| name)), topic));
+    }
     model.bound = bound_roles(&model, supabase);
     let why = match (options.access, supabase) {
         (Some(_), _) => "given",
@@ -139,7 +191,28 @@ pub(crate) fn infer<'a>(
         (None, false) => "assumed: a tenant's session can send any SQL",
     };
     model.reasons.push(reason("access", access, why));
+    if let Some(served) = model.served.as_ref().filter(|_| access == Access::Api) {
+        model.reasons.push(reason("served", some_of(served), "the API serves no other schema"));
+    }
+    for table in
+        [Service::Storage, Service::Realtime].into_iter().filter_map(|own| schema.table_of(own))
+    {
+        if !model.places(table).is_empty() {
+            let places = crate::symbolic::places::of(schema, &model, table);
+            model.ownership.insert(&table.name, Ownership::Placed(places));
+        }
+    }
     Ok(model)
+}
+
+/// An account is its user's, and so is what Supabase Auth keeps about it.
+fn add_accounts<'a>(schema: &Schema<'a>, ownership: &mut HashMap<&'a Name, Ownership<'a>>) {
+    let Some(users) = schema.table_of(Service::Auth) else { return };
+    let beside = schema.tables().filter(|own| own.name.schema == users.name.schema);
+    let columns = beside.filter_map(|own| Col::of(own, "user_id")).chain(Col::of(users, "id"));
+    for col in columns {
+        ownership.entry(&col.table.name).or_insert(Ownership::PerUser(col.name()));
+    }
 }
 
 /// Every tenant column, or lacking those every user column, the root's first.
@@ -234,17 +307,28 @@ fn table_reasons(schema: &Schema, model: &Model, given: &Given) -> Vec<Reason> {
     parts.map(|(part, names, why)| reason(part, some_of(&names), why)).chain(shared).collect()
 }
 
-fn taken_as_shared(schema: &Schema, model: &Model) -> Option<Reason> {
-    let is_read = |table: &&Relation| {
-        matches!(model.ownership(table), Ownership::Keyless)
-            && !table.extension
-            && !table.row_security
-            && table.parents.is_empty()
-            && model.roles.iter().any(|role| schema.reaches(role, table, Privilege::Select))
-    };
-    let names = schema.tables().filter(is_read).map(|table| &table.name).collect_vec();
-    let why = "assumed: with no tenant key, these are for every tenant to read";
-    (!names.is_empty()).then(|| reason("shared", some_of(names), why))
+/// Row security, on the table or above it, shows that its author takes the rows for somebody's.
+fn guessed<'a>(
+    schema: &Schema<'a>,
+    ownership: &HashMap<&'a Name, Ownership<'a>>,
+    mut guessed: HashSet<&'a Name>,
+) -> HashSet<&'a Name> {
+    guessed.retain(|name| schema.relation(name).is_some_and(|table| !table.row_security));
+    loop {
+        let is_guessed = |table: &&crate::catalog::Relation| match ownership.get(&table.name) {
+            _ if table.row_security || guessed.contains(&table.name) => false,
+            _ if !table.parents.is_empty() => table.parents.iter().all(|own| guessed.contains(own)),
+            Some(Ownership::Child(keys)) => keys
+                .iter()
+                .all(|key| !table.foreign_keys.contains(key) || guessed.contains(&key.parent)),
+            _ => false,
+        };
+        let more = schema.tables().filter(is_guessed).map(|table| &table.name).collect_vec();
+        if more.is_empty() {
+            return guessed;
+        }
+        guessed.extend(more);
+    }
 }
 
 fn bound_roles<'a>(model: &Model<'a>, supabase: bool) -> HashMap<&'a str, bool> {
@@ -254,8 +338,9 @@ fn bound_roles<'a>(model: &Model<'a>, supabase: bool) -> HashMap<&'a str, bool> 
     let bound = |role: &str| match role {
         _ if by_name => Some(true),
         "authenticated" if by_token => Some(true),
-        _ if by_token && !by_header && words::is_anonymous_role(role) => Some(false),
+        _ if by_token && !by_header && names::is_anonymous_role(role) => Some(false),
         _ => None,
     };
-    model.roles.iter().filter_map(|role| Some((*role, bound(role)?))).collect()
+    let roles = model.roles.iter().filter_map(|role| Some((*role, bound(role)?)));
+    roles.chain(supabase.then_some((AUTH_ROLE, true))).collect()
 }

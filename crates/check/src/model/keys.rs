@@ -12,8 +12,8 @@ use super::{
     context::Binding,
     count,
     given::Given,
+    names::{self, Likeness},
     users::Users,
-    words::{self, Likeness},
 };
 use crate::{
     Context,
@@ -63,19 +63,19 @@ pub(super) struct Finder<'s, 'a> {
 
 impl<'s, 'a> Finder<'s, 'a> {
     pub(super) fn new(schema: &'s Schema<'a>, given: &'s Given<'a>, users: &'s Users<'a>) -> Self {
-        let columns = schema.tables().filter(|table| !table.extension).flat_map(Col::all);
+        let columns = schema.tables().filter(|table| !schema.is_supplied(table)).flat_map(Col::all);
         let spelt = columns.into_group_map_by(|col| col.name());
         let mut named: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (name, columns) in
             spelt.into_iter().sorted_by_key(|(name, all)| (Reverse(all.len()), *name))
         {
-            named.entry(words::fold(name)).or_default().extend(columns);
+            named.entry(names::fold(name)).or_default().extend(columns);
         }
         Self { schema, given, users, named }
     }
 
     fn namesakes(&self, name: &str) -> &[Col<'a>] {
-        self.named.get(&words::fold(name)).map_or(&[], Vec::as_slice)
+        self.named.get(&names::fold(name)).map_or(&[], Vec::as_slice)
     }
 
     /// `None` if rows are tied to no tenant, or only to users.
@@ -110,7 +110,7 @@ impl<'s, 'a> Finder<'s, 'a> {
         found.extend(root.into_iter().flat_map(|key| self.referring(key)));
 
         // A name carries over to other tables, unless it is one such as `id` or `slug`.
-        let is_telling = |col: &Col| words::column_likeness(col.name()) >= Likeness::Likely;
+        let is_telling = |col: &Col| names::column_likeness(col.name()) >= Likeness::Likely;
         let mut names: BTreeSet<_> = self.given.keys.iter().copied().collect();
         if names.is_empty() {
             names.extend(found.iter().filter(|col| is_telling(col)).map(|col| col.name()));
@@ -139,7 +139,7 @@ impl<'s, 'a> Finder<'s, 'a> {
     /// Whether `col` is a row number or a reference to a parent, whatever a policy compares it with.
     fn identifies_other_rows(&self, col: Col<'a>, main: Col<'a>, root: Option<Col<'a>>) -> bool {
         let is_key =
-            |own: Col<'a>| Some(own) == root || words::fold(own.name()) == words::fold(main.name());
+            |own: Col<'a>| Some(own) == root || names::fold(own.name()) == names::fold(main.name());
         let is_numbered = |own: Col| {
             own.is_identity() && (own.column.generation.is_some() || own.column.default.is_some())
         };
@@ -173,15 +173,15 @@ impl<'s, 'a> Finder<'s, 'a> {
     fn guess(&self, context: &Context) -> Option<(Col<'a>, String)> {
         let by_name = self.named.values().filter_map(|columns| {
             let col = *columns.first()?;
-            let echoes = !context.indirect && words::is_named_after(col.name(), &context.input);
+            let echoes = !context.indirect && names::is_named_after(col.name(), &context.input);
             let least = if echoes { Likeness::Likely } else { Likeness::None };
-            let likeness = words::column_likeness(col.name()).max(least);
+            let likeness = names::column_likeness(col.name()).max(least);
             (likeness > Likeness::None).then(|| self.weigh(col, likeness, columns))
         });
         let parents = self.schema.tables().filter(|table| {
-            !table.extension
+            !self.schema.is_supplied(table)
                 && !self.schema.referrers(table).is_empty()
-                && !words::is_users_table(&table.name.name)
+                && !names::is_users_table(&table.name.name)
         });
         let by_reference = parents.filter_map(|table| {
             let key = self.referenced(table, None)?;
@@ -241,7 +241,7 @@ impl<'s, 'a> Finder<'s, 'a> {
 
     /// The columns that refer to `key`, other than optional notes of who did something.
     fn referring(&self, key: Col<'a>) -> impl Iterator<Item = Col<'a>> + use<'s, 'a> {
-        let owns = move |col: &Col| col.column.not_null || !words::is_attribution(col.name());
+        let owns = move |col: &Col| col.column.not_null || !names::is_attribution(col.name());
         key.referrers(self.schema).filter(move |col| !col.shares_table_with(key)).filter(owns)
     }
 
@@ -250,9 +250,9 @@ impl<'s, 'a> Finder<'s, 'a> {
         let groups = self.referring(key).into_group_map_by(|col| col.name());
         let most = groups
             .into_iter()
-            .max_by_key(|(name, all)| (all.len(), words::column_likeness(name), *name));
+            .max_by_key(|(name, all)| (all.len(), names::column_likeness(name), *name));
         let implied = || {
-            let stems = words::singulars(&key.table.name.name);
+            let stems = names::singulars(&key.table.name.name);
             stems.iter().find_map(|stem| self.namesakes(&format!("{stem}id")).first().copied())
         };
         most.and_then(|(_, all)| all.first().copied()).or_else(implied).unwrap_or(key)
@@ -282,8 +282,8 @@ impl<'s, 'a> Finder<'s, 'a> {
         {
             return Some((seed, "its own identifier is the tenant".to_owned()));
         }
-        let stem = words::stem(seed.name()).unwrap_or_else(|| words::fold(seed.name()));
-        let is_named = |col: &Col| words::singulars(&col.table.name.name).contains(&stem);
+        let stem = names::stem(seed.name()).unwrap_or_else(|| names::fold(seed.name()));
+        let is_named = |col: &Col| names::singulars(&col.table.name.name).contains(&stem);
         let evident = self.confirmed(seed, None, binding).into_iter();
         // A tenant's own table, or a child of one, is not the list of tenants.
         let is_owned = |table: &'a Relation| {
@@ -317,11 +317,11 @@ impl<'s, 'a> Finder<'s, 'a> {
         let mut found = BTreeSet::from([main]);
         let Some(binding) = binding else { return found };
         found.extend(&binding.compared);
-        let name = words::fold(main.name());
+        let name = names::fold(main.name());
         let is_key = |col: Col<'a>| {
             Some(col) == root
                 || col == main
-                || name != "id" && words::fold(col.name()) == name
+                || name != "id" && names::fold(col.name()) == name
                 || root.is_some_and(|root| col.references(self.schema).any(|parent| parent == root))
         };
         let sources: BTreeSet<_> = binding
@@ -341,7 +341,7 @@ impl<'s, 'a> Finder<'s, 'a> {
     /// Tenant-like columns, for tables that nothing else ties to a tenant. The likeliest come first.
     pub(super) fn lookalikes(&self) -> Vec<Col<'a>> {
         let likeness =
-            |columns: &[Col]| columns.first().map(|col| words::column_likeness(col.name()));
+            |columns: &[Col]| columns.first().map(|col| names::column_likeness(col.name()));
         let groups =
             self.named.values().filter(|columns| likeness(columns) >= Some(Likeness::Likely));
         groups

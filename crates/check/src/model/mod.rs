@@ -1,28 +1,37 @@
 //! How a schema tells tenants apart: its keys, its context, its roles, and whose each table's rows are.
 
+mod api;
 mod column;
 mod context;
+mod declared;
 mod evidence;
 mod given;
 mod infer;
 mod keys;
+pub(crate) mod names;
 mod owners;
+pub(crate) mod places;
 mod roles;
-mod trace;
 mod users;
-mod words;
 
-use std::{collections::HashMap, fmt::Display};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fmt::Display,
+};
 
 use itertools::Itertools;
 
+pub(crate) use column::Col;
+pub(crate) use context::canonical;
+pub use declared::Topic;
 pub(crate) use given::applicable;
 pub(crate) use infer::infer;
 
 use crate::{
     Access, Context,
-    catalog::{Column, ForeignKey, Name, Relation, Schema},
+    catalog::{Column, ForeignKey, Function, Name, Relation, Schema},
     finding::Reason,
+    program::Program,
 };
 
 pub(crate) struct Model<'a> {
@@ -35,6 +44,8 @@ pub(crate) struct Model<'a> {
     pub roles: Vec<&'a str>,
     /// Roles that reach tenant data, and about which nothing is proven.
     pub left_out: Vec<&'a str>,
+    /// Those of them that only a policy of their own sets apart from tenants' roles.
+    pub doubtful_roles: Vec<&'a str>,
     pub access: Access,
     pub shared_value: String,
     /// The table that lists the tenants.
@@ -42,8 +53,19 @@ pub(crate) struct Model<'a> {
     /// The columns through which a user or credential is tied to tenants.
     pub links: Vec<Link<'a>>,
     pub reasons: Vec<Reason>,
+    pub program: Program,
+    /// The API's pre-request function, if a caller has a say in the settings that it makes.
+    pub prelude: Option<&'a Function>,
+    /// The schemas that the API serves, if the database or the project says.
+    served: Option<Vec<&'a str>>,
+    /// Each with its subject as reports name it.
+    declared: BTreeSet<(Topic, String)>,
+    /// The tables that only the name of a column ties to a tenant.
+    guessed: HashSet<&'a Name>,
     ownership: HashMap<&'a Name, Ownership<'a>>,
     bound: HashMap<&'a str, bool>,
+    /// For a child table, the place of its nearest key.
+    nearest: HashMap<&'a Name, usize>,
 }
 
 /// Whose a table's rows are.
@@ -56,6 +78,8 @@ pub(crate) enum Ownership<'a> {
     Child(Vec<ForeignKey>),
     /// A row belongs to the user in this column.
     PerUser(&'a str),
+    /// A row's name says whose it is, in a way that may differ from one bucket to the next.
+    Placed(Vec<places::Place<'a>>),
     /// The user declared it shared on purpose.
     DeclaredShared,
     /// Nothing ties its rows to a tenant.
@@ -70,6 +94,8 @@ pub(crate) struct Link<'a> {
     pub column: &'a str,
     /// In a session table, the column that holds the user whom the credential stands for.
     pub yields: Option<&'a str>,
+    /// Whether its rows name guests, beside a table that lists the members.
+    pub is_share: bool,
 }
 
 impl<'a> Model<'a> {
@@ -110,7 +136,7 @@ impl<'a> Model<'a> {
             };
             !self.roles.contains(name)
                 && !name.starts_with("pg_")
-                && !words::is_staff_role(name)
+                && !names::is_staff_role(name)
                 && schema.role(name).is_some_and(|role| role.powers().next().is_none())
                 && !tables().any(|table| schema.inherits(name, &table.owner))
                 && tables().any(has_grant)
@@ -119,10 +145,46 @@ impl<'a> Model<'a> {
         self.roles.iter().copied().chain(groups).collect()
     }
 
-    /// A column of a keyless table whose name says that it holds a tenant all the same.
-    pub(crate) fn stray_key<'t>(&self, table: &'t Relation) -> Option<&'t str> {
-        let mut names = table.columns.iter().map(|column| column.name.as_str());
-        names.find(|name| !self.is_owned(table) && words::names_a_tenant(name))
+    pub(crate) fn is_declared(&self, topic: Topic, subject: impl ToString) -> bool {
+        !self.declared.is_empty() && self.declared.contains(&(topic, subject.to_string()))
+    }
+
+    /// The keys of rows that are no tenant's and that all may read.
+    pub(crate) fn shared_keys(&self) -> impl Iterator<Item = &str> {
+        let declared = self.declared.iter().filter(|(topic, _)| *topic == Topic::SharedKeys);
+        [&self.shared_value].into_iter().chain(declared.map(|(_, key)| key)).map(String::as_str)
+    }
+
+    /// Whether its rows belong to a tenant, as opposed to a user or to nobody.
+    pub(crate) fn is_owned_by_tenant(&self, table: &Relation) -> bool {
+        matches!(self.ownership(table), Ownership::Keyed(_) | Ownership::Child(_))
+    }
+
+    /// Of the references that every row of a child table has, the one that leads to a tenant key soonest.
+    pub(crate) fn nearest_key(&self, table: &Relation) -> Option<&ForeignKey> {
+        let Ownership::Child(keys) = self.ownership(table) else { return None };
+        keys.get(*self.nearest.get(&table.name)?)
+    }
+
+    pub(crate) fn places(&self, table: &Relation) -> &[places::Place<'a>] {
+        if let Ownership::Placed(places) = self.ownership(table) { places } else { &[] }
+    }
+
+    pub(crate) fn is_guessed(&self, table: &Relation) -> bool {
+        self.guessed.contains(&table.name)
+    }
+
+    pub(crate) fn links_in(&self, table: &Relation) -> impl Iterator<Item = &Link<'a>> {
+        self.links.iter().filter(|link| link.table.name == table.name)
+    }
+
+    pub(crate) fn is_link(&self, table: &Relation) -> bool {
+        self.links_in(table).next().is_some()
+    }
+
+    /// Whether the column is one of those that hold the table's tenant.
+    pub(crate) fn is_key(&self, table: &Relation, column: &str) -> bool {
+        matches!(self.ownership(table), Ownership::Keyed(keys) if keys.contains(&column))
     }
 
     pub(crate) fn is_root(&self, table: &Relation) -> bool {

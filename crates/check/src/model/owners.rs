@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use indexmap::IndexMap;
 
-use super::{Ownership, column::Col, words};
+use super::{Ownership, column::Col, names};
 use crate::{
     catalog::{Action, ForeignKey, Name, Relation, Schema},
     sql::ident,
@@ -57,7 +57,7 @@ impl<'a> Reference<'a> {
     }
 
     fn is_attribution(&self, table: &'a Relation) -> bool {
-        self.columns(table).iter().any(|col| words::is_attribution(col.name()))
+        self.columns(table).iter().any(|col| names::is_attribution(col.name()))
     }
 
     fn key(&self) -> ForeignKey {
@@ -75,6 +75,7 @@ impl<'a> Reference<'a> {
             on_update: Action::Nothing,
             reset_on_delete: Vec::new(),
             deferrable: false,
+            initially_deferred: false,
             validated: false,
             enforced: false,
             definition: format!(
@@ -93,7 +94,7 @@ impl<'s, 'a> Owners<'s, 'a> {
         for identity in
             schema.tables().filter(|table| table.parents.is_empty()).filter_map(Col::identity)
         {
-            for stem in words::singulars(&identity.table.name.name) {
+            for stem in names::singulars(&identity.table.name.name) {
                 by_stem.entry(stem).or_default().push(identity);
             }
         }
@@ -106,13 +107,13 @@ impl<'s, 'a> Owners<'s, 'a> {
             referrers: HashMap::new(),
             decided: IndexMap::new(),
         };
-        for table in schema.tables().filter(|table| !table.extension) {
-            let prefix = words::prefix(&table.name.name);
+        for table in schema.tables().filter(|table| !schema.is_supplied(table)) {
+            let prefix = names::prefix(&table.name.name);
             let declared = |col: &Col| {
                 table.foreign_keys.iter().any(|key| key.columns.contains(&col.column.name))
             };
             let implied = Col::all(table).filter(|col| !declared(col)).filter_map(|col| {
-                let stem = stems.entry(col.name()).or_insert_with(|| words::stem(col.name()));
+                let stem = stems.entry(col.name()).or_insert_with(|| names::stem(col.name()));
                 let in_family = |stem| by_stem.get(&format!("{}{stem}", prefix.as_ref()?));
                 let named = || {
                     let stem = stem.as_ref()?;
@@ -160,13 +161,17 @@ impl<'s, 'a> Owners<'s, 'a> {
         }
     }
 
+    pub(super) fn is_decided(&self, table: &Relation) -> bool {
+        self.decided.contains_key(&table.name)
+    }
+
     /// Makes children of the tables that refer to an owned one, as far as `reach` goes.
     pub(super) fn adopt(&mut self, reach: Reach) {
         let mut next = 0;
         while let Some((&name, (_, ownership))) = self.decided.get_index(next) {
             next += 1;
             let user = match ownership {
-                Ownership::DeclaredShared => continue,
+                Ownership::DeclaredShared | Ownership::Keyless | Ownership::Placed(_) => continue,
                 Ownership::PerUser(_) if reach == Reach::Tenants => continue,
                 Ownership::PerUser(column) => Some(*column),
                 _ => None,
@@ -223,7 +228,11 @@ impl<'s, 'a> Owners<'s, 'a> {
                     .get(parent)
                     .filter(|_| parent != name && !waiting.contains_key(parent))
                 {
-                    None | Some((_, Ownership::DeclaredShared | Ownership::Keyless)) => {}
+                    None
+                    | Some((
+                        _,
+                        Ownership::DeclaredShared | Ownership::Keyless | Ownership::Placed(_),
+                    )) => {}
                     Some((_, Ownership::PerUser(_))) => of_users.push(reference.key()),
                     Some(_) if personal.contains(parent) => of_users.push(reference.key()),
                     Some(_) => of_tenants.push(reference.key()),
@@ -252,6 +261,35 @@ impl<'s, 'a> Owners<'s, 'a> {
             |table: &&'a Relation| self.schema.relation(table.parents.iter().find(is_child)?);
         let top = std::iter::successors(Some(table), parent).last().unwrap_or(table);
         self.references.get(&top.name).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// For each child that must have a parent, the place of the key that leads to a tenant key soonest.
+pub(super) fn nearest_keys<'a>(
+    schema: &Schema<'a>,
+    ownership: &HashMap<&'a Name, Ownership<'a>>,
+) -> HashMap<&'a Name, usize> {
+    let mut nearest = HashMap::new();
+    loop {
+        let is_placed = |name: &Name| {
+            nearest.contains_key(name) || matches!(ownership.get(name), Some(Ownership::Keyed(_)))
+        };
+        let next = schema.tables().filter(|table| !nearest.contains_key(&table.name)).filter_map(
+            |table| {
+                let Ownership::Child(keys) = ownership.get(&table.name)? else { return None };
+                let is_required =
+                    |name: &String| table.column(name).is_some_and(|own| own.not_null);
+                let place = keys.iter().position(|key| {
+                    is_placed(&key.parent) && key.columns.iter().all(is_required)
+                })?;
+                Some((&table.name, place))
+            },
+        );
+        let next: Vec<_> = next.collect();
+        if next.is_empty() {
+            return nearest;
+        }
+        nearest.extend(next);
     }
 }
 

@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{Model, context::canonical, evidence::Evidence, reason, trace::Trace, words};
+use super::{Model, Topic, context::canonical, evidence::Evidence, names, reason};
 use crate::{
     Access,
     catalog::{Command, Grant, PUBLIC, Policy, Privilege, Relation, Role, Schema},
     finding::Reason,
+    program::flow::Trace,
 };
 
 const SUPABASE_ROLES: [&str; 2] = ["anon", "authenticated"];
+const OPEN_POLICY: &str = "it has an open policy of its own";
 const DATA: [Privilege; 6] = [
     Privilege::Select,
     Privilege::Insert,
@@ -51,6 +53,8 @@ struct Candidate<'a> {
 pub(super) struct Inferred<'a> {
     pub roles: Vec<&'a str>,
     pub left_out: Vec<&'a str>,
+    /// Those left out for an open policy, which may be the very leak.
+    pub doubtful: Vec<&'a str>,
     pub reasons: Vec<Reason>,
 }
 
@@ -66,6 +70,7 @@ pub(super) fn infer<'a>(
     let is_plumbing =
         |name: &str| supabase && (name.starts_with("supabase_") || name == "authenticator");
     let ordinary = ordinary.filter(|role| !is_plumbing(&role.name));
+    let ordinary = ordinary.filter(|role| !model.is_declared(Topic::StaffRoles, &role.name));
     let candidate = |role| survey.candidate(schema, role, model.access);
     let mut candidates: Vec<_> = ordinary.filter_map(candidate).collect();
     if candidates.is_empty() {
@@ -131,13 +136,20 @@ pub(super) fn infer<'a>(
             "no role but a superuser reaches a tenant table; pass --role to name one",
         ));
     }
+    let only_owns = |role: &Candidate| {
+        !role.enters
+            && schema.catalog.functions.iter().any(|own| own.definer && own.owner == role.name)
+    };
+    let doubtful =
+        left_out.iter().filter(|role| role.doubt == Some(OPEN_POLICY) && !only_owns(role));
+    let doubtful = doubtful.map(|role| role.name).collect();
     let left_out = left_out.iter().map(|role| role.name).collect();
-    Inferred { roles: names.into_iter().collect(), left_out, reasons }
+    Inferred { roles: names.into_iter().collect(), left_out, doubtful, reasons }
 }
 
 fn choose<'c, 'a>(candidates: &'c [Candidate<'a>], survey: &Survey) -> Vec<&'c Candidate<'a>> {
     let (entries, groups): (Vec<_>, Vec<_>) = candidates.iter().partition(|role| role.enters);
-    let plausible = |role: &&Candidate| !words::is_staff_role(role.name);
+    let plausible = |role: &&Candidate| !names::is_staff_role(role.name);
     let mut kept: Vec<_> = entries.iter().copied().filter(|role| role.doubt.is_none()).collect();
     // With no policy to tell them apart, any role that is not plainly staff may be the application's.
     if !kept.iter().any(plausible) {
@@ -151,10 +163,9 @@ fn choose<'c, 'a>(candidates: &'c [Candidate<'a>], survey: &Survey) -> Vec<&'c C
         .into_iter()
         .filter(|group| survey.grantees.contains(group.name) || survey.named.contains(group.name))
         .collect();
-    for group in groups
-        .iter()
-        .filter(|group| group.doubt.is_none() && (survey.named.contains(group.name) || !has_logins))
-    {
+    for group in groups.iter().filter(|group| group.doubt.is_none()).filter(|group| {
+        survey.named.contains(group.name) || survey.is_open(group.name) || !has_logins
+    }) {
         if !kept.iter().copied().filter(plausible).any(|role| role.acts_as.contains(group.name)) {
             let members = entries
                 .iter()
@@ -205,9 +216,9 @@ impl<'a> Survey<'a> {
                 survey.named.extend(roles.clone());
                 let grantees: BTreeSet<_> = holders(table, &privileges(policy)).collect();
                 survey.governed.extend(itertools::iproduct!(grantees, roles));
-            } else if policy.permissive && trace.comparisons.is_empty() && model.is_owned(table) {
+            } else if policy.permissive && model.is_owned(table) {
                 for role in roles {
-                    survey.marks.entry(role).or_insert("it has an open policy of its own");
+                    survey.marks.entry(role).or_insert(OPEN_POLICY);
                 }
             }
         }
@@ -232,6 +243,10 @@ impl<'a> Survey<'a> {
         }
         survey.grantees.extend(["pg_read_all_data", "pg_write_all_data"]);
         survey
+    }
+
+    fn is_open(&self, role: &str) -> bool {
+        self.marks.get(role) == Some(&OPEN_POLICY)
     }
 
     /// `None` for a role that reaches no tenant data.
@@ -261,8 +276,8 @@ impl<'a> Survey<'a> {
         let bound = self.named.contains(name) || acts_as.iter().any(governs);
         // Behind an API, requests run as roles that never log in.
         let enters = role.login || access == Access::Api;
-        let vouched = words::is_application_role(name) && enters
-            || self.named.contains(name) && enters && !words::is_staff_role(name);
+        let vouched = names::is_application_role(name) && (enters || self.is_open(name))
+            || self.named.contains(name) && enters && !names::is_staff_role(name);
         let doubt = match self.marks.get(name) {
             _ if vouched => None,
             Some(mark) => Some(*mark),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{Link, column::Col, context::canonical, evidence::Evidence, words};
+use super::{Link, column::Col, context::canonical, evidence::Evidence, names};
 use crate::{
     Context,
     catalog::{Relation, Schema},
@@ -27,7 +27,7 @@ impl<'a> Users<'a> {
         let mut holders = BTreeSet::new();
         for context in contexts.iter().filter(|context| context.indirect) {
             let usage = evidence.uses.get(&canonical(&context.input));
-            users.is_context |= usage.is_none() || words::is_user_input(&context.input);
+            users.is_context |= usage.is_none() || names::is_user_input(&context.input);
             let Some(usage) = usage else { continue };
             for &col in usage.compared.iter().chain(&usage.users) {
                 let yields = usage.yields.get(&col).copied();
@@ -38,7 +38,7 @@ impl<'a> Users<'a> {
                     || usage.users.contains(&col)
                     || col.names_users(schema)
                     || !col.is_unique()
-                    || words::is_user_input(&context.input);
+                    || names::is_user_input(&context.input);
                 if is_user {
                     holders.insert(yields.unwrap_or(col));
                 }
@@ -74,20 +74,20 @@ impl<'a> Users<'a> {
         self.is_context
             && (self.compared.contains_key(&col)
                 || self.guarded.contains(&col)
-                || words::is_user_column(col.name()))
+                || names::is_user_column(col.name()))
     }
 
     /// The user column that makes the table of the tenant column `key` a list of members.
     pub(super) fn member_column(&self, schema: &Schema<'a>, key: Col<'a>) -> Option<Col<'a>> {
         let lists_members = |col: &Col<'a>| {
             *col != key
-                && !words::is_attribution(col.name())
+                && !names::is_attribution(col.name())
                 && (col.is_unique_with(key)
                     || col.is_unique()
-                    || words::is_membership_table(&key.table.name.name))
+                    || names::is_membership_table(&key.table.name.name))
                 && (col.names_users(schema)
                     || col.references(schema).any(|parent| Some(parent) == self.identity))
-                && !words::fold(col.name()).contains("email")
+                && !names::fold(col.name()).contains("email")
         };
         Col::all(key.table).filter(lists_members).min_by_key(|col| col.is_identity())
     }
@@ -101,9 +101,9 @@ impl<'a> Users<'a> {
             (
                 !col.is_identity(),
                 !col.column.not_null,
-                words::is_attribution(col.name()),
+                names::is_attribution(col.name()),
                 !refers(col),
-                words::fold(col.name()) != "userid",
+                names::fold(col.name()) != "userid",
             )
         });
         guarded.chain(self.identity.filter(|_| self.is_context)).collect()
@@ -112,19 +112,20 @@ impl<'a> Users<'a> {
     /// Where no tenant key exists, the other columns that tie rows to users.
     pub(super) fn unguarded(&self, schema: &Schema<'a>, given: &[&str]) -> Vec<Col<'a>> {
         let compared = self.compared.iter().map(|(col, yields)| yields.unwrap_or(*col));
-        let names = compared.filter(|col| !col.is_identity()).map(|col| words::fold(col.name()));
+        let names = compared.filter(|col| !col.is_identity()).map(|col| names::fold(col.name()));
         let names: BTreeSet<_> = names.chain(["userid".to_owned()]).collect();
-        let columns = schema.tables().filter(|table| !table.extension).flat_map(Col::all);
+        let columns = schema.tables().filter(|table| !schema.is_supplied(table)).flat_map(Col::all);
         let named = columns
-            .filter(|col| given.contains(&col.name()) || names.contains(&words::fold(col.name())));
+            .filter(|col| given.contains(&col.name()) || names.contains(&names::fold(col.name())));
         let referring = self.identity.into_iter().flat_map(|identity| identity.referrers(schema));
-        let owns = |col: &Col| col.column.not_null || !words::is_attribution(col.name());
+        let owns = |col: &Col| col.column.not_null || !names::is_attribution(col.name());
         named.chain(referring).filter(owns).sorted_by_key(|col| !col.column.not_null).collect()
     }
 
     pub(super) fn links(&self, schema: &Schema<'a>, keys: &[Vec<Col<'a>>]) -> Vec<Link<'a>> {
         let mut columns = self.compared.clone();
-        let keys = keys.iter().flatten().filter(|key| self.is_context && !key.is_identity());
+        let all_keys = keys.iter().flatten();
+        let keys = all_keys.clone().filter(|key| self.is_context && !key.is_identity());
         let linked: BTreeSet<_> = columns.keys().map(|col| &col.table.name).collect();
         let members = keys
             .filter(|key| !linked.contains(&key.table.name))
@@ -132,14 +133,22 @@ impl<'a> Users<'a> {
         // Without a policy to say so, only a reference to the users or the table's name shows membership.
         let evident = |col: &Col<'a>| {
             self.compared.is_empty()
-                || words::is_membership_table(&col.table.name.name)
+                || names::is_membership_table(&col.table.name.name)
                     && col.references(schema).any(|parent| Some(parent) == self.identity)
         };
         columns.extend(members.filter(evident).map(|col| (col, None)));
+        // A user has one row for each tenant, or just one, or is named by the tenant's own row.
+        let lists_members = |col: Col<'a>| {
+            let mut beside = all_keys.clone().filter(|key| key.shares_table_with(col));
+            col.is_unique() || beside.any(|key| key.is_identity() || col.is_unique_with(*key))
+        };
+        let is_keyed = |col: &Col<'a>| all_keys.clone().any(|key| key.shares_table_with(*col));
+        let has_members = columns.keys().any(|col| is_keyed(col) && lists_members(*col));
         let link = |(col, yields): (Col<'a>, Option<Col<'a>>)| Link {
             table: col.table,
             column: col.name(),
             yields: yields.map(Col::name),
+            is_share: has_members && yields.is_none() && !lists_members(col),
         };
         columns.into_iter().map(link).collect()
     }
@@ -151,7 +160,7 @@ fn listing<'a>(schema: &Schema<'a>, holders: &BTreeSet<Col<'a>>) -> Option<Col<'
         holders.iter().flat_map(|col| col.references(schema)).filter(|col| col.is_unique());
     let most = parents.sorted().dedup_with_count().max().map(|(_, col)| col);
     let named = || {
-        let tables = schema.tables().filter(|table| words::is_users_table(&table.name.name));
+        let tables = schema.tables().filter(|table| names::is_users_table(&table.name.name));
         let identities = tables.filter_map(Col::identity);
         identities.max_by_key(|col| {
             (

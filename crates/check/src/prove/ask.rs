@@ -1,8 +1,9 @@
 //! Single questions that the conformance rules put to the prover. Each answers true only on a proof.
 
-use super::entry::{Actor, Attempt, Entry};
+use super::statement::{Attempt, Entry};
 use crate::{
     catalog::{Command, ForeignKey, Function, Relation, Schema},
+    duties::Actor,
     logic::Formula,
     model::Model,
     symbolic::{Action, Clause, Machine},
@@ -30,8 +31,8 @@ pub(crate) fn policies_deny(
     restrictive_only: bool,
 ) -> bool {
     let mut machine = Machine::new(schema, model, role);
-    let row = machine.stored_row(table);
-    let (record, standing) = (machine.rows[row].values.clone(), machine.standing(row));
+    let row = machine.world().stored_row(table);
+    let (record, standing) = (machine.rows[row].values.clone(), machine.world().standing(row));
     let wanted = match rows {
         Rows::OtherTenants => standing.foreign,
         Rows::Shared => standing.shared,
@@ -65,7 +66,7 @@ fn no_row<'a>(
     describe: impl FnOnce(&mut Machine<'a>, usize) -> Formula,
 ) -> bool {
     let mut machine = Machine::new(schema, model, &table.owner);
-    let row = machine.stored_row(table);
+    let row = machine.world().stored_row(table);
     let goal = describe(&mut machine, row);
     machine.impossible(&[machine.rows[row].exists, goal])
 }
@@ -79,8 +80,8 @@ pub(crate) fn rules_out(
     value: &str,
 ) -> bool {
     no_row(schema, model, table, |machine, row| {
-        let cell = machine.cell(row, column);
-        machine.spells(&cell, value)
+        let cell = machine.world().cell(row, column);
+        machine.algebra.spells(&cell, value)
     })
 }
 
@@ -93,11 +94,13 @@ pub(crate) fn is_scope_column(
 ) -> bool {
     let Some(key) = model.key(table) else { return false };
     no_row(schema, model, table, |machine, row| {
-        let (cell, own) =
-            (machine.cell(row, column), machine.cells_equal((row, column), (row, key)));
+        let (cell, own) = (
+            machine.world().cell(row, column),
+            machine.world().cells_equal((row, column), (row, key)),
+        );
         let (present, shared) =
-            (machine.is_present(&cell), machine.spells(&cell, &model.shared_value));
-        machine.logic.and([present, !own, !shared])
+            (machine.algebra.is_present(&cell), machine.algebra.spells(&cell, &model.shared_value));
+        machine.algebra.and([present, !own, !shared])
     })
 }
 
@@ -123,10 +126,10 @@ pub(crate) fn is_null_safe(
         .iter()
         .filter(|other| other.parent == key.parent && other.columns.contains(identifier));
     no_row(schema, model, table, |machine, row| {
-        let cell = machine.cell(row, identifier);
-        let mut goals = vec![machine.is_present(&cell)];
-        goals.extend(checking.map(|other| !machine.is_complete(row, other)));
-        machine.logic.and(goals)
+        let cell = machine.world().cell(row, identifier);
+        let mut goals = vec![machine.algebra.is_present(&cell)];
+        goals.extend(checking.map(|other| !machine.world().is_complete(row, other)));
+        machine.algebra.and(goals)
     })
 }
 

@@ -1,67 +1,52 @@
-//! Puts every path from a tenant-facing role to a row to the solver.
+//! Decides each obligation: proved, suspected with scenarios that would show it, or open with the reason.
 //!
-//! Each `entry` runs on symbolic rows. For each of its effects, `harm` lists the questions, `search`
-//! asks them, and `judge` has each example run as a `scenario` before `blame` words the finding.
+//! Nothing here touches a database, and no proof sees another. What one learns that others need
+//! goes into [`Knowledge`], and those that asked are proved again.
 
 pub(crate) mod ask;
-mod attack;
-mod attributes;
-mod blame;
-mod entry;
-mod frozen;
-mod harm;
-mod inflow;
-mod judge;
-mod keyless;
-mod leaning;
-mod ledger;
-mod powers;
+mod knowledge;
+mod proof;
 pub(crate) mod reach;
 mod scenario;
-mod search;
-mod unassigned;
-mod values;
+mod statement;
+mod ways;
 
 use std::{
-    cell::OnceCell,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::HashMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 
-use self::entry::{Attempt, Entry};
 use crate::{
-    Class, Finding, Options, Rule,
-    catalog::{Name, Schema},
-    model::Model,
-    source::Loaded,
-    witness::Runner,
+    Rule,
+    catalog::{ForeignKey, Name, Relation, Schema},
+    duties::Obligation,
+    model::{Model, Ownership},
 };
+use knowledge::Knowledge;
+pub(crate) use proof::{Candidate, Claim, Closure, Open, Proof, Support, Suspicion, Takeover};
+
+/// The prover recurses as deeply as the SQL that it reads, within the limits in `symbolic`.
+const STACK_BYTES: usize = 512 << 20;
+const MAX_THREADS: usize = 8;
 
 struct Prover<'a> {
     schema: &'a Schema<'a>,
     model: &'a Model<'a>,
-    runner: Runner<'a>,
-    /// Writes scripts without running them.
-    dry_runner: Runner<'a>,
-    ledger: ledger::Ledger,
-    inflows: inflow::Inflows<'a>,
-    /// The keyless tables that a tenant reads.
-    readable: HashSet<&'a Name>,
-    /// The tables whose rows without a tenant other tenants read. Few schemas raise the question.
-    unassigned_read: OnceCell<HashSet<&'a Name>>,
-    /// The tables in which a tenant writes, or may write, rows that are not its own.
-    forgeable: IndexMap<&'a Name, Class>,
-    /// For each table, the objects whose proofs look rows up in it.
-    leaning: HashMap<&'a Name, BTreeSet<String>>,
+    knowledge: Knowledge<'a>,
+    inflows: statement::Inflows<'a>,
+    context_sources: Vec<statement::ContextSource<'a>>,
+    /// For a table, the tables that belong to a tenant through it with no foreign key.
+    loose_children: HashMap<&'a Name, Vec<(&'a Relation, &'a ForeignKey)>>,
+    /// Whether scenarios will be run, so that a positive control is worth making.
+    has_database: bool,
 }
 
-/// The prover recurses as deeply as the SQL that it reads, within the limits in `symbolic`.
-const STACK_BYTES: usize = 512 << 20;
-
-/// Runs `work`, whose values cannot leave their thread, on one with room for the prover.
+/// Runs `work`, whose values cannot leave their thread, on one with room for the parser.
 pub(crate) fn on_own_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let run =
@@ -72,72 +57,86 @@ pub(crate) fn on_own_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T> + Sen
     })
 }
 
-/// Every leak and every gap in the proof.
-pub(crate) async fn findings<'a>(
+/// One proof for each obligation, in their order.
+pub(crate) fn all<'a>(
     schema: &'a Schema<'a>,
     model: &'a Model<'a>,
-    loaded: &'a Loaded,
-    options: &Options,
-) -> Result<Vec<Finding>> {
-    let database = loaded.database.as_ref().filter(|database| database.scratch || options.confirm);
-    let mut prover = Prover {
-        schema,
-        model,
-        runner: Runner::new(schema, model, database),
-        dry_runner: Runner::new(schema, model, None),
-        ledger: ledger::Ledger::default(),
-        inflows: inflow::Inflows::default(),
-        readable: HashSet::new(),
-        unassigned_read: OnceCell::new(),
-        forgeable: IndexMap::new(),
-        leaning: HashMap::new(),
-    };
-    let actors = entry::actors(schema, model);
-    let entries: Vec<_> = actors
-        .iter()
-        .flat_map(|actor| {
-            Entry::all(schema, model, actor.role).into_iter().map(|entry| (*actor, entry))
-        })
-        .collect();
-    let style = ProgressStyle::with_template("proving {wide_bar} {pos}/{len} paths")?;
-    let progress = ProgressBar::new(entries.len().try_into()?).with_style(style);
-    let mut reaches_tenant_rows = false;
-    for (actor, entry) in entries {
-        let start = std::time::Instant::now();
-        let mut attempt = Attempt::run(schema, model, actor, entry);
-        reaches_tenant_rows |=
-            attempt.machine.consulted.values().any(|table| model.is_owned(table));
-        prover.judge(&mut attempt).await?;
-        prover.frozen_contexts(&mut attempt).await?;
-        if database.is_some() {
-            prover.positive_control(&mut attempt).await?;
+    obligations: &[Obligation<'a>],
+    has_database: bool,
+) -> Result<Vec<Proof<'a>>> {
+    let inflows = statement::Inflows::new(schema, model);
+    let owning = schema.tables().flat_map(|table| match model.ownership(table) {
+        Ownership::Child(keys) => keys.iter().map(|key| (&key.parent, (table, key))).collect(),
+        _ => Vec::new(),
+    });
+    let loose_children =
+        owning.filter(|(_, (table, key))| !table.foreign_keys.contains(key)).into_group_map();
+    let knowledge = Knowledge::default();
+    let context_sources = statement::context_sources(schema, model);
+    let mut prover =
+        Prover { schema, model, knowledge, inflows, context_sources, loose_children, has_database };
+    let style = ProgressStyle::with_template("proving {wide_bar} {pos}/{len} obligations")?;
+    let progress = ProgressBar::new(0).with_style(style);
+    let mut proofs: Vec<_> = obligations.iter().map(|_| Proof::default()).collect();
+    let mut due: Vec<_> = (0..obligations.len()).collect();
+    // Knowledge only grows, so this ends.
+    while !due.is_empty() {
+        progress.inc_length(due.len().try_into()?);
+        for (place, proof) in prover.in_parallel(obligations, &due, &progress) {
+            proofs[place] = proof;
         }
-        let (size, took) = (attempt.machine.logic.size(), start.elapsed());
-        tracing::debug!(%actor, object = entry.object(), size, ?took, "judged a path");
-        progress.inc(1);
+        let news = prover.knowledge.learn(due.iter().map(|place| &proofs[*place].notes));
+        due = (0..proofs.len()).filter(|place| proofs[*place].notes.asked_any(&news)).collect();
     }
-    for actor in actors {
-        prover.powers(actor).await?;
-    }
-    prover.withdraw_leaning_proofs();
     progress.finish_and_clear();
-    let mut findings = prover.ledger.into_findings();
-    if !reaches_tenant_rows
-        && !model.roles.is_empty()
-        && findings.iter().all(|finding| finding.class == Class::Conformance)
-    {
-        findings.extend(vacuous(schema, model));
-    }
-    Ok(findings)
+    Ok(proofs)
 }
 
-fn vacuous(schema: &Schema, model: &Model) -> Option<Finding> {
-    let mut tables =
-        schema.tables().filter(|table| model.is_owned(table)).map(|table| table.name.to_string());
-    let message = format!(
-        "{} reaches no tenant table, so a proof would say nothing",
-        model.roles.join(" or ")
-    );
-    let finding = Finding::new(Rule::NoTenantRole, Class::Unproven, tables.next()?, message);
-    Some(Finding { affects: tables.collect(), ..finding })
+impl<'a> Prover<'a> {
+    fn in_parallel(
+        &self,
+        all: &[Obligation<'a>],
+        due: &[usize],
+        progress: &ProgressBar,
+    ) -> Vec<(usize, Proof<'a>)> {
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let places = std::iter::from_fn(|| due.get(next.fetch_add(1, Ordering::Relaxed)));
+            let proofs = places.map(|place| (*place, self.prove(&all[*place])));
+            proofs.inspect(|_| progress.inc(1)).collect::<Vec<_>>()
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        std::thread::scope(|scope| {
+            // A thread that cannot be had leaves its share to this one.
+            let spawn = |_| {
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok()
+            };
+            let others: Vec<_> = (1..threads).filter_map(spawn).collect();
+            let mut proofs = work();
+            for thread in others {
+                proofs
+                    .extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            proofs
+        })
+    }
+
+    fn prove(&self, obligation: &Obligation<'a>) -> Proof<'a> {
+        let (start, Obligation { actor, right, .. }) = (std::time::Instant::now(), obligation);
+        let proof = catch_unwind(AssertUnwindSafe(|| {
+            ways::ALL.iter().find_map(|way| way(self, obligation))
+        }));
+        tracing::debug!(%actor, %right, object = obligation.object(), took = ?start.elapsed(), "examined");
+        let why = match proof {
+            Ok(Some(proof)) => return proof,
+            Ok(None) => "which nothing here examines",
+            Err(_) => "on which the prover failed; please report this",
+        };
+        let deed = format!("{actor} has {right} on {}, {why}", obligation.object());
+        Proof::open(Claim::new(Rule::NotUnderstood, *actor, obligation.object(), deed))
+    }
+
+    fn owned_tables(&self) -> impl Iterator<Item = &'a Relation> {
+        self.schema.tables().filter(|table| self.model.is_owned(table))
+    }
 }

@@ -2,12 +2,13 @@
 
 use crate::{
     catalog::{Command, Relation, Schema},
+    duties::Actor,
     logic::{Answer, Formula},
     model::Model,
-    symbolic::{Action, Clause, Machine, Record},
+    symbolic::{Action, Clause, Machine, Reading, Record},
 };
 
-use super::entry::{Actor, Attempt, Entry};
+use super::statement::{Attempt, Entry};
 
 /// One version of a relation, with its schema and model.
 #[derive(Clone, Copy)]
@@ -33,18 +34,20 @@ pub(crate) fn reaches_own_rows(version: Version, role: &str, command: Command) -
     let mut ways = Vec::new();
     for effect in machine.effects.clone() {
         ways.push(match effect.action {
+            Action::Read { reading: Reading::Lookup(_) | Reading::Target, .. }
+            | Action::Fault { .. } => continue,
             Action::Read { row, .. }
             | Action::Write { old: Some(row), .. }
             | Action::Write { new: Some(row), .. }
                 if model.is_owned(machine.rows[row].table) =>
             {
-                let own = machine.standing(row).own;
-                machine.logic.and([effect.when, own])
+                let own = machine.world().standing(row).own;
+                machine.algebra.and([effect.when, own])
             }
             _ => effect.when,
         });
     }
-    let some_way = machine.logic.or(ways);
+    let some_way = machine.algebra.or(ways);
     !machine.impossible(&[some_way, machine.premises.no_forgery])
 }
 
@@ -95,16 +98,19 @@ fn still_admits<'a>(
     clause: Clause,
 ) -> Option<bool> {
     let mut machine = Machine::new(new.schema, new.model, role);
-    let row = machine.stored_row(new.relation);
+    let row = machine.world().stored_row(new.relation);
     let record: Record = (*machine.rows[row].values).clone();
-    let own =
-        if new.model.is_owned(new.relation) { machine.standing(row).own } else { Formula::TRUE };
+    let own = if new.model.is_owned(new.relation) {
+        machine.world().standing(row).own
+    } else {
+        Formula::TRUE
+    };
     let admitted = machine.admits(new.relation, command, clause, &record);
     let (called, consulted) =
         (std::mem::take(&mut machine.called), std::mem::take(&mut machine.consulted));
-    machine.schema = old.schema;
+    (machine.schema, machine.program) = (old.schema, &old.model.program);
     let was_admitted = machine.admits(old.relation, command, clause, &record);
-    machine.schema = new.schema;
+    (machine.schema, machine.program) = (new.schema, &new.model.program);
     let same_rules = |before: &Relation, now: &Relation, command| {
         let rules = |schema: &Schema, table| {
             (
@@ -136,7 +142,7 @@ fn still_admits<'a>(
         Answer::Impossible => Some(true),
         // A subquery that finds nothing is only approximated.
         Answer::Possible(example)
-            if example.gap(&machine.logic).is_none()
+            if example.gap(&machine.algebra).is_none()
                 && machine.rows.iter().all(|row| !row.looked_up) =>
         {
             Some(false)

@@ -4,21 +4,26 @@ mod accept;
 mod baseline;
 mod html;
 mod junit;
+mod ledger;
 pub(crate) mod markdown;
 mod objects;
+mod questions;
 pub(crate) mod sarif;
 mod skipped;
 mod summary;
 pub(crate) mod text;
+mod verdicts;
+pub(crate) mod wording;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::{
-    Class, Finding, Location, Object, Report, Rule, Verdict,
+    Assumption, Class, Finding, Location, Premise, Report, Rule, Verdict,
     catalog::{Relation, Schema},
+    examination::Examination,
     finding::ModelSummary,
     model::Model,
     prove::ask,
@@ -26,6 +31,7 @@ use crate::{
 };
 pub use accept::Suppression;
 pub use baseline::Baseline;
+pub(crate) use ledger::{Cause, Ledger};
 pub use text::TextStyle;
 
 /// What every report says about the reach of its verdict.
@@ -37,10 +43,11 @@ pub(crate) fn assemble(
     schema: &Schema,
     model: &Model,
     loaded: &Loaded,
-    findings: Vec<Finding>,
+    examination: Examination,
 ) -> Result<Report> {
-    let mut report = assemble_in_full(schema, model, loaded, findings)?;
+    let mut report = assemble_in_full(schema, model, loaded, examination)?;
     summary::condense(schema, model, &loaded.stand_ins, &mut report.findings);
+    report.questions = questions::ask(&mut report.findings);
     Ok(report)
 }
 
@@ -49,10 +56,12 @@ pub(crate) fn assemble_in_full(
     schema: &Schema,
     model: &Model,
     loaded: &Loaded,
-    mut findings: Vec<Finding>,
+    Examination { mut findings, mut accounts }: Examination,
 ) -> Result<Report> {
+    skipped::doubt_leaks(&loaded.skipped, &mut findings, &mut accounts);
     let stand_ins: HashSet<_> = loaded.stand_ins.iter().map(String::as_str).collect();
-    let mut objects = objects::all(schema, model);
+    let faults = findings.iter().filter(|finding| finding.class != Class::Conformance);
+    let mut objects = objects::all(schema, model, &faults.flat_map(Finding::objects).collect());
     findings.retain(|finding| {
         finding.class != Class::Conformance || !stand_ins.contains(finding.object.as_str())
     });
@@ -62,7 +71,7 @@ pub(crate) fn assemble_in_full(
         !stand_ins.contains(name) || named.contains(name)
     });
     ensure!(
-        objects.iter().any(|object| object.verdict != Verdict::Shared)
+        objects.iter().any(|object| object.has_tenant_data)
             || findings.iter().any(|finding| finding.class != Class::Conformance),
         "nothing to examine: no table holds a tenant's rows; name the tenant column with --tenant-key"
     );
@@ -70,7 +79,8 @@ pub(crate) fn assemble_in_full(
     findings.extend(skipped::findings(schema, &loaded.skipped, &objects));
     findings.extend(no_role(schema, model));
     rank(&mut findings);
-    judge(&mut objects, &findings);
+    let other_obligations = verdicts::file(&mut objects, &accounts, &findings);
+    verdicts::judge(&mut objects, &findings);
     for finding in findings.iter_mut().filter(|finding| finding.location.is_none()) {
         finding.location = grant_at_fault(schema, loaded, finding)
             .or_else(|| loaded.locate(&finding.object, finding.part.as_deref()));
@@ -78,13 +88,19 @@ pub(crate) fn assemble_in_full(
     for object in &mut objects {
         object.location = loaded.locate(&object.name, None);
     }
+    let of_findings = findings.iter().map(|finding| verdict_of(finding.class));
     Ok(Report {
         version: 1,
-        verdict: findings.first().map_or(Verdict::Isolated, |worst| verdict_of(worst.class)),
+        verdict: of_findings
+            .chain(objects.iter().map(|object| object.verdict))
+            .fold(Verdict::Isolated, Verdict::max),
         model: summarize(model),
         assumptions: loaded.assumptions.clone(),
+        premises: Assumption::all().map(|name| Premise { name, text: name.text() }).collect(),
         objects,
         findings,
+        questions: Vec::new(),
+        other_obligations,
     })
 }
 
@@ -142,27 +158,6 @@ fn verdict_of(class: Class) -> Verdict {
         Class::Leak => Verdict::Leaks,
         Class::Unproven => Verdict::Unproven,
         Class::Conformance => Verdict::Isolated,
-    }
-}
-
-fn judge(objects: &mut [Object], findings: &[Finding]) {
-    let listed: HashSet<_> = objects.iter().map(|object| object.name.clone()).collect();
-    let mut worst = HashMap::<&str, Verdict>::new();
-    // A fault in a role or helper that names no object could be a fault in any of them.
-    let mut is_unplaced = false;
-    for finding in findings.iter().filter(|finding| finding.class != Class::Conformance) {
-        is_unplaced |= !finding.objects().any(|name| listed.contains(name));
-        for name in finding.objects() {
-            let verdict = worst.entry(name).or_insert(Verdict::Shared);
-            *verdict = verdict_of(finding.class).max(*verdict);
-        }
-    }
-    for object in objects {
-        if let Some(verdict) = worst.get(object.name.as_str()) {
-            object.verdict = *verdict;
-        } else if is_unplaced && object.verdict == Verdict::Isolated {
-            object.verdict = Verdict::Unproven;
-        }
     }
 }
 

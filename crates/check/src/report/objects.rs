@@ -1,6 +1,6 @@
 //! The relations and definer functions that a report lists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 
@@ -19,13 +19,13 @@ const ON_ROWS: [Privilege; 5] = [
     Privilege::Truncate,
 ];
 
-/// Every object, with the verdict that it has if no finding names it.
-pub(super) fn all(schema: &Schema, model: &Model) -> Vec<Object> {
+/// Every object, each still unproven. `named` has the names in findings.
+pub(super) fn all(schema: &Schema, model: &Model, named: &HashSet<&str>) -> Vec<Object> {
     let relations = schema.catalog.relations.iter().map(|own| relation(schema, model, own));
-    let definers =
-        schema.catalog.functions.iter().filter(|function| function.definer).collect_vec();
+    let is_listed = |own: &&Function| own.definer || named.contains(&*own.name.to_string());
+    let listed = schema.catalog.functions.iter().filter(is_listed).collect_vec();
     // Overloads share a name, and so a verdict.
-    let functions = definers.chunk_by(|a, b| a.name == b.name);
+    let functions = listed.chunk_by(|a, b| a.name == b.name);
     relations.chain(functions.filter_map(|overloads| function(schema, model, overloads))).collect()
 }
 
@@ -48,7 +48,10 @@ fn relation(schema: &Schema, model: &Model, relation: &Relation) -> Object {
             RelationKind::View => "view",
             RelationKind::MaterializedView => "materialized_view",
         },
-        verdict: if has_tenant_data { Verdict::Isolated } else { Verdict::Shared },
+        verdict: Verdict::Unproven,
+        obligations: Vec::new(),
+        has_tenant_data,
+        is_only_named: false,
         tenancy: is_table.then(|| tenancy(model, relation)),
         row_security: is_table.then_some(row_security),
         privileges: held(model, &ON_ROWS, |role, own| schema.reaches(role, relation, own)),
@@ -63,7 +66,10 @@ fn function(schema: &Schema, model: &Model, overloads: &[&Function]) -> Option<O
     Some(Object {
         name: overloads.first()?.name.to_string(),
         kind: "function",
-        verdict: if has_tenant_data { Verdict::Isolated } else { Verdict::Shared },
+        verdict: Verdict::Unproven,
+        obligations: Vec::new(),
+        has_tenant_data,
+        is_only_named: !overloads.iter().any(|function| function.definer),
         tenancy: None,
         row_security: None,
         privileges: held(model, &[Privilege::Execute], may_call),
@@ -92,6 +98,7 @@ fn tenancy(model: &Model, table: &Relation) -> Tenancy {
             parents: keys.iter().map(|key| key.parent.to_string()).unique().collect(),
         },
         Ownership::PerUser(column) => Tenancy::PerUser { column: (*column).to_owned() },
+        Ownership::Placed(_) => Tenancy::Named,
         Ownership::DeclaredShared => Tenancy::DeclaredShared,
         Ownership::Keyless => Tenancy::Keyless,
     }

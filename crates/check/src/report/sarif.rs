@@ -4,21 +4,35 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{LIMIT, printable};
-use crate::{Acceptance, Class, Finding, Location, Report, Rule, Witness};
+use crate::{Class, Finding, Location, Report, Rule, Witness};
+
+/// Code scanning rejects a log in which a result has no file, and a live database has none.
+const NO_FILE: &str = crate::Config::NAME;
 
 impl Report {
-    /// With `strict`, every finding is an error.
+    /// With `strict`, every finding is an error. Accepted findings are left out, because code
+    /// scanning ignores SARIF's suppressions.
     pub fn to_sarif(&self, strict: bool) -> Value {
-        let rules = self.findings.iter().map(|finding| finding.rule).unique().map(rule);
-        let results = self.findings.iter().map(|finding| {
+        let rules = self.open_findings().map(|finding| finding.rule).unique().map(rule);
+        let results = self.open_findings().map(|finding| {
             let level = match finding.class {
                 Class::Unproven if !strict => "warning",
                 Class::Conformance if !strict => "note",
                 _ => "error",
             };
-            finding_result(finding, level)
+            finding_result(
+                finding,
+                level,
+                finding.location.as_ref().or_else(|| self.place_near(finding)),
+            )
         });
         log(rules.collect(), results.collect(), json!({"verdict": self.verdict, "limit": LIMIT}))
+    }
+
+    /// For a finding about what no file defines, such as a platform's role.
+    fn place_near(&self, finding: &Finding) -> Option<&Location> {
+        let affected = self.objects.iter().filter(|object| finding.affects.contains(&object.name));
+        affected.chain(&self.objects).find_map(|object| object.location.as_ref())
     }
 }
 
@@ -44,19 +58,12 @@ pub(crate) fn rule(rule: Rule) -> Value {
     })
 }
 
-fn finding_result(finding: &Finding, level: &str) -> Value {
+fn finding_result(finding: &Finding, level: &str, location: Option<&Location>) -> Value {
     let (rule, headline) = (finding.rule.to_string(), finding.headline());
-    let (location, witness) = (finding.location.as_ref(), finding.witness.as_ref());
+    let witness = finding.witness.as_ref();
     let mut result = result(&rule, level, &finding.object, &headline, location, witness);
     let identity = json!([rule, finding.object, finding.part, finding.role]).to_string();
     result["partialFingerprints"] = json!({"partywall/v1": identity});
-    if let Some(accepted) = &finding.accepted {
-        let reason = match accepted {
-            Acceptance::Suppression { reason } => reason,
-            Acceptance::Baseline => "in the baseline",
-        };
-        result["suppressions"] = json!([{"kind": "external", "justification": reason}]);
-    }
     result
 }
 
@@ -68,13 +75,11 @@ pub(crate) fn result(
     location: Option<&Location>,
     witness: Option<&Witness>,
 ) -> Value {
-    let mut place = json!({"logicalLocations": [{"fullyQualifiedName": object}]});
-    if let Some(location) = location {
-        place["physicalLocation"] = json!({
-            "artifactLocation": {"uri": uri(&location.file)},
-            "region": {"startLine": location.line.max(1)},
-        });
-    }
+    let (file, line) = location.map_or((NO_FILE, 1), |own| (&own.file, own.line.max(1)));
+    let place = json!({
+        "physicalLocation": {"artifactLocation": {"uri": uri(file)}, "region": {"startLine": line}},
+        "logicalLocations": [{"fullyQualifiedName": object}],
+    });
     let mut result = json!({
         "ruleId": rule,
         "level": level,

@@ -56,7 +56,7 @@ fn fold(findings: &mut Vec<Finding>, tables: usize) {
     let (skipped, folded): (Vec<_>, Vec<_>) = findings
         .drain(..)
         .filter(|finding| finding.class != Class::Conformance)
-        .partition(|finding| finding.rule == Rule::StatementSkipped);
+        .partition(|finding| finding.rule == Rule::StatementSkipped || finding.asks.is_some());
     if let Some(first) = folded.first() {
         let affected =
             folded.iter().flat_map(Finding::objects).filter(|name| *name != first.object);

@@ -4,10 +4,11 @@ use annotate_snippets::{
     AnnotationKind, Group, Level, Origin, Renderer, Snippet,
     renderer::{AnsiColor, Style},
 };
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{LIMIT, count, printable};
-use crate::{Acceptance, Class, Finding, Location, Report, Rule, Verdict, Witness};
+use crate::{Acceptance, Class, Finding, Location, Obligation, Report, Rule, Verdict, Witness};
 
 /// How many findings of one cause, or names in one list, are shown unless all are asked for.
 const SHOWN: usize = 5;
@@ -102,8 +103,11 @@ impl Report {
         sections.extend(detailed.iter().map(|group| Some(cause(group, style))));
         sections.extend([
             style.table("conformance (--strict shows these and fails on them)", counted.collect()),
+            self.questions_text(style),
             style.table("accepted", self.accepted_rows()),
             self.inventory(style),
+            style.verbose.then(|| self.obligations_text(style)).flatten(),
+            style.table("premises", self.premise_rows(style)),
             style.table("next", self.next_steps()),
             Some(format!("{}: {LIMIT}.\n", style.paint(None, "limit"))),
         ]);
@@ -120,6 +124,45 @@ impl Report {
             }
             _ => "",
         }
+    }
+
+    fn questions_text(&self, style: TextStyle) -> Option<String> {
+        let is_open =
+            |id: &String| self.open_findings().any(|own| own.question.as_ref() == Some(id));
+        let mut rows = Vec::new();
+        for question in self.questions.iter().filter(|question| is_open(&question.id)) {
+            rows.push([question.id.clone(), question.text.clone()]);
+            rows.extend(
+                question.declaration.lines().map(|line| [String::new(), format!("  {line}")]),
+            );
+        }
+        style.table("questions (for a yes, add the lines below it to partywall.toml)", rows)
+    }
+
+    /// One line for each object, role and outcome.
+    fn obligations_text(&self, style: TextStyle) -> Option<String> {
+        let all = self.objects.iter().flat_map(|object| &object.obligations);
+        let mut actions = IndexMap::<_, Vec<_>>::new();
+        for Obligation { role, as_role, action, object, status, how } in
+            all.chain(&self.other_obligations)
+        {
+            actions.entry((object, role, as_role, status, how)).or_default().push(action);
+        }
+        let rows = actions.into_iter().map(|((object, role, as_role, status, how), actions)| {
+            let role = [role].into_iter().chain(as_role).join(" as ");
+            [
+                object.clone(),
+                role,
+                actions.into_iter().unique().join(", "),
+                format!("{status}: {how}"),
+            ]
+        });
+        style.table("obligations", rows.collect())
+    }
+
+    fn premise_rows(&self, style: TextStyle) -> Vec<[String; 2]> {
+        let premises = self.premises.iter().filter(|_| style.verbose);
+        premises.map(|premise| [premise.name.to_string(), premise.text.clone()]).collect()
     }
 
     fn accepted_rows(&self) -> Vec<[String; 2]> {
@@ -194,6 +237,10 @@ fn cause(findings: &[&Finding], style: TextStyle) -> String {
         if is_full && !finding.affects.is_empty() {
             group = group
                 .element(Level::NOTE.with_name("affects").message(style.list(&finding.affects)));
+        }
+        if let Some(id) = finding.question.as_ref().filter(|_| is_full) {
+            group =
+                group.element(Level::NOTE.with_name("question").message(format!("{id}, below")));
         }
         groups.push(with_witness(group, finding.witness.as_ref().filter(|_| is_full)));
     }

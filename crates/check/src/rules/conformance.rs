@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Rule, keys};
 use crate::{
-    Class, Finding,
+    Access, Class, Finding,
     catalog::{Command, Function, PUBLIC, Privilege, Relation, Schema},
     model::{Model, Ownership},
     prove::ask::{self, Rows},
@@ -25,6 +25,7 @@ pub(crate) fn conformance(schema: &Schema, model: &Model) -> Vec<Finding> {
             audit.definer(function);
         }
     }
+    audit.sql_only_paths();
     audit.findings
 }
 
@@ -49,6 +50,28 @@ impl Audit<'_, '_> {
     fn report_for(&mut self, role: &str, rule: Rule, object: impl ToString, message: String) {
         let finding = Finding::new(rule, Class::Conformance, object, message);
         self.findings.push(Finding { role: Some(role.to_owned()), ..finding });
+    }
+
+    fn sql_only_paths(&mut self) {
+        let Self { schema, model, .. } = *self;
+        let is_open = |table: &&Relation| {
+            model.roles.iter().any(|role| {
+                schema.inherits(role, &table.owner)
+                    || [Privilege::Truncate, Privilege::Trigger]
+                        .iter()
+                        .any(|own| schema.reaches(role, table, *own))
+            })
+        };
+        let tables =
+            schema.tables().filter(|table| model.access == Access::Api && model.is_owned(table));
+        let affects = tables.filter(is_open).map(|table| table.name.to_string()).collect_vec();
+        if let Some(first) = model.roles.first().filter(|_| !affects.is_empty()) {
+            let message = "tenant-facing roles hold TRUNCATE, TRIGGER or ownership on tenant tables, \
+                which only raw SQL can use";
+            let finding =
+                Finding::new(Rule::SqlOnlyPath, Class::Conformance, ident(first), message);
+            self.findings.push(Finding { affects, ..finding });
+        }
     }
 
     fn role(&mut self, role: &str) {

@@ -94,7 +94,7 @@ fn why_unusable(
     index: &Index,
     tenant: Option<&str>,
 ) -> Option<String> {
-    if index.unique || index.is_exclusion() {
+    if index.can_clash() {
         return None;
     }
     // The policy's own condition runs first, so it may use any index on the key.
@@ -124,7 +124,7 @@ fn compares_leakily(schema: &Schema, sql_type: &str) -> bool {
     let mut types = schema.catalog.types.iter();
     match types.find(|ty| sql_type.contains(&ty.name.name) && ty.name.to_string() == sql_type) {
         Some(ty) => match &ty.kind {
-            UserTypeKind::Enum { .. } => true,
+            UserTypeKind::Enum { .. } | UserTypeKind::Composite { .. } => true,
             UserTypeKind::Domain { base, .. } => compares_leakily(schema, base),
         },
         // An extension's type, such as citext.

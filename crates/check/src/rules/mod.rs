@@ -44,28 +44,46 @@ pub enum Rule {
     ViewBypassesPolicies,
     /// A filtering view is no security barrier.
     ViewNotBarrier,
+    /// A `LEAKPROOF` function runs on rows before row security does.
+    ConditionRunsEarly,
     /// A materialized view stores other tenants' rows.
     MaterializedViewExposed,
     /// A definer function or procedure reaches another tenant's rows.
     DefinerFunctionLeaks,
     /// A trigger or rule carries a write or a read to another tenant's rows.
     TriggerCrossesTenants,
+    /// The role can make another tenant's user a member, and then act on that user.
+    MembershipCrossesTenants,
+    /// A caller has a say in the signed claims that name its tenant.
+    ClaimsCanBeChosen,
     /// The role can put its own table or function in place of one that a helper names.
     NameCanBeShadowed,
     /// The role may `TRUNCATE`, which ignores policies.
     TruncateGranted,
     /// The role may attach a trigger or a foreign key to a tenant table.
     DdlPrivilegeGranted,
+    /// The role may set a sequence that other tenants draw from.
+    SequenceWritable,
     /// A foreign key's action changes another tenant's rows.
     CascadeCrossesTenants,
     /// The role can write rows that every tenant shares.
     SharedRowWritable,
-    /// Tenant data flows into a readable table that has no tenant key.
+    /// A reachable table has no tenant key, and holds or may hold tenants' data.
     KeylessTableHoldsTenantData,
     /// A row can refer to another tenant's row.
     ReferenceCrossesTenants,
     /// A unique or exclusion constraint tells whether another tenant has a value.
     ConstraintRevealsValue,
+    /// A public bucket is served without policies.
+    BucketIsPublic,
+    /// Realtime sends one tenant's data to subscribers of others.
+    BroadcastCrossesTenants,
+    /// Large objects are in use, and row security does not cover them.
+    LargeObjectsShared,
+    /// A role that reaches every tenant's rows may be one that tenants' sessions use.
+    RoleLeftOut,
+    /// A row that ties a user to a tenant may not be meant as a membership.
+    MembershipUnclear,
     /// An expression or function is beyond the prover.
     NotUnderstood,
     /// The proof leans on a table whose rows the role can forge.

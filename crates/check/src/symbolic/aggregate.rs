@@ -2,36 +2,17 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use pg_query::protobuf::FuncCall;
+use pg_query::{
+    NodeEnum,
+    protobuf::{FuncCall, Node, WindowDef},
+};
 
 use super::{
     Machine,
     types::Type,
     value::{Bag, Datum, Value},
 };
-use crate::logic::Formula;
-
-/// The starts and the ends of the names of PostgreSQL's aggregates, and the rest in full.
-const STARTS: &[&str] = &["covar_", "percentile_", "regr_", "stddev", "var_"];
-const ENDS: &[&str] = &["_agg", "_agg_strict", "_agg_unique", "_agg_unique_strict"];
-const NAMES: &[&str] = &[
-    "any_value",
-    "avg",
-    "bit_and",
-    "bit_or",
-    "bit_xor",
-    "bool_and",
-    "bool_or",
-    "corr",
-    "count",
-    "every",
-    "max",
-    "min",
-    "mode",
-    "sum",
-    "variance",
-    "xmlagg",
-];
+use crate::{logic::Formula, program::builtins};
 
 /// The state of a select list as far as aggregates go.
 pub(super) struct Grouping {
@@ -40,15 +21,12 @@ pub(super) struct Grouping {
     pub input: Option<Formula>,
     pub aggregated: bool,
     pub windowed: bool,
+    /// Whether some window spans all rows, so that no condition can be moved below it.
+    pub has_whole_window: bool,
 }
 
 pub(super) fn is_aggregate(name: &str, call: &FuncCall) -> bool {
-    call.agg_star
-        || call.agg_within_group
-        || call.over.is_some()
-        || NAMES.contains(&name)
-        || STARTS.iter().any(|start| name.starts_with(start))
-        || ENDS.iter().any(|end| name.ends_with(end))
+    call.agg_star || call.agg_within_group || call.over.is_some() || builtins::is_aggregate(name)
 }
 
 impl Machine<'_> {
@@ -59,8 +37,44 @@ impl Machine<'_> {
         }
     }
 
+    /// Evaluates the keys of `ORDER BY`, `GROUP BY`, `DISTINCT ON` or `PARTITION BY`.
+    pub(super) fn eval_keys(&mut self, keys: &[Node]) {
+        for key in keys {
+            match &key.node {
+                Some(NodeEnum::SortBy(sort)) => drop(self.eval_optional(sort.node.as_deref())),
+                Some(NodeEnum::GroupingSet(set)) => self.eval_keys(&set.content),
+                Some(NodeEnum::WindowDef(window)) => self.window(window),
+                Some(_) => drop(self.eval(key)),
+                None => {}
+            }
+        }
+    }
+
+    fn window(&mut self, window: &WindowDef) {
+        let WindowDef {
+            name,
+            refname,
+            partition_clause,
+            order_clause,
+            start_offset,
+            end_offset,
+            frame_options: _,
+            location: _,
+        } = window;
+        self.eval_keys(partition_clause);
+        self.eval_keys(order_clause);
+        self.eval_optional(start_offset.as_deref());
+        self.eval_optional(end_offset.as_deref());
+        if let Some(grouping) = &mut self.level().grouping {
+            grouping.has_whole_window |=
+                partition_clause.is_empty() && name.is_empty() && refname.is_empty();
+        }
+    }
+
     pub(super) fn aggregate(&mut self, name: &str, call: &FuncCall) -> Value {
         let arguments = self.eval_all(&call.args);
+        self.eval_keys(&call.agg_order);
+        call.over.iter().for_each(|window| self.window(window));
         let filter = self.condition(call.agg_filter.as_deref());
         let what = format!("the result of `{name}`");
         let input = self.level().grouping.as_mut().and_then(|grouping| {
@@ -73,37 +87,45 @@ impl Machine<'_> {
                 && matches!(name, "array_agg" | "bool_or" | "count" | "max" | "min");
             grouping.input.take_if(|_| exact)
         });
-        let Some(input) = input else { return self.opaque(&what, Type::unknown()) };
+        let Some(input) = input else { return self.algebra.opaque(&what, Type::unknown()) };
         let argument =
             arguments.into_iter().next().unwrap_or_else(|| Value::boolean(Formula::TRUE));
 
         if name == "array_agg" {
             let ty = argument.ty.clone().array();
-            let when = self.logic.and([input, filter]);
+            let when = self.algebra.and([input, filter]);
             let some = self.some_row(when);
             let bag = Bag { when, element: argument, spent: Cell::new(false) };
-            return self.either(some, &Value::new(Datum::Bag(Rc::new(bag)), ty), &Value::null());
+            return self.algebra.either(
+                some,
+                &Value::new(Datum::Bag(Rc::new(bag)), ty),
+                &Value::null(),
+            );
         }
-        let counts =
-            if name == "bool_or" { self.is_true(&argument) } else { self.is_present(&argument) };
-        let contributes = self.logic.and([input, filter, counts]);
+        let counts = if name == "bool_or" {
+            self.algebra.is_true(&argument)
+        } else {
+            self.algebra.is_present(&argument)
+        };
+        let contributes = self.algebra.and([input, filter, counts]);
         let some = self.some_row(contributes);
         match name {
             "bool_or" => {
-                let no = self.is_false(&argument);
-                let objects = self.logic.and([input, filter, no]);
+                let no = self.algebra.is_false(&argument);
+                let objects = self.algebra.and([input, filter, no]);
                 let any = self.some_row(objects);
-                self.searched(some, !any)
+                self.algebra.searched(some, !any)
             }
             "count" => {
-                let (zero, term) = (self.constant("0", Type::builtin("int8")), self.logic.var());
-                let count = self.present(term, Type::builtin("int8"));
+                let (zero, term) =
+                    (self.algebra.constant_of("0", Type::builtin("int8")), self.algebra.var());
+                let count = self.algebra.present(term, Type::builtin("int8"));
                 let positive = self.binary(">", &count, &zero);
-                let positive = self.is_true(&positive);
-                self.logic.assume(&[some], positive);
-                self.either(some, &count, &zero)
+                let positive = self.algebra.is_true(&positive);
+                self.algebra.assume(&[some], positive);
+                self.algebra.either(some, &count, &zero)
             }
-            _ => self.either(some, &argument, &Value::null()),
+            _ => self.algebra.either(some, &argument, &Value::null()),
         }
     }
 }

@@ -7,8 +7,9 @@ use super::{
     value::{Datum, Record, Value, hole},
 };
 use crate::{
-    catalog::{Function, Volatility},
     logic::{Formula, Shape, Term},
+    program::builtins::{can_fail_on, is_effect_free},
+    symbolic::{Cases, Cut},
 };
 
 /// Functions that are NULL on NULL, never NULL otherwise and the same on every call, by result type.
@@ -56,7 +57,7 @@ const PURE: &[(&str, &[&str])] = &[
         ],
     ),
     ("text", &["split_part", "substr", "translate"]),
-    ("jsonb", &["to_jsonb"]),
+    ("jsonb", &["jsonb_set", "to_jsonb"]),
     ("timestamptz", &["now", "transaction_timestamp"]),
     // These may be NULL for any argument.
     (
@@ -108,26 +109,7 @@ const GENERATORS: &[(&str, &[&str])] = &[
     ("int8", &["nextval"]),
     ("bytea", &["gen_random_bytes"]),
 ];
-/// The starts of the names of functions that run SQL given as text or reach outside the tables.
-const REACHING: &[&str] = &[
-    "connectby",
-    "crosstab",
-    "cursor_to_xml",
-    "database_to_xml",
-    "dblink",
-    "lo_",
-    "pg_ls_",
-    "pg_logical_",
-    "pg_read_",
-    "pg_stat_get_",
-    "query_to_xml",
-    "schema_to_xml",
-    "table_to_xml",
-    "ts_rewrite",
-    "ts_stat",
-];
-/// The starts of the names of extensions' functions that are volatile only because they are random.
-const RANDOM: &[&str] = &["gen_", "normal_rand", "pgp_", "uuid_"];
+
 /// Functions whose result identifies whoever their first argument does.
 pub(super) const DIGESTS: &[&str] = &[
     "convert_to",
@@ -148,25 +130,35 @@ fn result_type(table: &[(&str, &[&str])], name: &str) -> Option<Type> {
     table.iter().find(|(_, names)| names.contains(&name)).map(|(ty, _)| Type::builtin(ty))
 }
 
+/// Whether a built-in function of this name gives a new value on each call.
+pub(crate) fn is_generator(name: &str) -> bool {
+    result_type(GENERATORS, name).is_some()
+}
+
 /// Whether the prover gives a built-in function of this name any meaning.
 pub(super) fn is_known(name: &str) -> bool {
     name == "current_setting" || result_type(PURE, name).is_some() || PURE_ON_NULL.contains(&name)
 }
 
-/// Whether an extension's function, whose body we do not read, could use tables.
-pub(super) fn may_reach_data(function: &Function) -> bool {
-    let name = &function.name.name;
-    function.volatility == Volatility::Volatile
-        && !is_known(name)
-        && !RANDOM.iter().any(|start| name.starts_with(start))
-}
-
 impl Machine<'_> {
     /// `callee` is the function's name as SQL that finds it whatever the `search_path`.
     pub(super) fn builtin(&mut self, name: &str, callee: &str, arguments: &[Value]) -> Value {
-        self.history.tells |= name == "pg_notify" || name == "setval";
+        if !is_effect_free(name) {
+            let what = format!("the function `{name}`, whose body is not at hand");
+            self.unknown_call(&what);
+            return self.algebra.opaque(&what, Type::unknown());
+        }
         if let Some(value) = self.interpreted(name, arguments) {
             return value;
+        }
+        let fallible = (0..).zip(arguments).filter(|(place, _)| can_fail_on(name, *place));
+        if name == "pg_notify" {
+            self.signal("a notification", Formula::TRUE, arguments.to_vec(), false);
+        } else if fallible
+            .into_iter()
+            .any(|(_, own)| own.all_terms().iter().any(|term| !self.algebra.is_constant(*term)))
+        {
+            arguments.chunks(1).for_each(|argument| self.may_fail(name, argument));
         }
         let sql = format!(
             "{callee}({})",
@@ -175,7 +167,7 @@ impl Machine<'_> {
         if let Some(ty) = result_type(PURE, name) {
             let on_text = arguments.first().is_some_and(|first| first.ty.kind.is_text());
             let ty = if on_text && matches!(name, "lower" | "upper") { Type::text() } else { ty };
-            let result = self.apply(&sql, arguments, ty);
+            let result = self.algebra.apply(&sql, arguments, ty);
             return if on_text && name == "substring" {
                 result.typed(Type::text())
             } else {
@@ -183,8 +175,8 @@ impl Machine<'_> {
             };
         }
         if PURE_ON_NULL.contains(&name) {
-            let terms = arguments.iter().map(|argument| self.pin(argument)).collect();
-            let term = self.logic.term(Shape::Apply(sql.into(), terms));
+            let terms = arguments.iter().map(|argument| self.algebra.pin(argument)).collect();
+            let term = self.algebra.term(Shape::Apply(sql.into(), terms));
             let ty = if name.ends_with("range") {
                 name
             } else if name.ends_with("partition") {
@@ -192,47 +184,52 @@ impl Machine<'_> {
             } else {
                 "text"
             };
-            return self.nullable(term, Type::builtin(ty));
+            return self.algebra.nullable(term, Type::builtin(ty));
         }
         if let Some(ty) = result_type(GENERATORS, name) {
-            return self.generated(ty);
+            return if name == "nextval" { self.counted(ty) } else { self.generated(ty) };
         }
-        if REACHING.iter().any(|start| name.starts_with(start)) {
-            return self.not_understood(&format!(
-                "`{name}`, which reaches data in ways that the prover cannot follow"
-            ));
-        }
-        self.opaque(&format!("the function `{name}`"), Type::unknown())
+        self.algebra.opaque(&format!("the function `{name}`"), Type::unknown())
     }
 
-    /// A value that the database makes up, such as a serial number.
-    pub(super) fn generated(&mut self, ty: Type) -> Value {
-        let term = self.logic.var();
+    /// A value that the database makes up.
+    fn generated(&mut self, ty: Type) -> Value {
+        let term = self.history.replayed.pop_front().unwrap_or_else(|| self.algebra.var());
         self.history.generated.push(term);
-        self.present(term, ty)
+        self.algebra.present(term, ty)
+    }
+
+    /// The next value of a sequence.
+    pub(super) fn counted(&mut self, ty: Type) -> Value {
+        let value = self.generated(ty);
+        self.history.counted.extend(value.terms().map(|(_, term)| (term, None)));
+        value
     }
 
     fn interpreted(&mut self, name: &str, arguments: &[Value]) -> Option<Value> {
         Some(match (name, arguments) {
             ("current_setting", [setting, rest @ ..]) => {
-                let Some(setting) = self.constant_text(setting) else {
-                    return Some(self.opaque("a setting whose name is computed", Type::text()));
+                let Some(setting) = self.algebra.constant_text(setting) else {
+                    return Some(
+                        self.algebra.opaque("a setting whose name is computed", Type::text()),
+                    );
                 };
                 let raises = rest
                     .first()
-                    .is_none_or(|missing_ok| self.is_false(missing_ok) == Formula::TRUE);
+                    .is_none_or(|missing_ok| self.algebra.is_false(missing_ok) == Formula::TRUE);
                 self.current_setting(&setting, !raises)
             }
             ("set_config", [setting, value, _]) => {
-                let setting = self.constant_text(setting);
+                let setting = self.algebra.constant_text(setting);
                 if setting
                     .as_deref()
                     .is_none_or(|setting| ["role", "search_path"].contains(&setting))
                 {
                     self.unknown_effect("`set_config` of the role or the search_path");
                 }
-                let (null, empty) = (self.is_null(value), self.constant("", Type::text()));
-                let value = self.either(null, &empty, value);
+                let (null, empty) =
+                    (self.algebra.is_null(value), self.algebra.constant_of("", Type::text()));
+                let value = self.algebra.either(null, &empty, value);
                 self.set_config(setting.as_deref(), &value);
                 value
             }
@@ -248,9 +245,29 @@ impl Machine<'_> {
                 self.json_path(json, path, name.ends_with("text"))
             }
             ("string_to_array", [text, separator]) => {
-                self.split(text, &self.constant_text(separator).filter(|s| !s.is_empty())?)
+                self.split(text, &self.algebra.constant_text(separator).filter(|s| !s.is_empty())?)
             }
-            ("text" | "uuid" | "int4" | "int8", [value]) => self.cast(value, &Type::builtin(name)),
+            ("split_part", [text, separator, place]) if text.ty.kind == Kind::Text => {
+                let [separator, place] =
+                    [separator, place].map(|own| self.algebra.constant_text(own));
+                self.algebra.cut(text, &Cut::segment(&separator?, &place?)?)
+            }
+            ("concat", _) => self.concatenation(arguments)?,
+            ("format", [pattern, values @ ..]) => {
+                let pattern = self.algebra.constant_text(pattern)?;
+                let parts: Vec<_> = pattern.split("%s").collect();
+                if parts.len() != values.len() + 1 || parts.iter().any(|part| part.contains('%')) {
+                    return None;
+                }
+                let parts: Vec<_> =
+                    parts.iter().map(|part| self.algebra.constant_of(part, Type::text())).collect();
+                self.concatenation(
+                    &itertools::interleave(parts, values.iter().cloned()).collect::<Vec<_>>(),
+                )?
+            }
+            ("text" | "uuid" | "int4" | "int8", [value]) => {
+                self.convert(value, &Type::builtin(name))
+            }
             ("lower" | "btrim" | "length" | "char_length", [text]) if text.ty.kind.is_text() => {
                 self.tidy(name, text)
             }
@@ -266,23 +283,46 @@ impl Machine<'_> {
         })
     }
 
+    /// `concat` of a few ids and constants, as `||` would join them. A NULL adds nothing.
+    fn concatenation(&mut self, values: &[Value]) -> Option<Value> {
+        let is_id = |own: &Value| own.terms().all(|(_, term)| self.algebra.is_id(term));
+        let (ids, rest): (Vec<_>, Vec<_>) = values.iter().partition(|own| is_id(own));
+        if !(1..=2).contains(&ids.len())
+            || rest.iter().any(|own| self.algebra.constant_text(own).is_none())
+        {
+            return None;
+        }
+        let empty = self.algebra.constant_of("", Type::text());
+        let mut joined: Option<Value> = None;
+        for value in values {
+            let null = self.algebra.is_null(value);
+            let text = self.algebra.either(null, &empty, value).typed(Type::text());
+            joined = Some(joined.map_or(text.clone(), |before| self.binary("||", &before, &text)));
+        }
+        joined
+    }
+
     /// Works these out for constants, and for ids that have neither capitals nor spaces.
     fn tidy(&mut self, name: &str, text: &Value) -> Value {
         let counts = name.ends_with("length");
         let ty = if counts { Type::builtin("int4") } else { Type::text() };
         let result = self.strict_all(std::slice::from_ref(text), &mut |machine, terms| {
             let plain = |ty: &Type| matches!(ty.kind, Kind::Uuid | Kind::Integer);
-            let keys = &machine.session.key_types;
-            let is_plain = machine.types.get(&terms[0]).is_some_and(plain)
+            let keys = &machine.algebra.key_types;
+            let is_plain = machine.algebra.types.get(&terms[0]).is_some_and(plain)
                 || (terms[0] == machine.session.tenant
                     && !keys.is_empty()
                     && keys.iter().all(plain));
-            match machine.logic.text(terms[0]).filter(|text| text.is_ascii()).map(str::to_owned) {
-                Some(text) if counts => machine.constant(&text.len().to_string(), ty.clone()),
-                Some(text) if name == "lower" => machine.constant(&text.to_lowercase(), ty.clone()),
-                Some(text) => machine.constant(text.trim_matches(' '), ty.clone()),
+            match machine.algebra.text(terms[0]).filter(|text| text.is_ascii()).map(str::to_owned) {
+                Some(text) if counts => {
+                    machine.algebra.constant_of(&text.len().to_string(), ty.clone())
+                }
+                Some(text) if name == "lower" => {
+                    machine.algebra.constant_of(&text.to_lowercase(), ty.clone())
+                }
+                Some(text) => machine.algebra.constant_of(text.trim_matches(' '), ty.clone()),
                 None if is_plain && !counts => Value::of(terms[0], ty.clone()),
-                None => machine.apply(
+                None => machine.algebra.apply(
                     &format!("{name}({})", hole(&Type::text())),
                     &[Value::of(terms[0], Type::text())],
                     ty.clone(),
@@ -297,13 +337,17 @@ impl Machine<'_> {
         let ty = Type::text().array();
         let result = self.strict_all(std::slice::from_ref(text), &mut |machine, terms| {
             let whole = Value::of(terms[0], Type::text());
-            let elements: Vec<_> = match machine.logic.text(terms[0]).map(str::to_owned) {
+            let elements: Vec<_> = match machine.algebra.text(terms[0]).map(str::to_owned) {
                 Some(text) if text.is_empty() => Vec::new(),
-                Some(text) => {
-                    text.split(separator).map(|part| machine.constant(part, Type::text())).collect()
-                }
+                Some(text) => text
+                    .split(separator)
+                    .map(|part| machine.algebra.constant_of(part, Type::text()))
+                    .collect(),
                 None if terms[0] == machine.session.tenant => vec![whole],
-                None => return machine.split_unknown(&whole, ty.clone()),
+                None => {
+                    let segments = machine.algebra.segments(&whole, separator);
+                    return segments.unwrap_or_else(|| machine.split_unknown(&whole, ty.clone()));
+                }
             };
             Value::new(Datum::Array(elements.into()), ty.clone())
         });
@@ -311,9 +355,13 @@ impl Machine<'_> {
     }
 
     fn split_unknown(&mut self, whole: &Value, ty: Type) -> Value {
-        let several = self.logic.gap_flag("a list of several values in one string");
-        let unknown = self.opaque("a list of several values in one string", ty.clone());
-        self.either(several, &unknown, &Value::new(Datum::Array([whole.clone()].into()), ty))
+        let several = self.algebra.gap_flag("a list of several values in one string");
+        let unknown = self.algebra.opaque("a list of several values in one string", ty.clone());
+        self.algebra.either(
+            several,
+            &unknown,
+            &Value::new(Datum::Array([whole.clone()].into()), ty),
+        )
     }
 
     fn position(&mut self, array: &Value, sought: &Value) -> Option<Value> {
@@ -321,10 +369,10 @@ impl Machine<'_> {
         let mut position = Value::null();
         for (place, element) in elements.iter().enumerate().rev() {
             let (same, here) = (
-                self.not_distinct(element, sought),
-                self.constant(&(place + 1).to_string(), Type::builtin("int4")),
+                self.algebra.not_distinct(element, sought),
+                self.algebra.constant_of(&(place + 1).to_string(), Type::builtin("int4")),
             );
-            position = self.either(same, &here, &position);
+            position = self.algebra.either(same, &here, &position);
         }
         Some(position)
     }
@@ -332,35 +380,36 @@ impl Machine<'_> {
     fn count_nulls(&mut self, arguments: &[Value], nulls: bool) -> Value {
         let mut exactly = vec![Formula::TRUE];
         for argument in arguments {
-            let null = self.is_null(argument);
+            let null = self.algebra.is_null(argument);
             let counted = if nulls { null } else { !null };
             let mut next = vec![Formula::FALSE; exactly.len() + 1];
             for (count, so_far) in exactly.into_iter().enumerate() {
-                let same = self.logic.and([so_far, !counted]);
-                next[count] = self.logic.or([next[count], same]);
-                next[count + 1] = self.logic.and([so_far, counted]);
+                let same = self.algebra.and([so_far, !counted]);
+                next[count] = self.algebra.or([next[count], same]);
+                next[count + 1] = self.algebra.and([so_far, counted]);
             }
             exactly = next;
         }
         let counts: Vec<_> = (0..)
             .zip(exactly)
             .map(|(count, when): (u32, _)| {
-                (when, self.constant(&count.to_string(), Type::builtin("int4")))
+                (when, self.algebra.constant_of(&count.to_string(), Type::builtin("int4")))
             })
             .collect();
-        self.choose(counts)
+        self.algebra.choose(counts)
     }
 
     fn has_role(&mut self, member: Option<&Value>, role: &Value, mode: &Value) -> Option<Value> {
         let current_user = Shape::Input(crate::options::Input::CurrentUser);
         let member = match member.map(Value::certain) {
             None => self.frame.user.to_owned(),
-            Some(Some(Datum::Term(term))) if *self.logic.shape(*term) == current_user => {
+            Some(Some(Datum::Term(term))) if *self.algebra.shape(*term) == current_user => {
                 self.session.role.to_owned()
             }
-            Some(_) => self.constant_text(member?)?,
+            Some(_) => self.algebra.constant_text(member?)?,
         };
-        let (role, mode) = (self.constant_text(role)?, self.constant_text(mode)?.to_lowercase());
+        let (role, mode) =
+            (self.algebra.constant_text(role)?, self.algebra.constant_text(mode)?.to_lowercase());
         let inherits = self.schema.is_superuser(&member) || self.schema.inherits(&member, &role);
         match mode.as_str() {
             "usage" => Some(Value::boolean(inherits.into())),
@@ -388,13 +437,13 @@ impl Machine<'_> {
         let mut nonempty = Vec::new();
         let element = self.strict(list, |machine, datum| {
             let (when, element) = match datum {
-                _ if name == "unnest" => machine.element_of(datum, &list.ty),
+                _ if name == "unnest" => machine.algebra.element_of(datum, &list.ty),
                 Datum::Term(term) if machine.may_list_tenants(*term) => {
                     (Formula::TRUE, Value::of(*term, Type::text()))
                 }
                 _ => (
-                    machine.logic.flag(),
-                    machine.opaque("the elements of a JSON array", Type::text()),
+                    machine.algebra.flag(),
+                    machine.algebra.opaque("the elements of a JSON array", Type::text()),
                 ),
             };
             nonempty.push(when);
@@ -405,10 +454,10 @@ impl Machine<'_> {
             .iter()
             .filter(|(_, datum)| !matches!(datum, Datum::Error | Datum::Term(Term::NULL)));
         let cases: Vec<_> =
-            listed.zip(nonempty).map(|((case, _), when)| self.logic.and([*case, when])).collect();
+            listed.zip(nonempty).map(|((case, _), when)| self.algebra.and([*case, when])).collect();
         let column = if name == "unnest" { name } else { "value" };
         Some(Rows {
-            when: self.logic.or(cases),
+            when: self.algebra.or(cases),
             record: Record { fields: vec![(column.into(), element)], unlisted: None },
         })
     }

@@ -1,21 +1,15 @@
 //! Calls, with the function's body run in place.
 
-use pg_query::{
-    NodeEnum,
-    protobuf::{CreateFunctionStmt, FuncCall},
-};
+use pg_query::{NodeEnum, protobuf::FuncCall};
 
 use super::{
-    Kind, Machine, Record, Type, Value, Via, aggregate, builtins,
-    frame::Frame,
-    parse::{self, each},
-    plpgsql,
-    query::Rows,
+    Kind, Machine, Record, Type, Value, Via, aggregate, builtins, frame::Frame, parse, query::Rows,
     value::Datum,
 };
 use crate::{
-    catalog::{Function, FunctionKind, Privilege, Volatility},
+    catalog::{Column, Function, FunctionKind, Operator, Privilege, Volatility},
     logic::Formula,
+    program::{self, Body},
     sql::ident,
 };
 
@@ -33,23 +27,49 @@ impl<'a> Machine<'a> {
         }
         let record = returned.rows.record;
         let value = if is_record { Value::record(record) } else { self.first_column(&record) };
-        self.either(returned.fails, &Value::error(), &value)
+        self.algebra.either(returned.fails, &Value::error(), &value)
     }
 
-    /// Whether an expression from the catalog names a function that the schema itself defines.
-    pub(crate) fn calls_own_function(&self, sql: &str) -> bool {
-        let is_own = |name: &str| {
-            self.schema.functions_named(name).iter().any(|function| !function.extension)
-        };
-        sql.contains('.')
-            && parse::words(sql).windows(2).any(|pair| pair[1] == "(" && is_own(&pair[0]))
+    /// The schema's own operators that a name could mean.
+    pub(super) fn own_operators(
+        &self,
+        (namespace, name): (Option<&str>, &str),
+    ) -> Vec<&'a Operator> {
+        let named = self
+            .schema
+            .catalog
+            .operators
+            .iter()
+            .filter(|own| !own.extension && own.name.name == name);
+        named.filter(|own| self.namespaces(namespace).contains(&own.name.schema)).collect()
+    }
+
+    /// With its schema given, an operator is a call. A bare one may be PostgreSQL's own as well.
+    pub(super) fn own_operator(
+        &mut self,
+        operator: (Option<&str>, &str),
+        operands: &[Value],
+    ) -> Value {
+        let candidates = self.own_operators(operator);
+        let functions = candidates.iter().flat_map(|own| self.schema.functions(&own.function));
+        let functions: Vec<_> =
+            functions.filter(|own| own.inputs().count() == operands.len()).collect();
+        if let ([function], Some(_)) = (&functions[..], operator.0) {
+            let inputs: Vec<_> = operands.iter().cloned().map(Some).collect();
+            let returned = self.run_function(function, &inputs, Vec::new());
+            let value = self.first_column(&returned.rows.record);
+            return self.algebra.either(returned.fails, &Value::error(), &value);
+        }
+        let what = format!("the operator {} of schema {}", operator.1, candidates[0].name.schema);
+        self.note_elevated_unknown(&functions, &what);
+        self.not_understood(&what)
     }
 
     pub(super) fn call_in_from(&mut self, call: &FuncCall) -> Rows {
         let Returned { rows, fails } = self.call(call).0;
-        let failed = self.logic.and([self.path, fails]);
+        let failed = self.algebra.and([self.path, fails]);
         self.fail_if_evaluated(failed);
-        Rows { when: self.logic.and([rows.when, !fails]), ..rows }
+        Rows { when: self.algebra.and([rows.when, !fails]), ..rows }
     }
 
     /// Also whether the result is a set, and whether it is a record.
@@ -66,8 +86,14 @@ impl<'a> Machine<'a> {
                 || visible.iter().any(|function| function.kind == FunctionKind::Aggregate)
         };
         if is_aggregate {
-            if visible.iter().any(|function| !function.extension) {
-                self.unknown_effect(&format!("the aggregate `{name}`"));
+            if visible.iter().any(|function| !function.extension)
+                || !program::builtins::is_effect_free(name)
+            {
+                let what = format!("the aggregate `{name}`");
+                let steps = visible.iter().flat_map(|function| &function.steps);
+                let steps: Vec<_> = steps.flat_map(|step| self.schema.functions(step)).collect();
+                self.note_elevated_unknown(&steps, &what);
+                self.unknown_call(&what);
             }
             return plain(self.aggregate(name, call));
         }
@@ -80,9 +106,23 @@ impl<'a> Machine<'a> {
         }
         match &fitting[..] {
             [(function, arguments)]
-                if !function.extension && (namespace.is_some() || !builtins::is_known(name)) =>
+                if let ([Some(path)], true) = (
+                    &arguments[..],
+                    self.schema.is_supabase && function.name.to_string() == "storage.foldername",
+                ) =>
+            {
+                plain(self.algebra.folders(path))
+            }
+            [(function, arguments)]
+                if is_followed(function) && (namespace.is_some() || !builtins::is_known(name)) =>
             {
                 if !self.schema.granted(self.frame.user, &function.grants, Privilege::Execute) {
+                    self.signal(
+                        &format!("no right to call {name}"),
+                        Formula::TRUE,
+                        Vec::new(),
+                        true,
+                    );
                     return (Returned { rows: Rows::none(), fails: Formula::TRUE }, false, false);
                 }
                 let (is_record, read) =
@@ -93,15 +133,17 @@ impl<'a> Machine<'a> {
                 }
                 (returned, function.returns_set, is_record)
             }
-            [(function, _)] if function.extension && builtins::may_reach_data(function) => {
-                (self.unreadable(&format!("the extension's function `{name}`")), false, false)
-            }
+
             _ if visible.iter().any(|function| !function.extension || function.definer) => {
                 let what = format!("a call of `{name}` that several functions could answer");
                 self.note_elevated_unknown(&visible, &what);
                 (Returned { rows: self.unknown_rows(&what), fails: Formula::FALSE }, false, false)
             }
-            _ => match self.builtin_rows(name, &values) {
+            _ => match self.builtin_rows(name, &values).inspect(|_| {
+                if name != "unnest" {
+                    self.may_fail(name, &values);
+                }
+            }) {
                 Some(rows) => (Returned { rows, fails: Formula::FALSE }, true, false),
                 None => {
                     let callee = visible.first().map_or_else(
@@ -123,7 +165,7 @@ impl<'a> Machine<'a> {
     /// Whether the planner may replace the call with its result.
     fn is_folded(&self, function: &Function, arguments: &[Value]) -> bool {
         let is_constant =
-            |value: &Value| value.terms().all(|(_, term)| self.logic.is_constant(term));
+            |value: &Value| value.terms().all(|(_, term)| self.algebra.is_constant(term));
         function.volatility == Volatility::Immutable
             && !function.returns_set
             && arguments.iter().all(is_constant)
@@ -161,14 +203,22 @@ impl<'a> Machine<'a> {
             return Some(
                 outputs
                     .iter()
-                    .map(|output| (&*output.name, self.catalog_type(&output.sql_type)))
+                    .map(|output| (&*output.name, self.algebra.catalog_type(&output.sql_type)))
                     .collect(),
             );
         }
-        let table = self.in_frame(self.frame.for_catalog_sql(), |machine| {
-            machine.row_type(&function.returns)
-        })?;
-        Some(table.columns.iter().map(|column| (&*column.name, self.column_type(column))).collect())
+        let columns = self.fields_of(&function.returns)?;
+        Some(
+            columns
+                .iter()
+                .map(|column| (&*column.name, self.algebra.column_type(column)))
+                .collect(),
+        )
+    }
+
+    /// The fields of a row type or composite type, as the catalog spells it.
+    pub(crate) fn fields_of(&mut self, sql_type: &str) -> Option<&'a [Column]> {
+        self.in_frame(self.frame.for_catalog_sql(), |machine| machine.composite(sql_type))
     }
 
     /// Runs `function`. A missing input takes its default; `context` holds a trigger's variables.
@@ -181,6 +231,7 @@ impl<'a> Machine<'a> {
         self.called.insert(std::ptr::from_ref(function), function);
         let (mut frame, mut nulls, mut errors) =
             (self.function_frame(function), Vec::new(), Vec::new());
+        let is_loose = inputs.iter().flatten().any(|value| value.ty.has_loose_collation());
         let mut inputs = inputs.iter();
         for argument in &function.arguments {
             let value = match (argument.input.then(|| inputs.next()).flatten(), &argument.default) {
@@ -188,11 +239,17 @@ impl<'a> Machine<'a> {
                 (_, Some(default)) => self.eval_on(default, "", &Record::default()),
                 _ => Value::null(),
             };
-            let ty = self.catalog_type(&argument.sql_type);
-            let value = if ty.sql.starts_with("any") { value } else { self.assigned(&value, &ty) };
+            let ty = self.algebra.catalog_type(&argument.sql_type).folded_if(is_loose);
+            let value =
+                if ty.sql.starts_with("any") { value } else { self.algebra.assigned(&value, &ty) };
             if argument.input {
-                nulls.push(self.is_null(&value));
-                errors.push(self.fails(&value));
+                self.test_domain(&argument.sql_type, &value);
+                nulls.push(self.algebra.is_null(&value));
+                // Inlining drops an argument that the body does not use.
+                let is_evaluated =
+                    if is_inlined(function) { self.algebra.flag() } else { Formula::TRUE };
+                let fails = self.algebra.fails(&value);
+                errors.push(self.algebra.and([is_evaluated, fails]));
             }
             if argument.input || function.language == "plpgsql" {
                 frame.parameters.push(frame.variables.len());
@@ -202,7 +259,8 @@ impl<'a> Machine<'a> {
         context
             .into_iter()
             .for_each(|(name, value)| frame.declare(&function.name.name, name, value, 0));
-        let skipped = if function.strict { self.logic.or(nulls) } else { Formula::FALSE };
+        let given: Vec<_> = frame.variables.iter().map(|variable| variable.value.clone()).collect();
+        let skipped = if function.strict { self.algebra.or(nulls) } else { Formula::FALSE };
         let (mark, failures) = (self.mark(), std::mem::take(&mut self.history.failures));
         let returned = self.under(!skipped, |machine| {
             machine.in_frame(frame, |machine| {
@@ -218,17 +276,20 @@ impl<'a> Machine<'a> {
             })
         });
         self.history.failures = failures;
-        // Only a plain SQL function can be inlined, and so meet the caller's conditions.
-        if function.definer || function.language != "sql" {
+        self.attribute_signals(mark, &given);
+        if !is_inlined(function) {
             self.shelter_reads(mark);
         }
-        let shaped = self.shaped(function, returned.rows.record);
+        let mut shaped = self.shaped(function, returned.rows.record);
+        for (_, value) in &mut shaped.fields {
+            value.ty = value.ty.clone().folded_if(is_loose);
+        }
         let rows = match function.returns_set {
-            true => Rows { when: self.logic.and([!skipped, returned.rows.when]), record: shaped },
-            false => Rows { when: Formula::TRUE, record: self.or_nulls(!skipped, &shaped) },
+            true => Rows { when: self.algebra.and([!skipped, returned.rows.when]), record: shaped },
+            false => Rows { when: Formula::TRUE, record: self.algebra.or_nulls(!skipped, &shaped) },
         };
-        errors.push(self.logic.and([!skipped, returned.fails]));
-        Returned { rows, fails: self.logic.or(errors) }
+        errors.push(self.algebra.and([!skipped, returned.fails]));
+        Returned { rows, fails: self.algebra.or(errors) }
     }
 
     pub(super) fn unreadable(&mut self, what: &str) -> Returned {
@@ -238,71 +299,54 @@ impl<'a> Machine<'a> {
     /// Gives a body's result the names and types that the function declares.
     pub(super) fn shaped(&mut self, function: &'a Function, mut record: Record) -> Record {
         let Some(columns) = self.result_columns(function) else {
-            let ty = self.catalog_type(&function.returns);
+            let ty = self.algebra.catalog_type(&function.returns);
             let output = function
                 .arguments
                 .iter()
                 .find(|argument| argument.output && !argument.name.is_empty());
             let name = output.map_or(&function.name.name, |output| &output.name);
             let value = self.first_column(&record);
-            // A composite type's columns are not in the catalog that we read.
+            // The type may be a record whose fields we do not know.
             let open = ty.kind == Kind::Other
                 && (ty.sql.contains('.') || ty.sql.starts_with("any") || &*ty.sql == "record");
             if open {
                 let what = format!("the result of {}", function.name);
-                let value = self.opaque(&what, Type::unknown());
+                let value = self.algebra.opaque(&what, Type::unknown());
                 return Record { unlisted: Some(what.into()), ..Rows::one(name, value).record };
             }
             let keeps = matches!(&*ty.sql, "trigger" | "void");
-            return Rows::one(name, if keeps { value } else { self.assigned(&value, &ty) }).record;
+            return Rows::one(name, if keeps { value } else { self.store_as(&value, &ty) }).record;
         };
         if let [(_, whole)] = &record.fields[..]
             && whole.cases.iter().any(|(_, datum)| matches!(datum, Datum::Record(_)))
         {
             let whole = whole.clone();
-            let fields = (0..columns.len()).map(|place| ("".into(), self.field_at(&whole, place)));
+            let fields =
+                (0..columns.len()).map(|place| ("".into(), self.algebra.field_at(&whole, place)));
             record = Record { fields: fields.collect(), unlisted: None };
         }
         let mut shaped = Record::default();
         for (place, (name, ty)) in columns.into_iter().enumerate() {
-            let value = self.column_at(&record, place);
-            shaped.fields.push((name.into(), self.assigned(&value, &ty)));
+            let value = self.algebra.column_at(&record, place);
+            shaped.fields.push((name.into(), self.store_as(&value, &ty)));
         }
         shaped
     }
 
     fn body(&mut self, function: &'a Function) -> Returned {
-        let parsed = match parse::statements(&function.definition) {
-            Ok(parsed) => parsed,
-            Err(why) => return self.unreadable(&format!("the function {}: {why}", function.name)),
-        };
-        let Some(NodeEnum::CreateFunctionStmt(definition)) = parsed.first() else {
-            return self.unreadable(&format!(
-                "the function {}, written in {}",
-                function.name, function.language
-            ));
-        };
-        if let Some(body) = definition.sql_body.as_ref().and_then(|body| body.node.as_ref()) {
-            let mut statements = Vec::new();
-            flatten(body, &mut statements);
-            return self.sql_body(function, statements);
+        let body = self.program.body(function);
+        if matches!(body, Body::Plpgsql(_) | Body::Sql { bound: false, .. }) {
+            self.frame.body_of = Some(function);
+            self.note_writable_path();
         }
-        self.frame.body_of = Some(function);
-        self.note_writable_path();
-        let text = source_text(definition);
-        if function.language == "plpgsql" {
-            return match plpgsql::parse(text) {
-                Ok(block) => self.run_block(function, &block, text.contains("use_variable")),
-                Err(why) => self.unreadable(&format!("the function {}: {why}", function.name)),
-            };
-        }
-        match parse::statements(text) {
-            Ok(statements) => self.sql_body(function, statements.iter().collect()),
-            Err(why) => self.unreadable(&why),
+        match body {
+            Body::Sql { statements, .. } => self.sql_body(function, statements),
+            Body::Plpgsql(block) => self.run_block(function, block),
+            Body::Unreadable(why) => self.unreadable(why),
         }
     }
 
-    fn sql_body(&mut self, function: &'a Function, statements: Vec<&NodeEnum>) -> Returned {
+    fn sql_body(&mut self, function: &'a Function, statements: &[NodeEnum]) -> Returned {
         let (start, entry, mut failures) = (self.mark(), self.path, Vec::new());
         let mut result = Rows::one("", Value::null());
         for (place, statement) in statements.iter().enumerate() {
@@ -310,15 +354,15 @@ impl<'a> Machine<'a> {
             result = self.statement(statement);
             let is_last = place + 1 == statements.len();
             if !(is_last && function.returns_set) {
-                let found = self.found(mark, result.when);
-                result = Rows { when: found, record: self.or_nulls(found, &result.record) };
+                let found = self.found_value(mark, result.when);
+                result = Rows { when: found, record: self.algebra.or_nulls(found, &result.record) };
             }
             failures.push(self.statement_fails(&result));
-            self.path = self.logic.and([self.path, !failures[place]]);
+            self.path = self.algebra.and([self.path, !failures[place]]);
         }
         self.path = entry;
-        let fails = self.logic.or(failures);
-        self.keep_only_if(start, !fails, Formula::FALSE);
+        let fails = self.algebra.or(failures);
+        self.keep_only_if(start, !fails);
         Returned { rows: result, fails }
     }
 }
@@ -327,23 +371,13 @@ fn argument_name(node: &pg_query::protobuf::Node) -> Option<&str> {
     if let Some(NodeEnum::NamedArgExpr(named)) = &node.node { Some(&named.name) } else { None }
 }
 
-fn flatten<'n>(node: &'n NodeEnum, statements: &mut Vec<&'n NodeEnum>) {
-    match node {
-        NodeEnum::List(list) => list
-            .items
-            .iter()
-            .filter_map(|item| item.node.as_ref())
-            .for_each(|item| flatten(item, statements)),
-        statement => statements.push(statement),
-    }
+/// Whether the planner may put the body in place of the call, where it meets the caller's conditions.
+fn is_inlined(function: &Function) -> bool {
+    !function.definer && function.language == "sql"
 }
 
-fn source_text(definition: &CreateFunctionStmt) -> &str {
-    let option = each!(DefElem in definition.options).find(|option| option.defname == "as");
-    match option.and_then(|option| option.arg.as_ref()?.node.as_ref()) {
-        Some(NodeEnum::List(list)) => {
-            parse::names(&list.items).first().copied().unwrap_or_default()
-        }
-        _ => "",
-    }
+/// Whether its body is run in place. An extension's is, unless it is listed as free of effects.
+fn is_followed(function: &Function) -> bool {
+    let is_listed = program::builtins::is_effect_free(&function.name.name);
+    !function.extension || (!function.definition.is_empty() && !is_listed)
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeSet, ops::Range};
 
-use super::{Machine, RowId, TOO_LARGE, types::Type, value::Value};
+use super::{Machine, RowId, Signal, TOO_LARGE, types::Type, value::Value};
 use crate::{
     catalog::{ForeignKey, Function, Relation},
     logic::{Formula, Term},
@@ -20,10 +20,23 @@ pub(crate) enum Via<'a> {
     Cascade(&'a Relation, &'a ForeignKey),
 }
 
+/// Why a row is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// For its values.
+    Values,
+    /// To be changed or deleted.
+    Target,
+    /// By the guard at this place.
+    Lookup(usize),
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Action {
     /// The row has a part in the result. `exposed` is when a condition of the caller's could run on it.
-    Read { row: RowId, exposed: Formula },
+    Read { row: RowId, exposed: Formula, reading: Reading },
+    /// A condition fails on the row, before anything has said whose it is.
+    Fault { row: RowId, signal: Signal },
     /// An insert has no old row, and a delete no new one.
     Write { old: Option<RowId>, new: Option<RowId> },
     /// Something runs that could do anything its rights allow.
@@ -49,19 +62,26 @@ pub(crate) struct Effect<'a> {
 pub(crate) struct Mark {
     pub effects: usize,
     pub rows: usize,
+    pub signals: usize,
     pub terms: Term,
 }
 
 impl<'a> Machine<'a> {
     pub(crate) fn mark(&self) -> Mark {
-        Mark { effects: self.effects.len(), rows: self.rows.len(), terms: self.logic.mark() }
+        let (effects, rows, signals) = (self.effects.len(), self.rows.len(), self.signals.len());
+        Mark { effects, rows, signals, terms: self.algebra.mark() }
+    }
+
+    /// Records that the row is read when `when` holds.
+    pub(super) fn read(&mut self, row: RowId, when: Formula, reading: Reading) {
+        let reading = self.frame.guard.map_or(reading, Reading::Lookup);
+        self.history.was_elevated |= self.is_elevated();
+        self.record(Action::Read { row, exposed: when, reading }, when);
     }
 
     pub(super) fn record(&mut self, action: Action, when: Formula) {
         let repeats = |last: &Effect| matches!((&last.action, &action), (Action::Unknown(a), Action::Unknown(b)) if a == TOO_LARGE && b == TOO_LARGE && last.elevated);
-        if (self.frame.in_policy && !matches!(action, Action::Write { .. }))
-            || self.effects.last().is_some_and(repeats)
-        {
+        if self.effects.last().is_some_and(repeats) {
             return;
         }
         // Past the limit no condition is kept, so the first such effect stands for the rest.
@@ -71,7 +91,7 @@ impl<'a> Machine<'a> {
             self.path
         };
         let (when, via, elevated) =
-            (self.logic.and([path, when]), self.frame.via, self.is_elevated());
+            (self.algebra.and([path, when]), self.frame.via, self.is_elevated());
         self.effects.push(Effect {
             action,
             when,
@@ -87,30 +107,37 @@ impl<'a> Machine<'a> {
         self.record(Action::Unknown(what.to_owned()), Formula::TRUE);
     }
 
+    /// A call of a function that we cannot read. A view lends it none of its owner's rights.
+    pub(super) fn unknown_call(&mut self, what: &str) {
+        let rights = std::mem::replace(&mut self.frame.rights, self.frame.user);
+        self.unknown_effect(what);
+        self.frame.rights = rights;
+    }
+
     /// The result of something that could have done and returned anything.
     pub(super) fn not_understood(&mut self, what: &str) -> Value {
         self.unknown_effect(what);
-        self.opaque(what, Type::unknown())
+        self.algebra.opaque(what, Type::unknown())
     }
 
     /// Rows read since `mark` have a part in the result only if `condition` holds.
-    pub(super) fn filter_reads(&mut self, mark: Mark, condition: Formula) {
+    pub(crate) fn filter_reads(&mut self, mark: Mark, condition: Formula) {
         self.filter_some_reads(mark.effects..self.effects.len(), condition);
     }
 
     pub(super) fn filter_some_reads(&mut self, effects: Range<usize>, condition: Formula) {
-        if effects.is_empty() || self.exhausted() {
+        if effects.is_empty() || self.algebra.exhausted() {
             return;
         }
-        let conjuncts = self.logic.conjuncts(condition);
+        let conjuncts = self.algebra.conjuncts(condition);
         let conjuncts: Vec<_> = conjuncts
             .into_iter()
             .map(|part| {
                 (
                     part,
                     LazyCell::new({
-                        let logic = &self.logic;
-                        move || logic.variables(part)
+                        let logic = &self.algebra;
+                        move || logic.variables_behind(part)
                     }),
                 )
             })
@@ -136,13 +163,13 @@ impl<'a> Machine<'a> {
         }
         drop(conjuncts);
         for (place, parts) in excused {
-            self.effects[place].when = self.logic.and(parts);
+            self.effects[place].when = self.algebra.and(parts);
         }
     }
 
     /// Rows read since `mark` count even where a condition on what they gave is false.
     pub(super) fn loosen_reads(&mut self, mark: Mark) {
-        let range = mark.terms..self.logic.mark();
+        let range = mark.terms..self.algebra.mark();
         for effect in &mut self.effects[mark.effects..] {
             effect.blind_to.retain(|inner| inner.start < range.start);
             effect.blind_to.push(range.clone());
@@ -158,16 +185,30 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// What happened since `mark` stands only if the statement ends well; an error rolls it back.
-    /// What was read is also seen if `told`, as when a message repeats it.
-    pub(super) fn keep_only_if(&mut self, mark: Mark, succeeds: Formula, told: Formula) {
-        let seen = self.logic.or([succeeds, told]);
+    /// What was written since `mark` stands only if `succeeds`. What was read may show in the error.
+    pub(super) fn keep_only_if(&mut self, mark: Mark, succeeds: Formula) {
         for effect in &mut self.effects[mark.effects..] {
-            effect.when = match effect.action {
-                Action::Read { .. } => self.logic.and([effect.when, seen]),
-                Action::Write { .. } => self.logic.and([effect.when, succeeds]),
-                Action::Unknown(_) => effect.when,
-            };
+            if matches!(effect.action, Action::Write { .. }) {
+                effect.when = self.algebra.and([effect.when, succeeds]);
+            }
+        }
+    }
+
+    /// What was read since `mark` has a part in the result only if `condition` holds.
+    pub(super) fn only_reads_under(&mut self, mark: Mark, condition: Formula) {
+        for effect in &mut self.effects[mark.effects..] {
+            if matches!(effect.action, Action::Read { .. }) {
+                effect.when = self.algebra.and([effect.when, condition]);
+            }
+        }
+    }
+
+    /// All since `mark` is evaluated only if `condition` holds.
+    pub(super) fn only_under(&mut self, mark: Mark, condition: Formula) {
+        self.only_reads_under(mark, condition);
+        self.keep_only_if(mark, condition);
+        for signal in &mut self.signals[mark.signals..] {
+            signal.when = self.algebra.and([signal.when, condition]);
         }
     }
 
@@ -176,4 +217,12 @@ impl<'a> Machine<'a> {
             .iter_mut()
             .for_each(|effect| effect.fired_by = Some((table, trigger)));
     }
+}
+
+/// The row that the written row `row` takes the place of.
+pub(super) fn replaced_by(effects: &[Effect], row: RowId) -> Option<RowId> {
+    effects.iter().find_map(|effect| match effect.action {
+        Action::Write { old, new } if new == Some(row) => old,
+        _ => None,
+    })
 }

@@ -14,12 +14,19 @@ use super::{
     types::{Kind, Type},
     value::{Datum, Record, Value, hole},
 };
-use crate::logic::{Formula, Shape, Term};
+use crate::{
+    logic::{Formula, Shape, Term},
+    symbolic::Cases,
+};
 
 impl Machine<'_> {
     /// An expression given as text. As in PL/pgSQL, it may go on with `FROM`.
     pub(super) fn eval_text(&mut self, sql: &str) -> Value {
-        match parse::statements(&format!("SELECT {sql}")).as_deref() {
+        self.eval_parsed(sql, &parse::statements(&format!("SELECT {sql}")))
+    }
+
+    pub(super) fn eval_parsed(&mut self, sql: &str, parsed: &parse::Parsed) -> Value {
+        match parsed.as_deref() {
             Ok([NodeEnum::SelectStmt(select)]) => self.scalar(select),
             Ok(_) => self.not_understood(&format!("`{}`", parse::excerpt(sql))),
             Err(why) => self.not_understood(why),
@@ -45,13 +52,13 @@ impl Machine<'_> {
     pub(super) fn condition(&mut self, node: Option<&Node>) -> Formula {
         node.map_or(Formula::TRUE, |node| {
             let value = self.eval(node);
-            self.is_true(&value)
+            self.algebra.is_true(&value)
         })
     }
 
     pub(super) fn eval(&mut self, node: &Node) -> Value {
-        self.steps += 1;
-        let Some(node) = node.node.as_ref().filter(|_| !self.exhausted()) else {
+        self.algebra.steps += 1;
+        let Some(node) = node.node.as_ref().filter(|_| !self.algebra.exhausted()) else {
             return self.not_understood(TOO_LARGE);
         };
         match node {
@@ -62,7 +69,7 @@ impl Machine<'_> {
                     .ok()
                     .and_then(|index| self.frame.parameters.get(index));
                 let value = place.map(|place| self.frame.variables[*place].value.clone());
-                value.unwrap_or_else(|| self.opaque("a parameter", Type::unknown()))
+                value.unwrap_or_else(|| self.algebra.opaque("a parameter", Type::unknown()))
             }
             NodeEnum::TypeCast(cast) => {
                 let value = self.eval_optional(cast.arg.as_deref());
@@ -70,7 +77,9 @@ impl Machine<'_> {
                     .type_name
                     .as_ref()
                     .map_or_else(Type::unknown, |name| self.resolve_type(name));
-                self.cast(&value, &to)
+                let result = self.convert(&value, &to);
+                cast.type_name.iter().for_each(|name| self.test_named_domain(name, &result));
+                result
             }
             NodeEnum::CollateClause(collate) => {
                 let value = self.eval_optional(collate.arg.as_deref());
@@ -95,13 +104,13 @@ impl Machine<'_> {
             NodeEnum::MinMaxExpr(extreme) => {
                 let values = self.eval_all(&extreme.args);
                 let ty = values.first().map_or_else(Type::unknown, |value| value.ty.clone());
-                self.opaque("`greatest` or `least`", ty)
+                self.algebra.opaque("`greatest` or `least`", ty)
             }
             NodeEnum::AArrayExpr(array) => {
                 let elements = self.eval_all(&array.elements);
                 let ty = elements.first().map_or_else(Type::unknown, |element| element.ty.clone());
                 if ty.kind == Kind::Array {
-                    return self.opaque("an array of arrays", ty);
+                    return self.algebra.opaque("an array of arrays", ty);
                 }
                 Value::new(Datum::Array(elements.into()), ty.array())
             }
@@ -134,13 +143,13 @@ impl Machine<'_> {
         match &constant.val {
             None => Value::null(),
             Some(Val::Ival(number)) => {
-                self.constant(&number.ival.to_string(), Type::builtin("int4"))
+                self.algebra.constant_of(&number.ival.to_string(), Type::builtin("int4"))
             }
             Some(Val::Boolval(boolean)) => Value::boolean(boolean.boolval.into()),
-            Some(Val::Sval(text)) => self.constant(&text.sval, Type::unknown()),
+            Some(Val::Sval(text)) => self.algebra.constant_of(&text.sval, Type::unknown()),
             Some(Val::Fval(number)) => {
-                let spelt = self.constant(&number.fval, Type::unknown());
-                self.cast(
+                let spelt = self.algebra.constant_of(&number.fval, Type::unknown());
+                self.algebra.cast(
                     &spelt,
                     &Type::builtin(if number.fval.parse::<i64>().is_ok() {
                         "int8"
@@ -149,7 +158,7 @@ impl Machine<'_> {
                     }),
                 )
             }
-            Some(Val::Bsval(_)) => self.opaque("a bit string", Type::unknown()),
+            Some(Val::Bsval(_)) => self.algebra.opaque("a bit string", Type::unknown()),
         }
     }
 
@@ -163,34 +172,49 @@ impl Machine<'_> {
             Op::SvfopCurrentDate => ("current_date", "date"),
             Op::SvfopCurrentTimestamp => ("now()", "timestamptz"),
             Op::SvfopLocaltimestamp => ("localtimestamp", "timestamp"),
-            _ => return self.opaque("the current time, schema or database", Type::unknown()),
+            _ => {
+                return self
+                    .algebra
+                    .opaque("the current time, schema or database", Type::unknown());
+            }
         };
-        Value::of(self.logic.term(Shape::Apply(sql.into(), Vec::new())), Type::builtin(ty))
+        Value::of(self.algebra.term(Shape::Apply(sql.into(), Vec::new())), Type::builtin(ty))
     }
 
     fn subscript(&mut self, value: &Value, step: &Node) -> Value {
         match &step.node {
-            Some(NodeEnum::String(name)) => self.field(value, &name.sval),
+            Some(NodeEnum::String(name)) => self.algebra.field_of(value, &name.sval),
             Some(NodeEnum::AIndices(index)) if !index.is_slice => {
                 let index = self.eval_optional(index.uidx.as_deref());
                 if value.ty.kind == Kind::Json {
                     return self.json_path(value, &[index], false);
                 }
-                let place = self.constant_text(&index).and_then(|text| text.parse::<usize>().ok());
+                let place =
+                    self.algebra.constant_text(&index).and_then(|text| text.parse::<usize>().ok());
                 self.strict(value, |machine, datum| match (datum, place) {
                     (Datum::Array(elements), Some(place)) => place
                         .checked_sub(1)
                         .and_then(|index| elements.get(index))
                         .cloned()
                         .unwrap_or_else(Value::null),
+                    (Datum::Term(array), Some(place))
+                        if let Some(segment) = machine.algebra.segment_at(*array, place) =>
+                    {
+                        segment
+                    }
                     // `TG_ARGV`, which counts from 0.
                     (Datum::Record(numbered), Some(place)) => {
                         numbered.get(&place.to_string()).cloned().unwrap_or_else(Value::null)
                     }
-                    _ => machine.opaque("an element of an array", value.ty.element()),
+                    _ => machine.algebra.opaque("an element of an array", value.ty.element()),
                 })
             }
-            _ => self.not_understood("a slice or `.*` of an expression"),
+            Some(NodeEnum::AIndices(slice)) => {
+                self.eval_optional(slice.lidx.as_deref());
+                self.eval_optional(slice.uidx.as_deref());
+                self.algebra.opaque("a slice of an array", value.ty.clone())
+            }
+            _ => self.not_understood("`.*` of an expression"),
         }
     }
 
@@ -207,38 +231,46 @@ impl Machine<'_> {
         }
         let right = self.eval_optional(expression.rexpr.as_deref());
         match expression.kind() {
-            AExprKind::AexprOp if expression.lexpr.is_none() => self.apply(
+            AExprKind::AexprOp
+                if expression.lexpr.is_none() && !self.own_operators(operator).is_empty() =>
+            {
+                self.own_operator(operator, &[right])
+            }
+            AExprKind::AexprOp if expression.lexpr.is_none() => self.algebra.apply(
                 &format!("({} {})", operator.1, hole(&right.ty)),
                 &[right],
                 Type::unknown(),
             ),
             AExprKind::AexprOpAny | AExprKind::AexprOpAll => {
                 let array = if right.ty.kind == Kind::Unknown {
-                    self.cast(&right, &left.ty.clone().array())
+                    self.algebra.cast(&right, &left.ty.clone().array())
                 } else {
                     right
                 };
                 let every = expression.kind() == AExprKind::AexprOpAll;
                 let found = self.some_element(&array, &mut |machine, element| {
                     let result = machine.operator(operator, &left, element);
-                    if every { machine.negate(&result) } else { result }
+                    if every { machine.algebra.negate(&result) } else { result }
                 });
-                if every { self.negate(&found) } else { found }
+                if every { self.algebra.negate(&found) } else { found }
             }
             AExprKind::AexprDistinct | AExprKind::AexprNotDistinct => {
-                let (same, left_fails, right_fails) =
-                    (self.not_distinct(&left, &right), self.fails(&left), self.fails(&right));
+                let (same, left_fails, right_fails) = (
+                    self.algebra.not_distinct(&left, &right),
+                    self.algebra.fails(&left),
+                    self.algebra.fails(&right),
+                );
                 let result = Value::boolean(if expression.kind() == AExprKind::AexprDistinct {
                     !same
                 } else {
                     same
                 });
-                let fails = self.logic.or([left_fails, right_fails]);
-                self.either(fails, &Value::error(), &result)
+                let fails = self.algebra.or([left_fails, right_fails]);
+                self.algebra.either(fails, &Value::error(), &result)
             }
             AExprKind::AexprNullif => {
-                let same = self.equals(&left, &right);
-                self.either(same, &Value::null(), &left)
+                let same = self.algebra.equals(&left, &right);
+                self.algebra.either(same, &Value::null(), &left)
             }
             _ => self.operator(operator, &left, &right),
         }
@@ -255,14 +287,18 @@ impl Machine<'_> {
             (AExprKind::AexprIn, _) => {
                 let results: Vec<_> =
                     items.iter().map(|item| self.operator(operator, left, item)).collect();
-                if operator.1 == "=" { self.any(&results) } else { self.all(&results) }
+                if operator.1 == "=" {
+                    self.algebra.any(&results)
+                } else {
+                    self.algebra.all(&results)
+                }
             }
             (AExprKind::AexprBetween | AExprKind::AexprNotBetween, [low, high]) => {
                 let bounds = [self.binary(">=", left, low), self.binary("<=", left, high)];
-                let within = self.all(&bounds);
-                if kind == AExprKind::AexprBetween { within } else { self.negate(&within) }
+                let within = self.algebra.all(&bounds);
+                if kind == AExprKind::AexprBetween { within } else { self.algebra.negate(&within) }
             }
-            _ => self.opaque("`BETWEEN SYMMETRIC`", Type::bool()),
+            _ => self.algebra.opaque("`BETWEEN SYMMETRIC`", Type::bool()),
         }
     }
 
@@ -270,15 +306,15 @@ impl Machine<'_> {
         let mark = self.mark();
         let values = self.eval_all(&expression.args);
         match (expression.boolop(), &values[..]) {
-            (BoolExprType::NotExpr, [value]) => self.negate(value),
-            (BoolExprType::OrExpr, _) => self.any(&values),
+            (BoolExprType::NotExpr, [value]) => self.algebra.negate(value),
+            (BoolExprType::OrExpr, _) => self.algebra.any(&values),
             _ => {
-                let result = self.all(&values);
+                let result = self.algebra.all(&values);
                 if self.effects.len() > mark.effects {
                     // A subquery matters only where the other conditions do not already fail.
                     let undecided: Vec<_> =
-                        values.iter().map(|value| !self.is_false(value)).collect();
-                    let undecided = self.logic.and(undecided);
+                        values.iter().map(|value| !self.algebra.is_false(value)).collect();
+                    let undecided = self.algebra.and(undecided);
                     self.filter_reads(mark, undecided);
                 }
                 result
@@ -291,14 +327,16 @@ impl Machine<'_> {
             Datum::Error => Value::error(),
             Datum::Record(record) if record.unlisted.is_none() => {
                 let nulls: Vec<_> =
-                    record.fields.iter().map(|(_, field)| machine.is_null(field)).collect();
+                    record.fields.iter().map(|(_, field)| machine.algebra.is_null(field)).collect();
                 Value::boolean(
                     machine
-                        .logic
+                        .algebra
                         .and(nulls.into_iter().map(|null| if wants_null { null } else { !null })),
                 )
             }
-            Datum::Record(_) => Value::boolean(machine.logic.gap_flag("whether a record is NULL")),
+            Datum::Record(_) => {
+                Value::boolean(machine.algebra.gap_flag("whether a record is NULL"))
+            }
             _ => Value::boolean((matches!(datum, Datum::Term(Term::NULL)) == wants_null).into()),
         })
     }
@@ -306,27 +344,27 @@ impl Machine<'_> {
     fn boolean_test(&mut self, test: &BooleanTest) -> Value {
         let value = self.eval_optional(test.arg.as_deref());
         let holds = match test.booltesttype() {
-            BoolTestType::IsTrue => self.is_true(&value),
-            BoolTestType::IsNotTrue => !self.is_true(&value),
-            BoolTestType::IsFalse => self.is_false(&value),
-            BoolTestType::IsNotFalse => !self.is_false(&value),
-            BoolTestType::IsUnknown => self.is_null(&value),
-            BoolTestType::IsNotUnknown | BoolTestType::Undefined => !self.is_null(&value),
+            BoolTestType::IsTrue => self.algebra.is_true(&value),
+            BoolTestType::IsNotTrue => !self.algebra.is_true(&value),
+            BoolTestType::IsFalse => self.algebra.is_false(&value),
+            BoolTestType::IsNotFalse => !self.algebra.is_false(&value),
+            BoolTestType::IsUnknown => self.algebra.is_null(&value),
+            BoolTestType::IsNotUnknown | BoolTestType::Undefined => !self.algebra.is_null(&value),
         };
-        let fails = self.fails(&value);
-        self.either(fails, &Value::error(), &Value::boolean(holds))
+        let fails = self.algebra.fails(&value);
+        self.algebra.either(fails, &Value::error(), &Value::boolean(holds))
     }
 
     fn coalesce(&mut self, arguments: &[Node]) -> Value {
         let (mut branches, mut undecided) = (Vec::new(), Formula::TRUE);
         for argument in arguments {
             let value = self.under(undecided, |machine| machine.eval(argument));
-            let null = self.is_null(&value);
-            branches.push((self.logic.and([undecided, !null]), value));
-            undecided = self.logic.and([undecided, null]);
+            let null = self.algebra.is_null(&value);
+            branches.push((self.algebra.and([undecided, !null]), value));
+            undecided = self.algebra.and([undecided, null]);
         }
         branches.push((undecided, Value::null()));
-        self.choose_alike(branches)
+        self.algebra.choose_alike(branches)
     }
 
     fn case(&mut self, case: &CaseExpr) -> Value {
@@ -338,35 +376,19 @@ impl Machine<'_> {
             if let Some(subject) = &subject {
                 test = self.binary("=", subject, &test);
             }
-            let (passes, fails) = (self.is_true(&test), self.fails(&test));
-            let taken = self.logic.and([undecided, passes]);
+            let (passes, fails) = (self.algebra.is_true(&test), self.algebra.fails(&test));
+            let taken = self.algebra.and([undecided, passes]);
             branches.push((
                 taken,
                 self.under(taken, |machine| machine.eval_optional(arm.result.as_deref())),
             ));
-            branches.push((self.logic.and([undecided, fails]), Value::error()));
-            undecided = self.logic.and([undecided, !passes, !fails]);
+            branches.push((self.algebra.and([undecided, fails]), Value::error()));
+            undecided = self.algebra.and([undecided, !passes, !fails]);
         }
         branches.push((
             undecided,
             self.under(undecided, |machine| machine.eval_optional(case.defresult.as_deref())),
         ));
-        self.choose_alike(branches)
-    }
-
-    /// As `choose`, with bare literals taking the type of the other branches.
-    pub(super) fn choose_alike(&mut self, mut branches: Vec<(Formula, Value)>) -> Value {
-        let ty = branches
-            .iter()
-            .map(|(_, value)| &value.ty)
-            .find(|ty| ty.kind != Kind::Unknown)
-            .cloned();
-        let Some(ty) = ty.map(|ty| Type { modifiers: Vec::new(), ..ty }) else {
-            return self.choose(branches);
-        };
-        for (_, value) in branches.iter_mut().filter(|(_, value)| value.ty.kind == Kind::Unknown) {
-            *value = self.cast(value, &ty);
-        }
-        self.choose(branches).typed(ty)
+        self.algebra.choose_alike(branches)
     }
 }

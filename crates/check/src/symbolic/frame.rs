@@ -35,12 +35,18 @@ pub(super) struct Frame<'a> {
     pub variables_first: bool,
     /// The queries under evaluation, outermost first.
     pub levels: Vec<Level>,
-    /// Inside a policy, whose own look-ups show the caller nothing.
+    /// Inside a policy, or a view's own condition on a row that is written through it.
     pub in_policy: bool,
+    /// The place of the outermost test by row security that this is part of.
+    pub guard: Option<usize>,
     /// Filling a materialized view, at some other time and for whoever refreshed it.
     pub refreshing: bool,
     /// Carrying out a foreign key's action, which row security does not bind.
     pub unchecked: bool,
+    /// Within such an action, where forced row security does not bind a table's owner.
+    pub unforced: bool,
+    /// The user whose statement set that action off.
+    pub cascading_for: Option<&'a str>,
 }
 
 pub(super) struct Variable {
@@ -58,6 +64,8 @@ pub(super) struct Variable {
 pub(super) struct Level {
     pub sources: Vec<(Rc<str>, Record)>,
     pub ctes: Vec<Rc<CommonTableExpr>>,
+    /// The transition tables that it reads.
+    pub transitions: Vec<String>,
     /// A `USING` or right join has moved columns, so we cannot expand `*`.
     pub reordered: bool,
     pub grouping: Option<Grouping>,
@@ -269,7 +277,7 @@ impl<'a> Machine<'a> {
         };
         found.unwrap_or_else(|| match names {
             [name] if let Some(record) = self.source(name) => Value::record(record),
-            _ => self.opaque(&format!("the name `{}`", names.join(".")), Type::unknown()),
+            _ => self.algebra.opaque(&format!("the name `{}`", names.join(".")), Type::unknown()),
         })
     }
 
@@ -293,7 +301,9 @@ impl<'a> Machine<'a> {
                 let strict =
                     self.frame.body_of.is_some_and(|function| function.language == "plpgsql");
                 let variable = if strict { self.lookup_variable(names) } else { None };
-                return Some(variable.unwrap_or_else(|| self.opaque(&why, Type::unknown())));
+                return Some(
+                    variable.unwrap_or_else(|| self.algebra.opaque(&why, Type::unknown())),
+                );
             }
         }
         None
@@ -302,6 +312,6 @@ impl<'a> Machine<'a> {
     fn lookup_variable(&mut self, names: &[&str]) -> Option<Value> {
         let (index, fields) = self.frame.find_variable(names)?;
         let value = self.frame.variables[index].value.clone();
-        Some(fields.iter().fold(value, |value, field| self.field(&value, field)))
+        Some(fields.iter().fold(value, |value, field| self.algebra.field_of(&value, field)))
     }
 }

@@ -79,11 +79,9 @@ impl<'a> Machine<'a> {
             return rows;
         }
         if range.schemaname.is_empty()
-            && let Some((_, record)) =
-                self.history.transitions.iter().rev().find(|(known, _)| known == name)
+            && let Some(rows) = self.transition_rows(name)
         {
-            let record = record.clone();
-            return Rows { when: self.logic.flag(), record };
+            return rows;
         }
         let Some(relation) = self.resolve_relation(range) else {
             let system = range.schemaname == "information_schema" || name.starts_with("pg_");
@@ -99,7 +97,7 @@ impl<'a> Machine<'a> {
         if !range.schemaname.is_empty() || !self.temporary_comes_before(&relation.name.schema) {
             return real;
         }
-        let forged = self.forged_row(relation);
+        let forged = self.world().forged_row(relation);
         let forged =
             Rows { when: self.rows[forged].exists, record: (*self.rows[forged].values).clone() };
         self.either_rows(forged.when, &forged, &real)
@@ -132,7 +130,7 @@ impl<'a> Machine<'a> {
 
     fn unfollowed_with(&mut self, name: &str, recursive: bool) -> Rows {
         let what = format!("the recursive or deeply nested query `{name}`");
-        if recursive && !self.exhausted() && self.active.len() < super::MAX_DEPTH {
+        if recursive && !self.algebra.exhausted() && self.active.len() < super::MAX_DEPTH {
             self.any_rows(&what)
         } else {
             self.unknown_rows(&what)
@@ -179,18 +177,19 @@ impl<'a> Machine<'a> {
         let (right_mark, right_start) = (self.mark(), self.level().sources.len());
         let given = if kind == JoinType::JoinFull { Formula::TRUE } else { left_when };
         let right_when = self.under(given, |machine| machine.from_item(right));
-        let both = self.logic.and([left_when, right_when]);
-        let on = self.under(both, |machine| machine.condition(join.quals.as_deref()));
+        let both = self.algebra.and([left_when, right_when]);
+        let on = self.qualify(left_mark, both, join.quals.as_deref());
         let using = self.using(join, left_start, right_start);
         match kind {
-            JoinType::JoinInner => self.logic.and([both, on, using]),
+            JoinType::JoinInner => self.algebra.and([both, on, using]),
             JoinType::JoinFull => {
                 self.make_optional(right_mark, right_start, right_when);
                 if !join.using_clause.is_empty() || join.is_natural {
                     let merged = parse::names(&join.using_clause).into_iter().map(|name| {
                         (
                             name.into(),
-                            self.opaque("a full join's merged column", super::Type::unknown()),
+                            self.algebra
+                                .opaque("a full join's merged column", super::Type::unknown()),
                         )
                     });
                     let record = Record {
@@ -199,10 +198,10 @@ impl<'a> Machine<'a> {
                     };
                     self.level().sources.insert(left_start, ("".into(), record));
                 }
-                self.logic.flag()
+                self.algebra.flag()
             }
             _ => {
-                let matches = self.logic.and([right_when, on, using]);
+                let matches = self.algebra.and([right_when, on, using]);
                 self.filter_reads(right_mark, matches);
                 self.make_optional(right_mark, right_start, matches);
                 left_when
@@ -212,18 +211,18 @@ impl<'a> Machine<'a> {
 
     /// Makes the sources from `start` on all NULL unless they have a row for which `when` holds.
     fn make_optional(&mut self, mark: Mark, start: usize, when: Formula) {
-        let matched = self.logic.costly_flag();
-        self.logic.assume(&[matched], when);
+        let matched = self.algebra.costly_flag();
+        self.algebra.assume(&[matched], when);
         self.loosen_reads(mark);
         for (name, record) in self.level().sources.split_off(start) {
-            let record = self.or_nulls(matched, &record);
+            let record = self.algebra.or_nulls(matched, &record);
             self.level().sources.push((name, record));
         }
     }
 
     fn using(&mut self, join: &JoinExpr, left_start: usize, right_start: usize) -> Formula {
         if join.is_natural {
-            return self.logic.gap_flag("a natural join");
+            return self.algebra.gap_flag("a natural join");
         }
         let mut equalities = Vec::new();
         for name in parse::names(&join.using_clause) {
@@ -233,11 +232,11 @@ impl<'a> Machine<'a> {
             };
             equalities.push(
                 match (column(&sources[left_start..right_start]), column(&sources[right_start..])) {
-                    (Some(left), Some(right)) => self.equals(&left, &right),
-                    _ => self.logic.gap_flag("a join on a column that cannot be found"),
+                    (Some(left), Some(right)) => self.algebra.equals(&left, &right),
+                    _ => self.algebra.gap_flag("a join on a column that cannot be found"),
                 },
             );
         }
-        self.logic.and(equalities)
+        self.algebra.and(equalities)
     }
 }

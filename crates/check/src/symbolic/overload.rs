@@ -1,6 +1,8 @@
 //! Finds the function that a call means, as PostgreSQL does.
 
-use super::{Kind, Machine, Value, builtins, value::Datum};
+use pg_query::protobuf::TypeName;
+
+use super::{Kind, Machine, Type, Value, builtins, parse, types::with_type_name, value::Datum};
 use crate::{
     catalog::{Function, FunctionKind},
     sql::ident,
@@ -100,7 +102,7 @@ impl<'a> Machine<'a> {
                 narrowed.retain(|(function, inputs)| {
                     function.inputs().zip(inputs).all(|(input, value)| {
                         let (wanted, Some(Value { ty, .. })) =
-                            (self.catalog_type(&input.sql_type), value)
+                            (self.algebra.catalog_type(&input.sql_type), value)
                         else {
                             return true;
                         };
@@ -118,6 +120,42 @@ impl<'a> Machine<'a> {
             }
         }
         fitting
+    }
+
+    pub(crate) fn type_named(&mut self, sql: &str) -> Type {
+        with_type_name(sql, |name| self.resolve_type(name)).unwrap_or_else(Type::unknown)
+    }
+
+    pub(super) fn resolve_type(&mut self, name: &TypeName) -> Type {
+        let (namespace, bare) = parse::qualified(&name.names);
+        if namespace.is_none() {
+            self.note_unqualified_type(bare);
+        }
+        let own = self.find(namespace, |space| self.schema.type_in(space, bare));
+        self.algebra.type_of(name, own)
+    }
+
+    /// The relation whose row type has this name.
+    pub(super) fn row_type(&mut self, sql: &str) -> Option<&'a crate::catalog::Relation> {
+        with_type_name(sql, |name| {
+            let (namespace, bare) = parse::qualified(&name.names);
+            self.find(namespace, |space| self.schema.relation_in(space, bare))
+                .filter(|_| name.array_bounds.is_empty())
+        })?
+    }
+
+    /// The fields of the row type or composite type of this name.
+    pub(super) fn composite(&mut self, sql: &str) -> Option<&'a [crate::catalog::Column]> {
+        if let Some(table) = self.row_type(sql) {
+            return Some(&table.columns);
+        }
+        let ty = with_type_name(sql, |name| {
+            let (namespace, bare) = parse::qualified(&name.names);
+            self.find(namespace, |space| self.schema.type_in(space, bare))
+                .filter(|_| name.array_bounds.is_empty())
+        })??;
+        let crate::catalog::UserTypeKind::Composite { columns } = &ty.kind else { return None };
+        Some(columns)
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    pub(super) fn none() -> Self {
+    pub(crate) fn none() -> Self {
         Self { when: Formula::FALSE, record: Record::unknown("a result with no rows") }
     }
 
@@ -45,30 +45,55 @@ impl Machine<'_> {
     }
 
     pub(super) fn any_rows(&mut self, what: &str) -> Rows {
-        Rows { when: self.logic.gap_flag(what), record: Record::unknown(what) }
+        Rows { when: self.algebra.gap_flag(what), record: Record::unknown(what) }
     }
 
     pub(super) fn select(&mut self, select: &SelectStmt) -> Rows {
-        if select.into_clause.is_some() {
+        // Naming every part makes a parser with a new one fail to compile, rather than skip it.
+        #[rustfmt::skip]
+        let SelectStmt {
+            into_clause, with_clause: _, larg: _, rarg: _, op: _, all: _, values_lists: _,
+            from_clause: _, where_clause: _, target_list: _, group_clause: _, group_distinct: _,
+            having_clause: _, window_clause: _, distinct_clause: _, sort_clause: _, limit_count: _,
+            limit_offset: _, limit_option: _, locking_clause: _,
+        } = select;
+        if into_clause.is_some() {
             return self.unknown_rows("`SELECT INTO` a new table");
         }
         let mark = self.mark();
         let mut rows = self.in_level(|machine| {
             machine.with(select.with_clause.as_ref());
-            match (select.larg.as_deref(), select.rarg.as_deref()) {
-                (Some(left), Some(right)) => machine.set_operation(select.op(), left, right),
+            let rows = match (select.larg.as_deref(), select.rarg.as_deref()) {
+                (Some(left), Some(right)) => machine.set_operation(select, left, right),
                 _ if !select.values_lists.is_empty() => machine.values(&select.values_lists),
                 _ => machine.plain_select(select),
+            };
+            if select.larg.is_some() || !select.values_lists.is_empty() {
+                machine.add_source("", None, rows.record.clone());
+                machine.eval_keys(&select.sort_clause);
             }
+            machine.level().sources.clear();
+            for limit in [&select.limit_count, &select.limit_offset] {
+                let limit = machine.eval_optional(limit.as_deref());
+                machine.may_fail("a negative limit", &[limit]);
+            }
+            rows
         });
-        let distinct_on = select.distinct_clause.iter().any(|key| key.node.is_some());
-        if select.limit_count.is_some() || select.limit_offset.is_some() || distinct_on {
+        let is_limited = select.limit_count.is_some() || select.limit_offset.is_some();
+        if is_limited || select.distinct_clause.iter().any(|key| key.node.is_some()) {
             // A row that is cut off still decided which others were kept.
-            self.eval_optional(select.limit_count.as_deref());
-            self.eval_optional(select.limit_offset.as_deref());
-            let kept = self.logic.flag();
-            rows.when = self.logic.and([rows.when, kept]);
+            let kept = self.algebra.flag();
+            rows.when = self.algebra.and([rows.when, kept]);
             self.loosen_reads(mark);
+        }
+        // PostgreSQL moves a condition below `DISTINCT ON`, but never below a real limit.
+        let is_real = |limit: &Option<Box<Node>>| {
+            !matches!(
+                parse::kind(limit),
+                None | Some(NodeEnum::AConst(pg_query::protobuf::AConst { isnull: true, .. }))
+            )
+        };
+        if is_real(&select.limit_count) || is_real(&select.limit_offset) {
             self.shelter_reads(mark);
         }
         rows
@@ -89,20 +114,22 @@ impl Machine<'_> {
         }
     }
 
-    fn set_operation(
-        &mut self,
-        operation: SetOperation,
-        left: &SelectStmt,
-        right: &SelectStmt,
-    ) -> Rows {
-        let (mark, from_left) = (self.mark(), self.logic.flag());
+    fn set_operation(&mut self, whole: &SelectStmt, left: &SelectStmt, right: &SelectStmt) -> Rows {
+        let (mark, from_left) = (self.mark(), self.algebra.flag());
         let left = self.select(left);
-        if operation != SetOperation::SetopUnion {
-            let mark = self.mark();
-            self.select(right);
-            self.loosen_reads(mark);
-            let kept = self.logic.gap_flag("`INTERSECT` or `EXCEPT`");
-            return Rows { when: self.logic.and([left.when, kept]), ..left };
+        if whole.op() != SetOperation::SetopUnion {
+            let read = mark.effects..self.effects.len();
+            let found = self.has_twin(&left, right);
+            let kept = match (whole.op(), whole.all) {
+                (SetOperation::SetopIntersect, _) => found,
+                (_, false) => !found,
+                (_, true) => {
+                    let outnumbers = self.algebra.gap_flag("how often `EXCEPT ALL` meets a row");
+                    self.algebra.or([!found, outnumbers])
+                }
+            };
+            self.filter_some_reads(read, kept);
+            return Rows { when: self.algebra.and([left.when, kept]), ..left };
         }
         self.filter_reads(mark, from_left);
         let mark = self.mark();
@@ -111,20 +138,40 @@ impl Machine<'_> {
         self.either_rows(from_left, &left, &right)
     }
 
+    /// Whether `query` gives a row that is not distinct from this one.
+    fn has_twin(&mut self, left: &Rows, query: &SelectStmt) -> Formula {
+        let (mark, record) = (self.mark(), &left.record);
+        let rows = self.select(query);
+        let mut same = Vec::new();
+        for (one, other) in record.values().iter().zip(rows.record.values()) {
+            same.push(self.algebra.not_distinct(one, &other));
+        }
+        if let Some(why) = record.unlisted.as_ref().or(rows.record.unlisted.as_ref()) {
+            same.push(self.algebra.gap_flag(why));
+        }
+        let same = self.algebra.and(same);
+        let meets = self.algebra.and([left.when, same]);
+        self.filter_reads(mark, meets);
+        let matched = self.algebra.and([rows.when, same]);
+        self.found(mark, matched)
+    }
+
     pub(super) fn either_rows(
         &mut self,
         condition: Formula,
         then: &Rows,
         otherwise: &Rows,
     ) -> Rows {
-        let sides =
-            [self.logic.and([condition, then.when]), self.logic.and([!condition, otherwise.when])];
+        let sides = [
+            self.algebra.and([condition, then.when]),
+            self.algebra.and([!condition, otherwise.when]),
+        ];
         let record = match (then.when, otherwise.when) {
             (_, Formula::FALSE) => then.record.clone(),
             (Formula::FALSE, _) => otherwise.record.clone(),
-            _ => self.either_record(condition, &then.record, &otherwise.record),
+            _ => self.algebra.either_record(condition, &then.record, &otherwise.record),
         };
-        Rows { when: self.logic.or(sides), record }
+        Rows { when: self.algebra.or(sides), record }
     }
 
     fn values(&mut self, lists: &[Node]) -> Rows {
@@ -138,7 +185,7 @@ impl Machine<'_> {
             all = Some(match all {
                 None => row,
                 Some(earlier) => {
-                    let this = self.logic.flag();
+                    let this = self.algebra.flag();
                     self.either_rows(this, &row, &earlier)
                 }
             });
@@ -157,12 +204,22 @@ impl Machine<'_> {
         let mut when = given;
         for item in from {
             let joined = self.under(when, |machine| machine.from_item(item));
-            when = self.logic.and([when, joined]);
+            when = self.algebra.and([when, joined]);
         }
-        let passes = self.under(when, |machine| machine.condition(filter));
-        when = self.logic.and([when, passes]);
+        let passes = self.qualify(mark, when, filter);
+        when = self.algebra.and([when, passes]);
         self.filter_reads(mark, when);
         when
+    }
+
+    /// Evaluates a `WHERE` or `ON` clause of the query begun at `mark`, whose rows are there when
+    /// `given` holds. It counts only then, though it may fail sooner.
+    pub(super) fn qualify(&mut self, mark: Mark, given: Formula, filter: Option<&Node>) -> Formula {
+        let start = self.mark();
+        let passes = self.condition(filter);
+        self.note_early_failures(mark, start);
+        self.only_reads_under(start, given);
+        passes
     }
 
     fn plain_select(&mut self, select: &SelectStmt) -> Rows {
@@ -174,21 +231,24 @@ impl Machine<'_> {
             input: Some(input).filter(|_| !grouped),
             aggregated: select.having_clause.is_some(),
             windowed: false,
+            has_whole_window: false,
         });
         let outputs = self.mark();
         let mut record = self.targets(&select.target_list);
-        let having = self.condition(select.having_clause.as_deref());
-        for key in each!(SortBy in select.sort_clause)
-            .filter_map(|key| key.node.as_deref())
-            .chain(&select.group_clause)
-        {
-            if !matches!(key.node, Some(NodeEnum::GroupingSet(_))) {
-                self.eval(key);
-            }
+        for keys in [
+            &select.sort_clause,
+            &select.group_clause,
+            &select.distinct_clause,
+            &select.window_clause,
+        ] {
+            self.eval_keys(keys);
         }
-        let level = std::mem::take(self.level());
-        let (aggregated, windowed) =
-            level.grouping.map_or((false, false), |g| (g.aggregated, g.windowed));
+        // A part of `HAVING` with no aggregate in it is moved to `WHERE`.
+        let having = self.qualify(mark, Formula::TRUE, select.having_clause.as_deref());
+        let level = self.level();
+        let (expansions, grouping) = (std::mem::take(&mut level.expansions), level.grouping.take());
+        let (aggregated, windowed, has_whole_window) = grouping
+            .map_or((false, false, false), |g| (g.aggregated, g.windowed, g.has_whole_window));
         let rolled_up = each!(GroupingSet in select.group_clause).next().is_some();
         if rolled_up {
             record = Record::unknown("grouping sets");
@@ -198,14 +258,16 @@ impl Machine<'_> {
             self.filter_reads(mark, having);
         }
         if !always {
-            self.keep_only_if(outputs, input, Formula::FALSE);
+            self.only_under(outputs, input);
         }
         if always || windowed {
             self.loosen_reads(mark);
+        }
+        if (always && !grouped) || has_whole_window {
             self.shelter_reads(mark);
         }
         let present = if always { Formula::TRUE } else { input };
-        Rows { when: self.logic.and(level.expansions.into_iter().chain([present, having])), record }
+        Rows { when: self.algebra.and(expansions.into_iter().chain([present, having])), record }
     }
 
     /// A select list or `RETURNING` list.
@@ -258,10 +320,12 @@ impl Machine<'_> {
         if when == Formula::FALSE {
             return when;
         }
-        let flag = self.logic.costly_flag();
-        self.logic.assume(&[flag], when);
+        let flag = self.algebra.costly_flag();
+        self.algebra.assume(&[flag], when);
+        let variable = self.algebra.flag_variable(flag);
+        self.algebra.derive(variable, when);
         if self.frame.in_policy {
-            self.logic.assume(&[!flag], !when);
+            self.algebra.assume(&[!flag], !when);
             self.facts.lookups.push(flag);
         }
         flag
@@ -270,10 +334,10 @@ impl Machine<'_> {
     /// Whether the query begun at `mark` has a row for which `when` holds. The rows that it read
     /// count whether or not it has.
     pub(super) fn found(&mut self, mark: Mark, when: Formula) -> Formula {
-        let range = mark.terms..self.logic.mark();
-        let found = if self.logic.mentions(when, &range) {
+        let range = mark.terms..self.algebra.mark();
+        let found = if self.algebra.mentions(when, &range) {
             let flag = self.some_row(when);
-            self.note_search(mark, flag, when);
+            self.world().note_search(mark, flag, when);
             flag
         } else {
             when
@@ -284,14 +348,22 @@ impl Machine<'_> {
     }
 
     pub(super) fn first_column(&mut self, record: &Record) -> Value {
-        self.column_at(record, 0)
+        self.algebra.column_at(record, 0)
     }
 
     /// The first column of the first row of the query begun at `mark`, or NULL.
     pub(super) fn first_value(&mut self, mark: Mark, rows: &Rows) -> Value {
         let value = self.first_column(&rows.record);
-        let found = self.found(mark, rows.when);
-        self.either(found, &value, &Value::null())
+        let found = self.found_value(mark, rows.when);
+        self.algebra.either(found, &value, &Value::null())
+    }
+
+    /// As `found`, for a caller that goes on to use the row's values.
+    pub(super) fn found_value(&mut self, mark: Mark, when: Formula) -> Formula {
+        let searches = self.facts.searches.len();
+        let found = self.found(mark, when);
+        self.facts.searches[searches..].iter_mut().for_each(|search| search.gives_value = true);
+        found
     }
 
     pub(super) fn scalar(&mut self, select: &SelectStmt) -> Value {
@@ -311,7 +383,12 @@ impl Machine<'_> {
         let rows = self.select(select);
         match link.sub_link_type() {
             SubLinkType::ExistsSublink => Value::boolean(self.found(mark, rows.when)),
-            SubLinkType::ExprSublink => self.first_value(mark, &rows),
+            SubLinkType::ExprSublink => {
+                if select.limit_count.is_none() {
+                    self.may_give_several(mark, rows.when);
+                }
+                self.first_value(mark, &rows)
+            }
             SubLinkType::ArraySublink => {
                 let element = self.first_column(&rows.record);
                 let ty = element.ty.clone().array();
@@ -336,19 +413,20 @@ impl Machine<'_> {
                 };
                 let mut test = self.operator(operator, &subject, &other);
                 if every {
-                    test = self.negate(&test);
+                    test = self.algebra.negate(&test);
                 }
-                let (passes, irrelevant) = (self.is_true(&test), self.is_false(&test));
+                let (passes, irrelevant) =
+                    (self.algebra.is_true(&test), self.algebra.is_false(&test));
                 self.filter_reads(mark, !irrelevant);
-                let matched = self.logic.and([rows.when, passes]);
+                let matched = self.algebra.and([rows.when, passes]);
                 let found = self.found(mark, matched);
-                let undecided = self.logic.and([rows.when, !passes, !irrelevant]);
+                let undecided = self.algebra.and([rows.when, !passes, !irrelevant]);
                 let saw_null = self.found(mark, undecided);
-                let result = self.searched(found, saw_null);
+                let result = self.algebra.searched(found, saw_null);
                 self.loosen_reads(mark);
-                if every { self.negate(&result) } else { result }
+                if every { self.algebra.negate(&result) } else { result }
             }
-            _ => self.opaque("a row compared with a subquery", Type::bool()),
+            _ => self.algebra.opaque("a row compared with a subquery", Type::bool()),
         }
     }
 }

@@ -1,19 +1,7 @@
-//! Reading a relation: privileges, policies as PostgreSQL combines them, and views.
+//! Reading a relation: privileges, children and views.
 
-use super::{Action, Machine, Via, frame::Frame, parse, query::Rows, value::Record};
-use crate::{
-    catalog::{Command, Policy, Privilege, Relation, RelationKind, View},
-    logic::Formula,
-};
-
-/// Which of a policy's two expressions applies.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Clause {
-    /// To a row that is there.
-    Using,
-    /// To a row about to be stored.
-    Check,
-}
+use super::{Machine, Reading, Via, frame::Frame, parse, query::Rows, value::Record};
+use crate::catalog::{Command, Privilege, Relation, RelationKind, View};
 
 impl<'a> Machine<'a> {
     pub(crate) fn scan(&mut self, relation: &'a Relation) -> Rows {
@@ -28,8 +16,11 @@ impl<'a> Machine<'a> {
         }
         // The children of a keyless parent may have a key, and their rows show through the parent.
         if !self.model.is_owned(relation) {
-            for child in
-                self.descendants(relation).into_iter().filter(|child| self.model.is_owned(child))
+            for child in self
+                .schema
+                .descendants(relation)
+                .into_iter()
+                .filter(|child| self.model.is_owned(child))
             {
                 let mark = self.mark();
                 self.scan_table(relation, child);
@@ -40,22 +31,12 @@ impl<'a> Machine<'a> {
     }
 
     fn scan_table(&mut self, named: &'a Relation, storage: &'a Relation) -> Rows {
-        let row = self.stored_row(storage);
+        let row = self.world().stored_row(storage);
         let record = (*self.rows[row].values).clone();
-        let admitted = self.admits(named, Command::Select, Clause::Using, &record);
-        let when = self.logic.and([self.rows[row].exists, admitted]);
-        self.record(Action::Read { row, exposed: when }, when);
+        let admitted = self.admits_stored(named, Command::Select, row);
+        let when = self.algebra.and([self.rows[row].exists, admitted]);
+        self.read(row, when, Reading::Values);
         Rows { when, record }
-    }
-
-    pub(crate) fn descendants(&self, table: &Relation) -> Vec<&'a Relation> {
-        let mut all = self.schema.children(table).to_vec();
-        let mut next = 0;
-        while let Some(child) = all.get(next) {
-            all.extend(self.schema.children(child));
-            next += 1;
-        }
-        all
     }
 
     /// The frame in which a view's query runs.
@@ -98,75 +79,27 @@ impl<'a> Machine<'a> {
                     Err(why) => machine.unknown_rows(why),
                 }
             });
-        if view.security_barrier || relation.kind == RelationKind::MaterializedView {
+        if is_barrier(view) || relation.kind == RelationKind::MaterializedView {
             self.shelter_reads(mark);
         }
         let mut record = Record::default();
         for (place, column) in relation.columns.iter().enumerate() {
-            let ty = self.column_type(column);
+            let ty = self.algebra.column_type(column);
             let value = match rows.record.fields.get(place) {
-                Some((_, value)) => self.assigned(value, &ty),
-                None => {
-                    self.opaque(rows.record.unlisted.as_deref().unwrap_or("a column of a view"), ty)
-                }
+                Some((_, value)) => self.algebra.assigned(value, &ty),
+                None => self
+                    .algebra
+                    .opaque(rows.record.unlisted.as_deref().unwrap_or("a column of a view"), ty),
             };
             record.fields.push((column.name.as_str().into(), value));
         }
         Rows { when: rows.when, record }
     }
+}
 
-    /// When row security lets the current rights use this row for `command`.
-    pub(crate) fn admits(
-        &mut self,
-        table: &'a Relation,
-        command: Command,
-        clause: Clause,
-        row: &Record,
-    ) -> Formula {
-        if self.frame.refreshing
-            || self.frame.unchecked
-            || !self.schema.row_security_binds(self.frame.rights, table)
-        {
-            return Formula::TRUE;
-        }
-        let policies = self.schema.policies(self.frame.rights, table, command);
-        let (permissive, restrictive): (Vec<_>, Vec<_>) =
-            policies.into_iter().partition(|policy| policy.permissive);
-        let granted = self.policy_conditions(table, &permissive, clause, row);
-        let granted = self.logic.or(granted);
-        let required = self.policy_conditions(table, &restrictive, clause, row);
-        self.logic.and(required.into_iter().chain([granted]))
-    }
-
-    /// When each policy passes the row. One that lacks the clause takes no part.
-    pub(crate) fn policy_conditions(
-        &mut self,
-        table: &'a Relation,
-        policies: &[&'a Policy],
-        clause: Clause,
-        row: &Record,
-    ) -> Vec<Formula> {
-        let mut conditions = Vec::new();
-        for &policy in policies {
-            let check = policy.check.as_ref().filter(|_| clause == Clause::Check);
-            let Some(sql) = check.or(policy.using.as_ref()) else { continue };
-            let frame = Frame { in_policy: true, ..self.frame.for_catalog_sql() }
-                .with_source(&table.name.name, row);
-            let passes = self.nested("policy", policy, |machine| {
-                let value = machine.in_frame(frame, |machine| machine.eval_text(sql));
-                machine.is_true(&value)
-            });
-            let passes = passes.unwrap_or_else(|| {
-                self.logic.gap_flag(&format!(
-                    "the recursive or deeply nested policy {} on {}",
-                    policy.name, table.name
-                ))
-            });
-            self.permits.extend(
-                (policy.permissive && !self.frame.in_policy).then_some((table, policy, passes)),
-            );
-            conditions.push(passes);
-        }
-        conditions
-    }
+/// PostgreSQL takes a `UNION ALL` apart before it looks at the view's option.
+fn is_barrier(view: &View) -> bool {
+    let is_union_all = |query: &pg_query::NodeEnum| matches!(query, pg_query::NodeEnum::SelectStmt(select) if select.larg.is_some() && select.all);
+    view.security_barrier
+        && !parse::statements(&view.query).is_ok_and(|all| all.iter().any(is_union_all))
 }

@@ -6,8 +6,8 @@ use super::{
     value::Value,
 };
 use crate::{
-    Access,
-    catalog::Schema,
+    Access, Topic,
+    catalog::{AUTH_ROLE, Function, Schema},
     logic::{Formula, Logic, Shape, Term},
     model::Model,
     options::{CLAIMS, HEADERS, Input},
@@ -42,11 +42,10 @@ pub(crate) struct Session<'a> {
     pub aliases: Vec<(String, Input)>,
     /// Whether the context was read as a JSON list of tenants.
     pub listed: bool,
-    /// Whether it was read as an array literal that lists tenants.
-    pub braced: bool,
+
     /// Whether the claims were read as one JSON value, so that no single-value setting is needed.
     pub reads_whole_json: bool,
-    pub key_types: Vec<Type>,
+
     changed_any: bool,
     /// Settings changed on the way: the name (any, if `None`), when, and to what.
     overrides: Vec<(Option<String>, Formula, Value)>,
@@ -91,10 +90,10 @@ impl<'a> Session<'a> {
             trusted: Vec::new(),
             aliases: Vec::new(),
             listed: false,
-            braced: false,
+
             reads_whole_json: false,
             changed_any: false,
-            key_types: Vec::new(),
+
             overrides: Vec::new(),
         }
     }
@@ -103,32 +102,30 @@ impl<'a> Session<'a> {
     pub(crate) fn changes_settings(&self) -> bool {
         self.changed_any
     }
-
-    /// Whether `term` is the session's tenant, user or credential.
-    pub(crate) fn identifies(&self, term: Term) -> bool {
-        term == self.tenant || self.identities.iter().any(|(identity, _)| *identity == term)
-    }
 }
 
 impl<'a> Machine<'a> {
     /// States what holds of any tenant and user: each is a real value of its kind.
     pub(super) fn describe_tenant(&mut self) {
         let (model, tenant) = (self.model, self.session.tenant);
-        self.session.key_types =
-            model.key_columns.iter().map(|column| self.column_type(column)).collect();
-        let (empty, shared) = (self.logic.constant(""), self.logic.constant(&model.shared_value));
-        let mut facts = vec![!self.logic.equal(tenant, shared)];
+        self.algebra.key_types =
+            model.key_columns.iter().map(|column| self.algebra.column_type(column)).collect();
+        let (empty, mut facts) = (self.algebra.constant(""), Vec::new());
+        for key in model.shared_keys() {
+            let shared = self.algebra.constant(key);
+            facts.push(!self.algebra.equal(tenant, shared));
+        }
         for (term, indirect) in self.session.identities.clone().into_iter().chain([(tenant, false)])
         {
-            facts.extend([!self.logic.equal(term, empty), !self.logic.equal(term, Term::NULL)]);
+            facts.extend([!self.algebra.equal(term, empty), !self.algebra.equal(term, Term::NULL)]);
             if indirect {
-                let mine = self.is_mine(term);
-                facts.push(self.logic.implies(self.session.bound, mine));
+                let mine = self.algebra.is_mine(term);
+                facts.push(self.algebra.implies(self.session.bound, mine));
             }
         }
         facts.push(self.is_valid_key(tenant));
-        let facts = self.logic.and(facts);
-        self.logic.assume(&[], facts);
+        let facts = self.algebra.and(facts);
+        self.algebra.assume(&[], facts);
     }
 
     /// The value that `ALTER ROLE` or `ALTER DATABASE` gives a new session.
@@ -142,12 +139,12 @@ impl<'a> Machine<'a> {
         let name = name.to_lowercase();
         let mut value = self.session_setting(&name);
         if !missing_ok {
-            let missing = self.is_null(&value);
-            value = self.either(missing, &Value::error(), &value);
+            let missing = self.algebra.is_null(&value);
+            value = self.algebra.either(missing, &Value::error(), &value);
         }
         for (changed, when, to) in self.session.overrides.clone() {
             if changed.is_none_or(|changed| changed == name) {
-                value = self.either(when, &to, &value);
+                value = self.algebra.either(when, &to, &value);
             }
         }
         value.typed(Type::text())
@@ -163,12 +160,18 @@ impl<'a> Machine<'a> {
             return Formula::FALSE;
         }
         let mode = self.current_setting(TRIGGER_SWITCH, true);
-        self.spells(&mode, "replica")
+        self.algebra.spells(&mode, "replica")
     }
 
     fn session_setting(&mut self, name: &str) -> Value {
         if self.frame.refreshing {
-            return self.opaque(&format!("{name} at the time of the refresh"), Type::text());
+            return self
+                .algebra
+                .opaque(&format!("{name} at the time of the refresh"), Type::text());
+        }
+        // Supabase Auth sends its own statements, outside any request to the API.
+        if self.session.role == AUTH_ROLE && name.contains('.') {
+            return self.unset(name);
         }
         let input = Input::setting(name, &[]);
         let is_context = self.model.contexts.iter().any(|context| context.input == input);
@@ -182,56 +185,57 @@ impl<'a> Machine<'a> {
                 self.input(alias, Type::text())
             }
             ("request.jwt.claim", _) => self.input(Input::setting(CLAIMS, &[]), Type::text()),
-            ("is_superuser", _) => self.constant("off", Type::text()),
+            ("is_superuser", _) => self.algebra.constant_of("off", Type::text()),
             ("session_authorization", _) => self.session_user(),
             ("role", _) if self.model.access == Access::Api => {
-                self.constant(self.session.role, Type::text())
+                self.algebra.constant_of(self.session.role, Type::text())
             }
             ("role", _) => {
-                let (switched, none) = (self.logic.flag(), self.constant("none", Type::text()));
-                let role = self.constant(self.session.role, Type::text());
-                self.either(switched, &role, &none)
+                let (switched, none) =
+                    (self.algebra.flag(), self.algebra.constant_of("none", Type::text()));
+                let role = self.algebra.constant_of(self.session.role, Type::text());
+                self.algebra.either(switched, &role, &none)
             }
             _ => self.input(input, Type::text()),
         }
     }
 
     /// A setting, or a member of the JSON in one.
-    pub(super) fn input(&mut self, input: Input, ty: Type) -> Value {
-        let term = self.logic.term(Shape::Input(input.clone()));
+    pub(crate) fn input(&mut self, input: Input, ty: Type) -> Value {
+        let term = self.algebra.term(Shape::Input(input.clone()));
         let Input::Setting { name, path } = &input else { return Value::of(term, ty) };
         let Session { bound, set, has_json, blank_claim, .. } = self.session;
         let contexts = &self.model.contexts;
         let holds_context = contexts.iter().any(|context| {
             matches!(&context.input, Input::Setting { name: own, path: full } if own == name && full.starts_with(path))
         });
-        let (empty, here) = (self.constant("", ty.clone()), Value::of(term, ty.clone()));
+        let (empty, here) = (self.algebra.constant_of("", ty.clone()), Value::of(term, ty.clone()));
         if let Some(place) = contexts.iter().position(|context| context.input == input) {
             let identity =
                 Value::of(if contexts[place].indirect { term } else { self.session.tenant }, ty);
             let blank =
-                if path.is_empty() { set } else { self.logic.and([set, has_json, blank_claim]) };
+                if path.is_empty() { set } else { self.algebra.and([set, has_json, blank_claim]) };
             let otherwise = if path.is_empty() { self.unset(name) } else { Value::null() };
-            let unbound = self.either(blank, &empty, &otherwise);
+            let unbound = self.algebra.either(blank, &empty, &otherwise);
             // With several contexts, a session may bring only some of them.
             let brought = self.brings(term);
-            let bound = self.logic.and([bound, brought]);
-            return self.either(bound, &identity, &unbound);
+            let bound = self.algebra.and([bound, brought]);
+            return self.algebra.either(bound, &identity, &unbound);
         }
         if holds_context && path.is_empty() {
-            let (json, blank) = (self.logic.and([set, has_json]), self.logic.constant(""));
-            let filled = self.logic.or([bound, json]);
-            let not_blank = !self.logic.equal(term, blank);
-            self.logic.assume(&[], not_blank);
-            let unbound = self.either(set, &empty, &Value::null());
-            return self.either(filled, &here, &unbound);
+            let (json, blank) = (self.algebra.and([set, has_json]), self.algebra.constant(""));
+            let filled = self.algebra.or([bound, json]);
+            let not_blank = !self.algebra.equal(term, blank);
+            self.algebra.assume(&[], not_blank);
+            let unbound = self.algebra.either(set, &empty, &Value::null());
+            return self.algebra.either(filled, &here, &unbound);
         }
         if holds_context {
-            let present = self.nullable(term, ty);
-            return self.either(bound, &here, &present);
+            let present = self.algebra.nullable(term, ty);
+            return self.algebra.either(bound, &here, &present);
         }
         if name == CLAIMS && path == &["role"] && self.model.access == Access::Api {
-            return self.constant(self.session.role, ty);
+            return self.algebra.constant_of(self.session.role, ty);
         }
         let ordinary = name == CLAIMS
             && path.first().is_some_and(|claim| ORDINARY_CLAIMS.contains(&claim.as_str()));
@@ -243,12 +247,22 @@ impl<'a> Machine<'a> {
         {
             self.session.trusted.push(term);
         }
-        self.nullable(term, ty)
+        if !input.is_address() && self.model.is_declared(Topic::TrustedSettings, &input) {
+            return Value::null();
+        }
+        self.algebra.nullable(term, ty)
     }
 
     fn unset(&mut self, name: &str) -> Value {
+        let logins = self.schema.catalog.roles.iter().filter(|role| role.login);
+        let defaults: std::collections::HashSet<_> =
+            logins.filter_map(|own| own.settings.get(name)).collect();
+        // With `Assumption::LoginsOwnTheirDefault`, such a session is a bound one.
+        let has_own =
+            self.schema.role(self.session.login).is_some_and(|own| own.settings.contains_key(name));
         self.default_setting(name)
-            .map_or_else(Value::null, |default| self.constant(default, Type::text()))
+            .filter(|_| !has_own || defaults.len() < 2)
+            .map_or_else(Value::null, |default| self.algebra.constant_of(default, Type::text()))
     }
 
     /// Whether `term` is a claim that can be taken as a list of one: the session's own tenant.
@@ -261,13 +275,13 @@ impl<'a> Machine<'a> {
         if self.frame.user == self.session.role {
             self.role_name()
         } else {
-            self.constant(self.frame.user, Type::text())
+            self.algebra.constant_of(self.frame.user, Type::text())
         }
     }
 
     pub(super) fn session_user(&mut self) -> Value {
         if self.session.login != self.session.role {
-            return self.constant(self.session.login, Type::text());
+            return self.algebra.constant_of(self.session.login, Type::text());
         }
         let logs_in = self.schema.role(self.session.role).is_some_and(|role| role.login);
         let is_context =
@@ -275,15 +289,15 @@ impl<'a> Machine<'a> {
         if logs_in || is_context {
             self.role_name()
         } else {
-            self.opaque("the role that logged in", Type::text())
+            self.algebra.opaque("the role that logged in", Type::text())
         }
     }
 
     fn role_name(&mut self) -> Value {
         if self.model.contexts.iter().all(|context| context.input != Input::CurrentUser) {
-            return self.constant(self.session.role, Type::text());
+            return self.algebra.constant_of(self.session.role, Type::text());
         }
-        Value::of(self.logic.term(Shape::Input(Input::CurrentUser)), Type::text())
+        Value::of(self.algebra.term(Shape::Input(Input::CurrentUser)), Type::text())
     }
 
     /// Changes a setting, or with no name any setting, from here on.
@@ -295,11 +309,21 @@ impl<'a> Machine<'a> {
         let happened = if in_order {
             Formula::TRUE
         } else {
-            self.logic.gap_flag("`set_config` within a query")
+            self.algebra.gap_flag("`set_config` within a query")
         };
-        let when = self.logic.and([self.path, happened]);
-        self.session.changed_any |= name.is_none_or(|name| name.contains('.'));
+        let when = self.algebra.and([self.path, happened]);
+        self.session.changed_any |=
+            name.is_none_or(|name| name.contains('.') && name != crate::catalog::TOPIC);
         self.session.overrides.push((name.map(str::to_lowercase), when, value.clone()));
+    }
+
+    /// Runs the API's pre-request function for the settings that it leaves. If it fails, nothing follows.
+    pub(crate) fn run_prelude(&mut self, function: &'a Function) {
+        let (returned, _) = self.aside(|machine| machine.run_function(function, &[], Vec::new()));
+        self.algebra.assume(&[], !returned.fails);
+        self.signals.clear();
+        self.rows.iter_mut().for_each(|row| row.looked_up = true);
+        self.session.changed_any = false;
     }
 
     /// Runs `f` with a function's `SET` clauses in force.
@@ -311,7 +335,7 @@ impl<'a> Machine<'a> {
         let start = self.session.overrides.len();
         self.session.changed_any |= settings.keys().any(|name| name.contains('.'));
         for (name, value) in settings {
-            let value = self.constant(value, Type::text());
+            let value = self.algebra.constant_of(value, Type::text());
             self.session.overrides.push((Some(name.clone()), Formula::TRUE, value));
         }
         let result = f(self);
@@ -321,10 +345,10 @@ impl<'a> Machine<'a> {
 
     /// When the session brings the context whose term this is, given that it is bound.
     pub(crate) fn brings(&mut self, identity: Term) -> Formula {
-        if self.model.contexts.len() == 1 {
+        if self.model.contexts.len() == 1 || self.session.role == AUTH_ROLE {
             return Formula::TRUE;
         }
-        let withheld = self.logic.field(identity, "withheld?");
-        !self.logic.equal(withheld, Term::TRUE)
+        let withheld = self.algebra.field(identity, "withheld?");
+        !self.algebra.equal(withheld, Term::TRUE)
     }
 }

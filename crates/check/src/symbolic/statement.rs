@@ -9,7 +9,7 @@ use pg_query::{
 };
 
 use super::{
-    Assignment, Change, Machine, Record, Target, Type, Value,
+    Action, Assignment, Change, Machine, Reading, Record, Target, Type, Value,
     effects::Mark,
     parse::{self, each},
     query::Rows,
@@ -21,7 +21,7 @@ use crate::{
 
 impl<'a> Machine<'a> {
     pub(super) fn statement(&mut self, statement: &NodeEnum) -> Rows {
-        self.steps += 1;
+        self.algebra.steps += 1;
         let done = Rows::one("", Value::null());
         match statement {
             NodeEnum::SelectStmt(select) => self.select(select),
@@ -36,7 +36,7 @@ impl<'a> Machine<'a> {
                         std::mem::take(machine.level()),
                     )
                 });
-                Rows { when: self.logic.and(level.expansions), ..Rows::one("", value) }
+                Rows { when: self.algebra.and(level.expansions), ..Rows::one("", value) }
             }
             NodeEnum::CallStmt(call) => {
                 call.funccall.as_ref().map_or(done, |call| self.call_in_from(call))
@@ -45,9 +45,12 @@ impl<'a> Machine<'a> {
                 self.set_statement(set);
                 done
             }
+            NodeEnum::NotifyStmt(notify) => {
+                self.signal(&notify.conditionname, Formula::TRUE, Vec::new(), false);
+                done
+            }
             NodeEnum::LockStmt(_)
             | NodeEnum::ConstraintsSetStmt(_)
-            | NodeEnum::NotifyStmt(_)
             | NodeEnum::RefreshMatViewStmt(_) => done,
             other => {
                 let sql = other.deparse().unwrap_or_default();
@@ -62,9 +65,9 @@ impl<'a> Machine<'a> {
         }
         let value = match &set.args[..] {
             [value] => self.eval(value),
-            _ => self.opaque("a setting that is reset", Type::text()),
+            _ => self.algebra.opaque("a setting that is reset", Type::text()),
         };
-        let value = self.cast(&value, &Type::text());
+        let value = self.algebra.cast(&value, &Type::text());
         self.set_config(Some(set.name.as_str()).filter(|name| !name.is_empty()), &value);
     }
 
@@ -78,19 +81,37 @@ impl<'a> Machine<'a> {
     }
 
     /// When the statement that has just given `rows` ends in an error.
-    pub(super) fn statement_fails(&mut self, rows: &Rows) -> Formula {
+    pub(crate) fn statement_fails(&mut self, rows: &Rows) -> Formula {
         let mut failures = std::mem::take(&mut self.history.failures);
         for (_, value) in &rows.record.fields {
-            let fails = self.fails(value);
-            failures.push(self.logic.and([rows.when, fails]));
+            let fails = self.algebra.fails(value);
+            failures.push(self.algebra.and([rows.when, fails]));
         }
-        self.logic.or(failures)
+        self.algebra.or(failures)
     }
 
-    fn written_relation(&mut self, range: Option<&RangeVar>) -> Result<&'a Relation, Rows> {
+    fn written_relation(
+        &mut self,
+        range: Option<&RangeVar>,
+        commands: &[Command],
+    ) -> Result<&'a Relation, Rows> {
         let found = range.and_then(|range| self.resolve_relation(range));
         let name = range.map_or("", |range| &range.relname);
-        found.ok_or_else(|| self.unknown_rows(&format!("a write to the relation `{name}`")))
+        let found =
+            found.ok_or_else(|| self.unknown_rows(&format!("a write to the relation `{name}`")))?;
+        commands.iter().for_each(|command| self.fire_without_rows(found, *command));
+        Ok(found)
+    }
+
+    /// The rows picked since `mark` are read for their values too, if `RETURNING` lists any.
+    fn note_returned(&mut self, mark: Mark, list: &[Node]) {
+        for effect in self.effects[mark.effects..].iter_mut().filter(|_| !list.is_empty()) {
+            if let Action::Read { reading: reading @ Reading::Target, .. } = &mut effect.action
+                && effect.fired_by.is_none()
+            {
+                *reading = Reading::Values;
+            }
+        }
     }
 
     /// Picks a row to change and brings its columns into scope.
@@ -121,16 +142,22 @@ impl<'a> Machine<'a> {
                         Some(NodeEnum::RowExpr(_))
                     );
                     match usize::try_from(part.colno - 1) {
-                        Ok(place) if is_row => self.field_at(&whole, place),
-                        _ => self.opaque("several columns set from one subquery", Type::unknown()),
+                        Ok(place) if is_row => self.algebra.field_at(&whole, place),
+                        _ => self
+                            .algebra
+                            .opaque("several columns set from one subquery", Type::unknown()),
                     }
                 }
                 _ => self.eval_optional(target.val.as_deref()),
             };
+            for index in each!(AIndices in target.indirection) {
+                self.eval_optional(index.lidx.as_deref());
+                self.eval_optional(index.uidx.as_deref());
+            }
             let value = if target.indirection.is_empty() {
                 value
             } else {
-                self.opaque("a column of which a part is set", Type::unknown())
+                self.algebra.opaque("a column of which a part is set", Type::unknown())
             };
             assignments.push(Assignment::of(&target.name, value));
         }
@@ -162,9 +189,9 @@ impl<'a> Machine<'a> {
         let names = if listed.is_empty() { all.collect() } else { listed };
         let assign = |(place, (name, whole)): (usize, (&str, bool))| {
             let value = if whole {
-                self.column_at(values, place)
+                self.algebra.column_at(values, place)
             } else {
-                self.opaque("a column of which a part is set", Type::unknown())
+                self.algebra.opaque("a column of which a part is set", Type::unknown())
             };
             Assignment::of(name, value)
         };
@@ -173,7 +200,7 @@ impl<'a> Machine<'a> {
 
     fn insert(&mut self, insert: &InsertStmt) -> Rows {
         self.with(insert.with_clause.as_ref());
-        let relation = match self.written_relation(insert.relation.as_ref()) {
+        let relation = match self.written_relation(insert.relation.as_ref(), &[Command::Insert]) {
             Ok(relation) => relation,
             Err(unknown) => return unknown,
         };
@@ -196,7 +223,8 @@ impl<'a> Machine<'a> {
         if let Some(conflict) =
             conflict.filter(|conflict| conflict.action() == OnConflictAction::OnconflictUpdate)
         {
-            let clashed = self.logic.and([source.when, !written.when]);
+            let clashed = self.algebra.and([source.when, !written.when]);
+            let start = self.mark();
             let excluded = written.record.clone();
             let updated = self.under(clashed, |machine| {
                 machine.in_level(|machine| {
@@ -208,6 +236,7 @@ impl<'a> Machine<'a> {
                     )
                 })
             });
+            self.note_returned(start, &insert.returning_list);
             written = self.either_rows(written.when, &written, &updated);
         }
         self.add_source(
@@ -226,7 +255,12 @@ impl<'a> Machine<'a> {
         excluded: &Record,
     ) -> Rows {
         let mark = self.mark();
-        let target = self.open_target(relation, range, Command::Update, true);
+        let target = self.conflicting_row(relation);
+        self.add_source(
+            &relation.name.name,
+            range.and_then(|range| range.alias.as_ref()),
+            target.record.clone(),
+        );
         let infer = conflict.infer.as_deref();
         let mut columns: Vec<_> = infer
             .iter()
@@ -240,11 +274,17 @@ impl<'a> Machine<'a> {
         columns.extend(named.flat_map(|index| &index.keys).filter_map(|key| key.column.as_deref()));
         let mut clash = vec![target.when];
         for column in columns.into_iter().filter(|column| !column.is_empty()) {
-            let (old, new) = (self.column(&target.record, column), self.column(excluded, column));
-            clash.push(self.not_distinct(&old, &new));
+            let (old, new) = (
+                self.algebra.column(&target.record, column),
+                self.algebra.column(excluded, column),
+            );
+            clash.push(self.algebra.not_distinct(&old, &new));
         }
         self.add_source("excluded", None, excluded.clone());
-        let clash = self.logic.and(clash);
+        let clash = self.algebra.and(clash);
+        // The index has picked the row before the condition sees it.
+        self.filter_reads(mark, clash);
+        self.shelter_reads(mark);
         let when = self.filtered(mark, clash, &[], conflict.where_clause.as_deref());
         self.change_target(&target, Command::Update, &conflict.target_list, when, mark)
     }
@@ -288,7 +328,7 @@ impl<'a> Machine<'a> {
         list: &[Node],
         (from, filter, returning): (&[Node], Option<&Node>, &[Node]),
     ) -> Rows {
-        let relation = match self.written_relation(range) {
+        let relation = match self.written_relation(range, &[command]) {
             Ok(relation) => relation,
             Err(unknown) => return unknown,
         };
@@ -298,17 +338,33 @@ impl<'a> Machine<'a> {
         let mark = self.mark();
         let target = self.open_target(relation, range, command, reads);
         let when = self.filtered(mark, target.when, from, filter);
+        self.note_returned(mark, returning);
         let written = self.change_target(&target, command, list, when, mark);
         self.returning(written, returning)
     }
 
     fn merge(&mut self, merge: &MergeStmt) -> Rows {
         self.with(merge.with_clause.as_ref());
-        let relation = match self.written_relation(merge.relation.as_ref()) {
+        let relation = match self.written_relation(merge.relation.as_ref(), &Command::ALL[1..]) {
             Ok(relation) => relation,
             Err(unknown) => return unknown,
         };
         let source = merge.source_relation.as_deref().map(std::slice::from_ref).unwrap_or_default();
+        // Which rows match decides between the clauses, also where a clause does nothing.
+        self.in_level(|machine| {
+            let mark = machine.mark();
+            let found = machine.scan(relation);
+            let alias = merge.relation.as_ref().and_then(|range| range.alias.as_ref());
+            machine.add_source(&relation.name.name, alias, found.record);
+            let when = machine.filtered(mark, found.when, source, merge.join_condition.as_deref());
+            machine.loosen_reads(mark);
+            machine.under(when, |machine| {
+                for clause in each!(MergeWhenClause in merge.merge_when_clauses) {
+                    machine.condition(clause.condition.as_deref());
+                }
+                machine.targets(&merge.returning_list)
+            });
+        });
         for clause in each!(MergeWhenClause in merge.merge_when_clauses) {
             let command = match clause.command_type() {
                 CmdType::CmdInsert => Command::Insert,
@@ -321,6 +377,8 @@ impl<'a> Machine<'a> {
                 if command == Command::Insert {
                     let when =
                         machine.filtered(mark, Formula::TRUE, source, clause.condition.as_deref());
+                    let ways = [when, machine.algebra.gap_flag("whether `MERGE` finds a match")];
+                    let when = machine.algebra.and(ways);
                     let fields = machine
                         .eval_all(&clause.values)
                         .into_iter()

@@ -1,17 +1,15 @@
 //! Triggers and rewrite rules.
 
+use itertools::Itertools;
 use pg_query::{
     NodeEnum,
-    protobuf::{CreateTrigStmt, RuleStmt},
+    protobuf::{Node, RuleStmt},
 };
 
-use super::{
-    Change, Machine, Record, Type, Value, Via,
-    frame::Frame,
-    parse::{self, each},
-};
+use super::{Change, Machine, Record, Rows, Type, Value, Via, frame::Frame, parse};
 use crate::{
-    catalog::{Command, Function, Relation, RewriteRule, Trigger},
+    Access,
+    catalog::{Command, Relation, RelationKind, RewriteRule, Timing, Trigger},
     logic::Formula,
 };
 
@@ -24,15 +22,8 @@ const STAMPING: &[&str] = &[
     "suppress_redundant_updates_trigger",
 ];
 
-/// With the bits of `pg_trigger.tgtype`.
-#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "UPPERCASE")]
-pub(super) enum Timing {
-    After = 0,
-    Before = 2,
-    #[strum(serialize = "INSTEAD OF")]
-    Instead = 64,
-}
+/// From this version on, an `AFTER` trigger runs as the role that was active when its event happened.
+const ROLE_OF_EVENT: u32 = 180_000;
 
 pub(super) struct Fired {
     pub record: Record,
@@ -41,12 +32,24 @@ pub(super) struct Fired {
     pub fails: Formula,
 }
 
-fn trigger_definition(trigger: &Trigger) -> Option<CreateTrigStmt> {
-    let parsed = parse::statements(&trigger.definition).ok()?;
-    if let NodeEnum::CreateTrigStmt(definition) = parsed.first()? {
-        Some((**definition).clone())
-    } else {
-        None
+/// The `WHEN` clause, if it has one.
+fn when_clause(trigger: &Trigger) -> Result<Option<Box<Node>>, std::sync::Arc<str>> {
+    match parse::statements(&trigger.definition)?.first() {
+        Some(NodeEnum::CreateTrigStmt(definition)) => Ok(definition.when_clause.clone()),
+        _ => Err(format!("the trigger {}", trigger.name).into()),
+    }
+}
+
+fn is_copy(trigger: &Trigger, other: &Trigger) -> bool {
+    let condition =
+        |own: &Trigger| own.definition.split_once(" WHEN (").map(|(_, rest)| rest.to_owned());
+    *trigger == Trigger { definition: trigger.definition.clone(), ..other.clone() }
+        && condition(trigger) == condition(other)
+}
+
+impl Fired {
+    fn of(record: Record) -> Self {
+        Self { record, skipped: Formula::FALSE, fails: Formula::FALSE }
     }
 }
 
@@ -59,29 +62,13 @@ fn rule_definition(rule: &RewriteRule) -> Option<RuleStmt> {
     }
 }
 
-fn fires(definition: &CreateTrigStmt, timing: Timing, command: Command) -> bool {
-    let event = match command {
-        Command::Insert => 4,
-        Command::Delete => 8,
-        Command::Update => 16,
-        Command::Select => 0,
-    };
-    definition.timing == timing as i32 && definition.events & event != 0
-}
-
 impl<'a> Machine<'a> {
-    pub(crate) fn trigger_function(&self, trigger: &Trigger) -> Option<&'a Function> {
-        let named = self.schema.functions_named(&trigger.function.name).iter().copied();
-        named.into_iter().find(|function| {
-            function.name == trigger.function && function.inputs().next().is_none()
+    /// Whether the trigger's function can touch a table or a setting.
+    pub(crate) fn reaches_beyond_row(&self, trigger: &Trigger) -> bool {
+        self.schema.trigger_function(trigger).is_some_and(|function| {
+            let summary = self.program.summary(self.schema, function);
+            !summary.relations.is_empty() || !summary.sets.is_empty() || summary.unknown.is_some()
         })
-    }
-
-    pub(super) fn has_definer_trigger(&self, table: &Relation) -> bool {
-        table
-            .triggers
-            .iter()
-            .any(|trigger| self.trigger_function(trigger).is_some_and(|function| function.definer))
     }
 
     pub(super) fn has_trigger(
@@ -90,9 +77,27 @@ impl<'a> Machine<'a> {
         timing: Timing,
         command: Command,
     ) -> bool {
-        relation.triggers.iter().any(|trigger| {
-            trigger_definition(trigger).is_none_or(|found| fires(&found, timing, command))
-        })
+        relation
+            .triggers
+            .iter()
+            .any(|trigger| trigger.timing == timing && trigger.fires_on(command))
+    }
+
+    /// A trigger for each statement fires even where the policies admit no row.
+    pub(crate) fn fire_without_rows(&mut self, table: &'a Relation, command: Command) {
+        let triggers = table.triggers.iter().filter(|own| !own.row && own.fires_on(command));
+        for trigger in triggers.filter(|own| own.old_table.is_none() && own.new_table.is_none()) {
+            let Some(function) = self.schema.trigger_function(trigger) else { continue };
+            let called = &self.program.summary(self.schema, function).functions;
+            if self.is_elevated() || called.iter().any(|own| own.definer) {
+                let (mark, change) = (self.mark(), Change::new(command, None, Vec::new()));
+                let mut fired = Fired::of(Record::default());
+                self.nested("statement trigger", trigger, |machine| {
+                    machine.fire_one(table, trigger, Formula::TRUE, &change, &mut fired);
+                });
+                self.attribute(mark, table, &trigger.name);
+            }
+        }
     }
 
     pub(super) fn has_instead_rule(&self, relation: &Relation, command: Command) -> bool {
@@ -100,7 +105,6 @@ impl<'a> Machine<'a> {
         rules.into_iter().any(|rule| rule_definition(rule).is_none_or(|found| found.instead))
     }
 
-    /// Runs the triggers in order. Those of a partition or child fire only for rows that it holds.
     pub(super) fn fire(
         &mut self,
         table: &'a Relation,
@@ -108,83 +112,109 @@ impl<'a> Machine<'a> {
         change: &Change<'_, 'a>,
         record: Record,
     ) -> Fired {
-        let mut fired = Fired { record, skipped: Formula::FALSE, fails: Formula::FALSE };
+        self.fire_unless(Formula::FALSE, table, timing, change, record)
+    }
+
+    /// Runs the triggers in order, but no row trigger where `skipped` holds.
+    pub(super) fn fire_unless(
+        &mut self,
+        skipped: Formula,
+        table: &'a Relation,
+        timing: Timing,
+        change: &Change<'_, 'a>,
+        record: Record,
+    ) -> Fired {
+        let mut fired = Fired::of(record);
         let mut triggers: Vec<_> = table.triggers.iter().map(|trigger| (table, trigger)).collect();
-        for child in self.descendants(table) {
+        for child in self.schema.descendants(table) {
             for trigger in &child.triggers {
-                if !triggers.iter().any(|(_, known)| {
-                    known.name == trigger.name && known.function == trigger.function
-                }) {
+                if !triggers.iter().any(|(_, known)| is_copy(known, trigger)) {
                     triggers.push((child, trigger));
                 }
             }
         }
+        triggers
+            .retain(|(_, trigger)| trigger.timing == timing && trigger.fires_on(change.command));
         triggers.sort_by_key(|(_, trigger)| &trigger.name);
         for (holder, trigger) in triggers {
             let mark = self.mark();
-            match trigger_definition(trigger) {
-                Some(definition) if fires(&definition, timing, change.command) => {
-                    let holds_row = if holder.name == table.name {
-                        Formula::TRUE
-                    } else {
-                        self.logic.gap_flag("which partition holds the row")
-                    };
-                    self.fire_one(
-                        holder,
-                        trigger,
-                        &definition,
-                        (timing, holds_row),
-                        change,
-                        &mut fired,
-                    );
-                }
-                Some(_) => {}
-                None => {
-                    fired.record =
-                        self.unknown_rows(&format!("the trigger {}", trigger.name)).record
+            let mut conditions = vec![self.lists_any(change, &trigger.columns)];
+            conditions.extend(trigger.row.then_some(!skipped));
+            if holder.name != table.name || !self.covers_children(table, trigger, change.command) {
+                conditions.push(self.algebra.gap_flag("which partition holds the row"));
+            }
+            // The session can use the row before such a trigger has had its say.
+            if trigger.deferrable {
+                let name = self.algebra.constant(&trigger.name);
+                let ways = [self.premises.commits, self.algebra.property(name, "immediate?")];
+                conditions.push(self.algebra.or(ways));
+            }
+            let applies = self.algebra.and(conditions);
+            let mut frame = self.frame.for_catalog_sql();
+            if let Some(user) = frame.cascading_for.take().filter(|_| timing == Timing::After) {
+                frame.unforced = false;
+                if self.schema.catalog.server_version < ROLE_OF_EVENT {
+                    (frame.user, frame.rights) = (user, user);
                 }
             }
+            self.in_frame(frame, |machine| {
+                machine.fire_one(holder, trigger, applies, change, &mut fired)
+            });
             self.attribute(mark, holder, &trigger.name);
         }
         let mut record = Record::default();
         for column in &table.columns {
-            let (value, ty) = (self.column(&fired.record, &column.name), self.column_type(column));
-            record.fields.push((column.name.as_str().into(), self.assigned(&value, &ty)));
+            let (value, ty) = (
+                self.algebra.column(&fired.record, &column.name),
+                self.algebra.column_type(column),
+            );
+            record.fields.push((column.name.as_str().into(), self.algebra.assigned(&value, &ty)));
         }
         Fired { record, ..fired }
+    }
+
+    /// A row trigger fires only for rows of the tables that have it, and have it enabled.
+    fn covers_children(&self, table: &'a Relation, trigger: &Trigger, command: Command) -> bool {
+        let stays_here = command == Command::Insert && table.kind != RelationKind::Partitioned;
+        let has_it = |child: &&Relation| {
+            child.kind == RelationKind::Partitioned
+                || child.triggers.iter().any(|own| is_copy(trigger, own))
+        };
+        !trigger.row || stays_here || self.schema.descendants(table).iter().all(has_it)
+    }
+
+    /// When an update names one of the columns of `UPDATE OF`.
+    fn lists_any(&mut self, change: &Change<'_, 'a>, columns: &[String]) -> Formula {
+        if columns.is_empty() || change.command != Command::Update {
+            return Formula::TRUE;
+        }
+        let listed = change.assignments.iter().filter(|own| columns.contains(&own.column));
+        self.algebra.or(listed.map(|assignment| assignment.listed))
     }
 
     fn fire_one(
         &mut self,
         table: &'a Relation,
         trigger: &'a Trigger,
-        definition: &CreateTrigStmt,
-        (timing, holds_row): (Timing, Formula),
+        applies: Formula,
         change: &Change<'_, 'a>,
         fired: &mut Fired,
     ) {
-        let old = change.old.map(|old| &old.record).filter(|_| definition.row);
-        let new =
-            Some(&fired.record).filter(|_| definition.row && change.command != Command::Delete);
-        let columns = parse::names(&definition.columns);
-        let listed =
-            change.assignments.iter().filter(|assignment| columns.contains(&&*assignment.column));
-        let listed = if columns.is_empty() || change.command != Command::Update {
-            Formula::TRUE
-        } else {
-            self.logic.or(listed.map(|assignment| assignment.listed))
-        };
+        let old = change.old.map(|old| &old.record).filter(|_| trigger.row);
+        let new = Some(&fired.record).filter(|_| trigger.row && change.command != Command::Delete);
         let frame = self
             .frame
             .for_catalog_sql()
             .with_source("old", old.unwrap_or(&fired.record))
             .with_source("new", &fired.record);
-        let wanted =
-            self.in_frame(frame, |machine| machine.condition(definition.when_clause.as_deref()));
+        let wanted = self.in_frame(frame, |machine| match when_clause(trigger) {
+            Ok(clause) => machine.condition(clause.as_deref()),
+            Err(why) => machine.unknown_rows(&why).when,
+        });
         let off = self.switches_triggers_off();
-        let runs = self.logic.and([holds_row, listed, wanted, !off, !fired.skipped, !fired.fails]);
-        let arguments = parse::names(&definition.args);
-        let function = self.trigger_function(trigger).filter(|function| {
+        let runs = self.algebra.and([applies, wanted, !off, !fired.skipped, !fired.fails]);
+        let (arguments, timing) = (&trigger.arguments, trigger.timing);
+        let function = self.schema.trigger_function(trigger).filter(|function| {
             !function.definition.is_empty() || !STAMPING.contains(&&*function.name.name)
         });
         let Some(function) = function else {
@@ -192,7 +222,7 @@ impl<'a> Machine<'a> {
             {
                 fired.record.set(
                     column,
-                    self.opaque(
+                    self.algebra.opaque(
                         &format!("the column that {} sets", trigger.function),
                         Type::unknown(),
                     ),
@@ -200,7 +230,7 @@ impl<'a> Machine<'a> {
             }
             return;
         };
-        let level = if definition.row { "ROW" } else { "STATEMENT" };
+        let level = if trigger.row { "ROW" } else { "STATEMENT" };
         let texts = [
             ("tg_op", change.command.to_string()),
             ("tg_when", timing.to_string()),
@@ -214,12 +244,12 @@ impl<'a> Machine<'a> {
         let texts = texts.into_iter().filter(|(name, _)| {
             !(is_partitioned && (name.starts_with("tg_table") || *name == "tg_relname"))
         });
-        let mut context: Vec<_> =
-            texts.map(|(name, text)| (name, self.constant(&text, Type::text()))).collect();
-        let numbered = arguments
-            .iter()
-            .enumerate()
-            .map(|(place, text)| (place.to_string().into(), self.constant(text, Type::text())));
+        let mut context: Vec<_> = texts
+            .map(|(name, text)| (name, self.algebra.constant_of(&text, Type::text())))
+            .collect();
+        let numbered = arguments.iter().enumerate().map(|(place, text)| {
+            (place.to_string().into(), self.algebra.constant_of(text, Type::text()))
+        });
         context.push((
             "tg_argv",
             Value::record(Record { fields: numbered.collect(), unlisted: None }),
@@ -227,37 +257,57 @@ impl<'a> Machine<'a> {
         let row = |record: Option<&Record>| record.cloned().map_or_else(Value::null, Value::record);
         context.extend([("old", row(old)), ("new", row(new))]);
         let outer = self.history.transitions.len();
-        for transition in each!(TriggerTransition in definition.transition_rels) {
-            let rows =
-                change.old.filter(|_| !transition.is_new).map_or(&fired.record, |old| &old.record);
-            // Its rows differ from one another, but for the tenant.
-            let mut record = rows.clone();
-            for (name, value) in &mut record.fields {
-                if self.model.key(table) != Some(name) {
-                    *value = self.opaque("a column of a transition table", value.ty.clone());
-                }
-            }
-            self.history.transitions.push((transition.name.clone(), record));
+        for (transition, is_new) in [(&trigger.old_table, false), (&trigger.new_table, true)] {
+            let Some(transition) = transition else { continue };
+            let rows = change.old.filter(|_| !is_new).map_or(&fired.record, |old| &old.record);
+            self.history.transitions.push((transition, table, rows.clone()));
         }
         let returned = self.under(runs, |machine| machine.run_function(function, &[], context));
         self.history.transitions.truncate(outer);
-        let fails = self.logic.and([runs, returned.fails]);
-        fired.fails = self.logic.or([fired.fails, fails]);
-        if definition.row && timing != Timing::After {
+        let fails = self.algebra.and([runs, returned.fails]);
+        fired.fails = self.algebra.or([fired.fails, fails]);
+        if trigger.row && timing != Timing::After {
             let result = self.first_column(&returned.rows.record);
-            let null = self.is_null(&result);
-            let skipped = self.logic.and([runs, !returned.fails, null]);
-            fired.skipped = self.logic.or([fired.skipped, skipped]);
-            let replaces = self.logic.and([runs, !returned.fails, !null]);
+            let null = self.algebra.is_null(&result);
+            let skipped = self.algebra.and([runs, !returned.fails, null]);
+            fired.skipped = self.algebra.or([fired.skipped, skipped]);
+            let replaces = self.algebra.and([runs, !returned.fails, !null]);
             for (name, value) in
                 fired.record.fields.clone().iter().filter(|_| change.command != Command::Delete)
             {
-                let replaced = self.field(&result, name);
-                fired
-                    .record
-                    .set(name, self.either(replaces, &replaced, value).typed(value.ty.clone()));
+                let replaced = self.algebra.field_of(&result, name);
+                fired.record.set(
+                    name,
+                    self.algebra.either(replaces, &replaced, value).typed(value.ty.clone()),
+                );
             }
         }
+    }
+
+    /// A row of the transition table of this name: the one that is written, or another of its statement.
+    ///
+    /// Each of those rows is examined in its turn, so this one stands for all in whose it is and what
+    /// it refers to. It cannot stand for two at once.
+    pub(super) fn transition_rows(&mut self, name: &str) -> Option<Rows> {
+        let (_, table, mut record) =
+            self.history.transitions.iter().rfind(|(own, ..)| *own == name)?.clone();
+        let is_second =
+            self.frame.levels.iter().any(|level| level.transitions.iter().any(|own| own == name));
+        self.level().transitions.push(name.to_owned());
+        let is_written = self.algebra.flag();
+        let mut references = table.foreign_keys.iter().flat_map(|key| &key.columns).collect_vec();
+        references.retain(|_| !is_second);
+
+        for (column, value) in &mut record.fields {
+            let is_kept =
+                self.model.is_key(table, column) || references.iter().any(|own| **own == **column);
+            if !is_kept {
+                let other =
+                    self.algebra.opaque("another row of a transition table", value.ty.clone());
+                *value = self.algebra.either(is_written, value, &other);
+            }
+        }
+        Some(Rows { when: self.algebra.flag(), record })
     }
 
     /// Runs the rules' actions, and returns when the original write still happens, unless it never does.
@@ -267,6 +317,35 @@ impl<'a> Machine<'a> {
         change: &Change<'_, 'a>,
         new: &Record,
     ) -> Option<Formula> {
+        let mut rules = relation.rules.iter().filter(|rule| rule.command == change.command);
+        let is_callers =
+            self.model.access == Access::Sql && self.active.iter().all(|(own, _)| *own != "call");
+        if !is_callers
+            || !rules.any(|rule| parse::words(&rule.definition).iter().any(|word| word == "new"))
+        {
+            return Some(self.run_rules(relation, change, new))
+                .filter(|own| *own != Formula::FALSE);
+        }
+        // A rule pastes the caller's expression in at each `NEW`, and that may give another value each time.
+        const WHY: &str = "a rule, which evaluates the caller's expression anew at each `NEW`";
+        let varies = self.algebra.gap_flag(WHY);
+        let mut varying = Record { unlisted: Some(WHY.into()), ..new.clone() };
+        varying
+            .fields
+            .retain(|(name, _)| change.assignments.iter().all(|own| own.column != **name));
+        let ways = [(!varies, new), (varies, &varying)].map(|(when, new)| {
+            let remains = self.under(when, |machine| machine.run_rules(relation, change, new));
+            self.algebra.and([when, remains])
+        });
+        Some(self.algebra.or(ways)).filter(|remains| *remains != Formula::FALSE)
+    }
+
+    fn run_rules(
+        &mut self,
+        relation: &'a Relation,
+        change: &Change<'_, 'a>,
+        new: &Record,
+    ) -> Formula {
         let mut remains = Formula::TRUE;
         for rule in relation.rules.iter().filter(|rule| rule.command == change.command) {
             let frame = Frame {
@@ -290,8 +369,8 @@ impl<'a> Machine<'a> {
                 if definition.instead { applies } else { Formula::FALSE }
             });
             self.attribute(mark, relation, &rule.name);
-            remains = self.logic.and([remains, !replaced]);
+            remains = self.algebra.and([remains, !replaced]);
         }
-        Some(remains).filter(|remains| *remains != Formula::FALSE)
+        remains
     }
 }

@@ -4,13 +4,13 @@ use pg_query::{NodeEnum, protobuf::SelectStmt};
 
 use super::{
     Assignment, Change, Machine, Record, Target,
+    effects::Mark,
     parse::{self, each},
     query::Rows,
-    triggers::Timing,
     write::Below,
 };
 use crate::{
-    catalog::{CheckOption, Command, Relation, RelationKind, Schema},
+    catalog::{CheckOption, Command, Relation, RelationKind, Schema, Timing},
     logic::Formula,
 };
 
@@ -27,7 +27,7 @@ impl<'a> SimpleView<'a> {
     pub(crate) fn of(
         schema: &Schema<'a>,
         view: &'a Relation,
-    ) -> Result<Option<Self>, std::rc::Rc<str>> {
+    ) -> Result<Option<Self>, std::sync::Arc<str>> {
         let Some(definition) = view.view.as_ref().filter(|_| view.kind == RelationKind::View)
         else {
             return Ok(None);
@@ -71,19 +71,45 @@ impl<'a> Machine<'a> {
     }
 
     /// The view's row for a row of its base, and when the view shows it.
-    fn through(&mut self, view: &'a Relation, simple: &SimpleView<'a>, base: &Record) -> Rows {
+    fn through(
+        &mut self,
+        view: &'a Relation,
+        simple: &SimpleView<'a>,
+        base: &Record,
+        mark: Mark,
+    ) -> Rows {
         let alias = each!(RangeVar in simple.select.from_clause)
             .next()
             .and_then(|range| range.alias.as_ref());
         self.in_level(|machine| {
-            // The view's own conditions show the caller nothing.
             let in_policy = std::mem::replace(&mut machine.frame.in_policy, true);
             machine.add_source(&simple.base.name.name, alias, base.clone());
-            let when = machine.condition(simple.select.where_clause.as_deref());
+            let when = machine.qualify(mark, Formula::TRUE, simple.select.where_clause.as_deref());
+            let outputs = machine.mark();
             let mut record = machine.targets(&simple.select.target_list);
+            machine.only_under(outputs, when);
             machine.frame.in_policy = in_policy;
             record.rename(view.columns.iter().map(|column| &*column.name));
             Rows { when, record }
+        })
+    }
+
+    /// The row that `ON CONFLICT DO UPDATE` meets. The index finds it, so no view's condition applies.
+    pub(crate) fn conflicting_row(&mut self, relation: &'a Relation) -> Target<'a> {
+        let simple = SimpleView::of(self.schema, relation).ok().flatten();
+        let (Some(view), Some(simple)) = (&relation.view, simple) else {
+            return self.target(relation, Command::Update, true);
+        };
+        self.in_frame(self.view_frame(relation, view), |machine| {
+            let base = machine.conflicting_row(simple.base);
+            let record = machine.through(relation, &simple, &base.record, machine.mark()).record;
+            Target {
+                relation,
+                when: base.when,
+                record,
+                reads: true,
+                below: Below::View(Box::new(base)),
+            }
         })
     }
 
@@ -113,9 +139,14 @@ impl<'a> Machine<'a> {
             };
         };
         self.in_frame(self.view_frame(relation, view), |machine| {
+            let mark = machine.mark();
             let base = machine.target(simple.base, command, reads);
-            let shown = machine.through(relation, &simple, &base.record);
-            let when = machine.logic.and([base.when, shown.when]);
+            let shown = machine.through(relation, &simple, &base.record, mark);
+            let when = machine.algebra.and([base.when, shown.when]);
+            machine.filter_reads(mark, when);
+            if view.security_barrier {
+                machine.shelter_reads(mark);
+            }
             Target {
                 relation,
                 when,
@@ -137,9 +168,11 @@ impl<'a> Machine<'a> {
             self.fire(relation, Timing::Before, change, proposed.clone());
             let fired = self.fire(relation, Timing::Instead, change, proposed.clone());
             self.fire(relation, Timing::After, change, proposed);
-            self.keep_only_if(mark, !fired.fails, Formula::FALSE);
+            self.keep_only_if(mark, !fired.fails);
+            let fails = self.algebra.and([self.path, fired.fails]);
+            self.history.failures.push(fails);
             return Rows {
-                when: self.logic.and([self.path, !fired.skipped, !fired.fails]),
+                when: self.algebra.and([self.path, !fired.skipped, !fired.fails]),
                 record: fired.record,
             };
         }
@@ -159,7 +192,7 @@ impl<'a> Machine<'a> {
                 && relation.column(name).is_some_and(|column| column.default.is_some());
             match given {
                 _ if has_default => {
-                    assignments.push(Assignment::of(below, self.column(&proposed, name)))
+                    assignments.push(Assignment::of(below, self.algebra.column(&proposed, name)))
                 }
                 Some(given) => {
                     assignments.push(Assignment { column: below.to_owned(), ..given.clone() })
@@ -175,17 +208,26 @@ impl<'a> Machine<'a> {
         self.in_frame(self.view_frame(relation, view), |machine| {
             let mark = machine.mark();
             let written = machine.write(simple.base, &below);
-            let shown = machine.through(relation, &simple, &written.record);
+            let shown = machine.under(written.when, |machine| {
+                machine.through(relation, &simple, &written.record, machine.mark())
+            });
             let checks = change.command != Command::Delete
                 && (change.checked || view.check_option.is_some())
                 && !machine.has_instead_rule(simple.base, change.command);
             let refused = if checks {
-                machine.logic.and([written.when, !shown.when])
+                machine.algebra.and([written.when, !shown.when])
             } else {
                 Formula::FALSE
             };
-            machine.keep_only_if(mark, !refused, Formula::FALSE);
-            Rows { when: machine.logic.and([written.when, !refused]), record: shown.record }
+            machine.signal(
+                &relation.name.name,
+                refused,
+                machine.detail(simple.base, &written.record),
+                true,
+            );
+            machine.history.failures.push(refused);
+            machine.keep_only_if(mark, !refused);
+            Rows { when: machine.algebra.and([written.when, !refused]), record: shown.record }
         })
     }
 }

@@ -1,13 +1,17 @@
 //! Writing a table: defaults, triggers, policies and cascades, in PostgreSQL's order.
 
 use super::{
-    Action, Machine, Record, RowId, Value, Via, frame::Frame, query::Rows, scan::Clause,
-    triggers::Timing, value::Datum,
+    Action, Machine, Reading, Record, RowId, Value, query::Rows, triggers::Fired, value::Datum,
 };
 use crate::{
-    catalog::{self, Column, Command, ForeignKey, Generation, Relation},
+    catalog::{Column, Command, Generation, Relation, RelationKind, Timing},
     logic::Formula,
+    program::parse,
+    symbolic::Cases,
 };
+
+/// With more partitions than this, their bounds are not compared.
+const MAX_PARTITIONS: usize = 16;
 
 /// A row that an `UPDATE` or `DELETE` can pick.
 pub(crate) struct Target<'a> {
@@ -17,6 +21,17 @@ pub(crate) struct Target<'a> {
     /// Whether the statement reads the row, so that the `SELECT` policies apply too.
     pub reads: bool,
     pub below: Below<'a>,
+}
+
+impl Target<'_> {
+    /// The row of a table that it stands for.
+    pub(crate) fn stored_row(&self) -> Option<RowId> {
+        match &self.below {
+            Below::Table(row, _) => Some(*row),
+            Below::View(base) => base.stored_row(),
+            Below::Handler => None,
+        }
+    }
 }
 
 pub(crate) enum Below<'a> {
@@ -74,18 +89,21 @@ impl<'a> Machine<'a> {
         if relation.view.is_some() {
             return self.view_target(relation, command, reads);
         }
-        let row = self.stored_row(relation);
+        let row = self.world().stored_row(relation);
         let record = (*self.rows[row].values).clone();
         let has_rule = relation.rules.iter().any(|rule| rule.command == command);
-        let mut admitted = self.admits(relation, command, Clause::Using, &record);
+        let mut admitted = self.admits_stored(relation, command, row);
         let mut reached = admitted;
         if reads || has_rule {
-            let visible = self.admits(relation, Command::Select, Clause::Using, &record);
-            admitted = self.logic.and([admitted, if reads { visible } else { Formula::TRUE }]);
+            let visible = self.admits_stored(relation, Command::Select, row);
+            admitted = self.algebra.and([admitted, if reads { visible } else { Formula::TRUE }]);
             // A rule's action reads the old rows rather than writing them.
-            reached = if has_rule { self.logic.or([admitted, visible]) } else { admitted };
+            reached = if has_rule { self.algebra.or([admitted, visible]) } else { admitted };
         }
-        let when = self.logic.and([self.rows[row].exists, reached]);
+        let when = self.algebra.and([self.rows[row].exists, reached]);
+        if self.schema.may(self.frame.rights, relation, command.privilege()) {
+            self.read(row, when, Reading::Target);
+        }
         Target { relation, when, record, reads, below: Below::Table(row, admitted) }
     }
 
@@ -102,8 +120,22 @@ impl<'a> Machine<'a> {
                 permitted.push(!assignment.listed);
             }
         }
-        let permitted = self.logic.and(permitted);
-        if self.logic.and([self.path, permitted]) == Formula::FALSE {
+        let permitted = self.algebra.and(permitted);
+        self.signal(
+            &format!("no right to write {}", relation.name.name),
+            !permitted,
+            Vec::new(),
+            true,
+        );
+        self.under(permitted, |machine| machine.write_permitted(relation, change))
+    }
+
+    pub(super) fn write_permitted(
+        &mut self,
+        relation: &'a Relation,
+        change: &Change<'_, 'a>,
+    ) -> Rows {
+        if self.path == Formula::FALSE {
             return Rows::none();
         }
         let activity = match change.command {
@@ -121,32 +153,28 @@ impl<'a> Machine<'a> {
                 None => machine.write_table(relation, change, new),
             })
         };
-        self.under(permitted, |machine| {
-            // A trigger may write its own table once more, as an audit or a counter does.
-            let again = machine.active.iter().any(|(name, object)| {
-                *name == activity && *object == std::ptr::from_ref(relation).cast()
-            });
-            machine
-                .nested(if again { "write again" } else { activity }, relation, write)
-                .unwrap_or_else(|| {
-                    machine.unknown_rows(&format!(
-                        "recursive or deeply nested writes to {}",
-                        relation.name
-                    ))
-                })
+        // A trigger may write its own table once more, as an audit or a counter does.
+        let activity = if self.is_active(activity, relation) { "write again" } else { activity };
+        self.nested(activity, relation, write).unwrap_or_else(|| {
+            self.unknown_rows(&format!("recursive or deeply nested writes to {}", relation.name))
         })
     }
 
-    fn default_of(&mut self, column: &'a Column) -> Value {
-        let ty = self.column_type(column);
-        let sql = column.default.as_deref().or_else(|| self.domain_rules(&column.sql_type).2);
-        match (column.generation, sql) {
+    fn default_of(&mut self, relation: &'a Relation, column: &'a Column) -> Value {
+        let ty = self.algebra.column_type(column);
+        let sql =
+            column.default.as_deref().or_else(|| self.algebra.domain_rules(&column.sql_type).2);
+        let value = match (column.generation, sql) {
             (Some(Generation::IdentityAlways | Generation::IdentityByDefault), _) => {
-                self.generated(ty)
+                self.counted(ty)
             }
             (None, Some(sql)) => self.eval_on(sql, "", &Record::default()),
             _ => Value::null(),
+        };
+        for (_, term) in value.terms() {
+            self.history.counted.entry(term).and_modify(|home| *home = Some((relation, column)));
         }
+        value
     }
 
     /// The new row before any trigger has seen it.
@@ -156,29 +184,37 @@ impl<'a> Machine<'a> {
             let assignment =
                 change.assignments.iter().find(|assignment| assignment.column == column.name);
             let listed = assignment.map_or(Formula::FALSE, |assignment| assignment.listed);
-            let ty = self.column_type(column);
+            let ty = self.algebra.column_type(column);
             let otherwise = match change.old {
                 _ if listed == Formula::TRUE => Value::null(),
-                Some(old) => self.column(&old.record, &column.name),
-                None => self.under(!listed, |machine| machine.default_of(column)),
+                Some(old) => self.algebra.column(&old.record, &column.name),
+                None => self.under(!listed, |machine| machine.default_of(relation, column)),
             };
-            let mut value = self.assigned(&otherwise, &ty);
+            let mut value = self.algebra.assigned(&otherwise, &ty);
             if let Some(assignment) = assignment {
                 let cases = assignment.value.cases.iter();
-                let defaulted = self.logic.or(cases
+                let defaulted = self.algebra.or(cases
                     .filter(|(_, datum)| matches!(datum, Datum::Default))
                     .map(|(when, _)| *when));
-                let defaulted = self.logic.and([listed, defaulted]);
+                let defaulted = self.algebra.and([listed, defaulted]);
                 let given = self.map(&assignment.value, |machine, datum| match datum {
                     Datum::Default => {
-                        let default =
-                            machine.under(defaulted, |machine| machine.default_of(column));
-                        machine.assigned(&default, &ty)
+                        let default = machine
+                            .under(defaulted, |machine| machine.default_of(relation, column));
+                        machine.algebra.assigned(&default, &ty)
                     }
                     _ => machine
+                        .algebra
                         .assigned(&Value::new(datum.clone(), assignment.value.ty.clone()), &ty),
                 });
-                value = self.either(listed, &given, &value);
+                if self.history.was_elevated {
+                    self.under(listed, |machine| machine.store_as(&assignment.value, &ty));
+                }
+                value = self.algebra.either(listed, &given, &value);
+            }
+            let is_set = if change.old.is_some() { listed } else { Formula::TRUE };
+            if column.sql_type.contains('.') && is_set != Formula::FALSE {
+                self.under(is_set, |machine| machine.test_domain(&column.sql_type, &value));
             }
             record.fields.push((column.name.as_str().into(), value.typed(ty)));
         }
@@ -195,150 +231,138 @@ impl<'a> Machine<'a> {
             Some(Below::Table(row, admitted)) => (Some(*row), *admitted),
             _ => (None, Formula::TRUE),
         };
-        let (mark, chosen) = (self.mark(), self.logic.and([self.path, admitted]));
+        let (mark, chosen) = (self.mark(), self.algebra.and([self.path, admitted]));
         let before =
             self.under(admitted, |machine| machine.fire(table, Timing::Before, change, proposed));
+        let moves = self.moves(table, change, &before.record);
+        let before = self.under(admitted, |machine| {
+            machine.fire_on_move(table, Timing::Before, change, moves, before)
+        });
         let (mut record, reached) =
-            (before.record, self.logic.and([chosen, !before.skipped, !before.fails]));
+            (before.record, self.algebra.and([chosen, !before.skipped, !before.fails]));
         let (new, done) = if change.command == Command::Delete {
             (None, reached)
         } else {
-            let allowed = self.complete_row(table, change, &mut record);
-            let allowed = self.logic.and([reached, allowed]);
-            let new = self.written_row(table, record.clone(), allowed);
+            let allowed =
+                self.under(reached, |machine| machine.complete_row(table, change, &mut record));
+            let allowed = self.algebra.and([reached, allowed]);
+            let new = self.world().written_row(table, record.clone(), allowed);
             (Some(new), self.rows[new].kept)
         };
+        let meets_keys = self.signal_keys(table, change, new);
         self.record(Action::Write { old, new }, done);
         *self.history.writes.entry(&table.name).or_default() += 1;
         if let Some(key) =
             self.model.key(table).filter(|_| old.is_none() && self.model.is_root(table))
         {
-            let key = self.column(&record, key);
+            let key = self.algebra.column(&record, key);
             self.history.founded.push((done, key));
         }
         let after = self.under(done, |machine| {
             old.into_iter().for_each(|old| machine.cascade(old, new));
-            machine.fire(table, Timing::After, change, record.clone())
+            // A row that moves is deleted and inserted, and counts as no update.
+            let after = machine.fire_unless(moves, table, Timing::After, change, record.clone());
+            machine.fire_on_move(table, Timing::After, change, moves, after)
         });
-        let refused =
-            if change.may_conflict { Formula::FALSE } else { self.logic.and([reached, !done]) };
-        let failures =
-            [self.logic.and([chosen, before.fails]), refused, self.logic.and([done, after.fails])];
-        let fails = self.logic.or(failures);
+        let is_spared = if change.may_conflict { Formula::TRUE } else { !meets_keys };
+        let spared =
+            new.map_or(Formula::FALSE, |new| self.algebra.and([is_spared, self.rows[new].allowed]));
+        let accepted = self.algebra.or([done, spared]);
+        let refused = self.algebra.and([reached, !accepted]);
+        let failures = [
+            self.algebra.and([chosen, before.fails]),
+            refused,
+            self.algebra.and([done, after.fails]),
+        ];
+        let fails = self.algebra.or(failures);
         self.history.failures.push(fails);
-        self.keep_only_if(mark, !fails, Formula::FALSE);
-        Rows { when: self.logic.and([done, !fails]), record }
+        self.keep_only_if(mark, !fails);
+        Rows { when: self.algebra.and([done, !fails]), record }
     }
 
-    /// Computes the generated columns, and returns when the policies and `NOT NULL`s accept the row.
-    fn complete_row(
+    /// The error of a unique or foreign key, of this table or of one that refers to it.
+    /// Returns when a key may be tested at all.
+    fn signal_keys(
         &mut self,
         table: &'a Relation,
         change: &Change<'_, 'a>,
-        record: &mut Record,
-    ) -> Formula {
-        let mut conditions = Vec::new();
-        for column in &table.columns {
-            if let (Some(Generation::Computed), Some(sql)) = (column.generation, &column.default) {
-                let (value, ty) =
-                    (self.eval_on(sql, &table.name.name, record), self.column_type(column));
-                record.set(&column.name, self.assigned(&value, &ty));
-            }
-            let value = self.column(record, &column.name);
-            let valid = if self.is_required(column) {
-                self.is_present(&value)
-            } else {
-                !self.fails(&value)
-            };
-            // Whether a value that we cannot follow is NULL decides nothing about tenants.
-            if !self.logic.terms_of([valid]).iter().any(|term| self.logic.is_gap(*term)) {
-                conditions.push(valid);
-            }
-        }
-        // What such a check reads shows in whether it lets the row through.
-        for check in &table.checks {
-            if self.calls_own_function(&check.expression) {
-                self.eval_on(&check.expression, &table.name.name, record);
-            }
-        }
-        conditions.push(self.admits(table, change.command, Clause::Check, record));
-        if change.reads {
-            conditions.push(self.admits(table, Command::Select, Clause::Using, record));
-        }
-        self.logic.and(conditions)
-    }
-
-    /// The row that the written row `new` takes the place of.
-    pub(crate) fn replaced_by(&self, row: RowId) -> Option<RowId> {
-        self.effects.iter().find_map(|effect| match effect.action {
-            Action::Write { old, new } if new == Some(row) => old,
-            _ => None,
-        })
-    }
-
-    /// A tenant's row has only that tenant's children, so those matter only if they can change hands or have triggers.
-    fn cascade(&mut self, old: RowId, new: Option<RowId>) {
-        let parent = self.rows[old].table;
-        for &(child, key) in self.schema.referrers(parent) {
-            let action = if new.is_some() { key.on_update } else { key.on_delete };
-            let acts = key.enforced
-                && !matches!(action, catalog::Action::Nothing | catalog::Action::Restrict);
-            let tenant = self.model.key(child).and_then(|name| child.column(name));
-            let rehomes = action == catalog::Action::SetDefault
-                || (action == catalog::Action::SetNull
-                    && tenant.is_some_and(|it| !it.not_null && key.columns.contains(&it.name)));
-            if acts && (rehomes || !self.model.is_owned(parent) || self.has_definer_trigger(child))
-            {
-                let frame = Frame {
-                    via: Via::Cascade(parent, key),
-                    unchecked: true,
-                    ..self.frame.for_catalog_sql()
-                };
-                self.in_frame(frame, |machine| {
-                    machine.nested("cascade", key, |machine| {
-                        machine.cascade_to(child, key, action, old, new)
-                    })
-                });
-            }
-        }
-    }
-
-    fn cascade_to(
-        &mut self,
-        child: &'a Relation,
-        key: &'a ForeignKey,
-        action: catalog::Action,
-        old: RowId,
         new: Option<RowId>,
-    ) {
-        let deletes = new.is_none() && action == catalog::Action::Cascade;
-        let command = if deletes { Command::Delete } else { Command::Update };
-        let target = self.target(child, command, false);
-        let Below::Table(row, _) = target.below else { return };
-        let mut assignments = Vec::new();
-        for (column, theirs) in key.columns.iter().zip(&key.parent_columns).filter(|_| !deletes) {
-            let value = match (action, new) {
-                (catalog::Action::Cascade, Some(new)) => self.cell(new, theirs),
-                (catalog::Action::SetDefault, _) => Value::keyword_default(),
-                _ => Value::null(),
-            };
-            if new.is_some() || key.reset_on_delete.contains(column) {
-                assignments.push(Assignment {
-                    column: column.clone(),
-                    listed: Formula::TRUE,
-                    value,
-                });
-            }
+    ) -> Formula {
+        if !self.history.was_elevated {
+            return Formula::TRUE;
         }
-        let refers = self.refers(row, key, old);
-        let still_refers = new.map_or(Formula::FALSE, |new| self.refers(row, key, new));
-        let when = self.logic.and([target.when, refers, !still_refers]);
-        let change = Change::new(command, Some(&target), assignments);
-        let failures = self.history.failures.len();
-        self.under(when, |machine| {
-            let proposed = machine.proposed_row(child, &change);
-            machine.write_table(child, &change, proposed)
+        let wording = format!("a key of {}", table.name.name);
+        let Some(new) = new.map(|new| self.rows[new].clone()) else {
+            if let Some(old) = change.old.filter(|_| !self.schema.referrers(table).is_empty()) {
+                self.may_fail(&wording, &old.record.values());
+            }
+            return Formula::TRUE;
+        };
+        let unique = table.indexes.iter().filter(|index| index.can_clash());
+        if change.may_conflict && table.foreign_keys.is_empty() && unique.clone().count() == 1 {
+            return Formula::TRUE;
+        }
+        let keys = unique
+            .flat_map(|index| &index.keys)
+            .flat_map(|key| parse::columns(&key.expression, table));
+        let predicates = table.indexes.iter().filter(|index| index.can_clash());
+        let predicates = predicates.filter_map(|index| index.predicate.as_deref());
+        let keys = keys.chain(predicates.flat_map(|sql| parse::columns(sql, table)));
+        let references = table.foreign_keys.iter().flat_map(|key| &key.columns).map(String::as_str);
+        let columns: Vec<_> = keys.chain(references).collect();
+        let changed = self.changes_any(change, &new.values, &columns);
+        let mut shown = (*new.values).clone();
+        shown.fields.retain(|(name, _)| columns.contains(&&**name));
+        let refused = self.algebra.and([new.allowed, !new.kept, changed]);
+        self.signal(&wording, refused, self.detail(table, &shown), true);
+        changed
+    }
+
+    /// When an update may move the row to another partition.
+    fn moves(&mut self, table: &'a Relation, change: &Change<'_, 'a>, record: &Record) -> Formula {
+        if change.command != Command::Update || table.kind != RelationKind::Partitioned {
+            return Formula::FALSE;
+        }
+        let partitions = self.schema.descendants(table);
+        let bounds = partitions.iter().filter_map(|own| own.partition_constraint.as_deref());
+        let mut columns: Vec<_> = bounds.flat_map(|sql| parse::columns(sql, table)).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let leaves = partitions.iter().filter(|own| own.kind != RelationKind::Partitioned);
+        let fits = leaves.map(|leaf| match leaf.partition_constraint.as_deref() {
+            Some(sql) if partitions.len() <= MAX_PARTITIONS => {
+                self.obeys(sql, &table.name.name, record)
+            }
+            _ => Formula::TRUE,
         });
-        self.history.failures.truncate(failures);
+        let fits: Vec<_> = fits.collect();
+        let ways = [
+            self.changes_any(change, record, &columns),
+            self.algebra.or(fits),
+            self.algebra.flag(),
+        ];
+        self.algebra.and(ways)
+    }
+
+    /// A row that moves is deleted from one partition and inserted into another, with those triggers.
+    fn fire_on_move(
+        &mut self,
+        table: &'a Relation,
+        timing: Timing,
+        change: &Change<'_, 'a>,
+        moves: Formula,
+        mut fired: Fired,
+    ) -> Fired {
+        let steps = [(Command::Delete, change.old), (Command::Insert, None)];
+        for (command, old) in steps.into_iter().filter(|_| moves != Formula::FALSE) {
+            let (step, runs) = (
+                Change::new(command, old, Vec::new()),
+                self.algebra.and([moves, !fired.skipped, !fired.fails]),
+            );
+            let next = self
+                .under(runs, |machine| machine.fire(table, timing, &step, fired.record.clone()));
+            fired.record = self.algebra.either_record(runs, &next.record, &fired.record);
+        }
+        fired
     }
 }

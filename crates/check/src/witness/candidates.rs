@@ -139,7 +139,9 @@ fn samples(pattern: &str, word: &str, seed: usize) -> Vec<String> {
         [(".*", word), (".+", word), ("\\d", "[0-9]"), ("\\w", "[a-z]"), ("\\S", "[a-z]")];
     let body = readable
         .iter()
-        .fold(body.replace("\\.", "[.]"), |body, (wide, narrow)| body.replace(wide, narrow));
+        .fold(body.replace(r"\\", r"\x5c").replace("\\.", "[.]"), |body, (wide, narrow)| {
+            body.replace(wide, narrow)
+        });
     let body = body.replace("$|^", "|");
     let Ok(generator) = rand_regex::Regex::compile(&body, 6) else { return Vec::new() };
     let mut random = StdRng::seed_from_u64(seed as u64);

@@ -4,12 +4,13 @@ use itertools::Itertools;
 
 use super::{
     Choice, Piece, SeedId, SlotId, Template,
-    known::{Kind, Reach},
+    known::Kind,
     plan::{Origin, Plan, Row, Value, is_computed, slots_in},
-    text::{Constants, mentions},
+    text::{Constants, mentions, qualified_calls},
 };
 use crate::{
     catalog::{Column, Relation, RelationKind},
+    program::{Summary, Uses},
     sql::{ident, literal},
 };
 
@@ -56,10 +57,10 @@ impl<'a> Plan<'_, 'a> {
         let mut all = Vec::new();
         let new = self.live.iter().copied().filter(|&row| self.rows[row].found.is_none());
         let new = new.collect_vec();
-        new.iter().for_each(|&row| self.derive_generated(row));
+        new.iter().for_each(|&row| self.derive_generated(row, &mut all));
         new.iter().for_each(|&row| self.row_constraints(row, &mut all));
         for condition in &self.scenario.conditions {
-            let name = format!("the condition {}", text_of(condition));
+            let name = "every comparison on the way".to_owned();
             all.push(self.constraint(condition.clone(), text_of(condition), name));
         }
         for (slot, holders) in self.holders().iter().enumerate() {
@@ -113,9 +114,9 @@ impl<'a> Plan<'_, 'a> {
 
     /// No search finds a value such as `area || '/' || place`, so a slot that is free to do so
     /// follows the generated column that holds it.
-    fn derive_generated(&mut self, row: SeedId) {
+    fn derive_generated(&mut self, row: SeedId, all: &mut Vec<Constraint>) {
         let columns = &self.rows[row].table.columns;
-        for column in columns.iter().filter(|it| is_computed(it) && it.not_null) {
+        for column in columns.iter().filter(|it| is_computed(it)) {
             let Some(slot) = self.cell(row, &column.name) else { continue };
             let was_free =
                 self.scenario.slots.get(slot).is_none_or(|it| matches!(it.choice, Choice::Free));
@@ -128,6 +129,9 @@ impl<'a> Plan<'_, 'a> {
             if !inputs.contains(&slot) {
                 self.slots[slot].choice = Choice::Computed(value);
                 self.slots[slot].value = Value::Undecided;
+                let test = vec![Piece::Slot(slot), sql(" IS NOT NULL")];
+                let source = column.default.clone().unwrap_or_default();
+                all.push(Constraint { wish: true, ..self.constraint(test, source, String::new()) });
             }
         }
     }
@@ -136,7 +140,7 @@ impl<'a> Plan<'_, 'a> {
         let table = self.rows[row].table;
         let mut expressions = Vec::new();
         for check in &table.checks {
-            let reach = self.known.reach_of_calls(&check.expression);
+            let reach = self.known.reach_of_expression(&check.expression);
             if !reach.relations.is_empty() {
                 self.wish_on_parents(row, &check.expression, &reach, all);
                 continue;
@@ -176,7 +180,7 @@ impl<'a> Plan<'_, 'a> {
         &mut self,
         row: SeedId,
         check: &str,
-        reach: &Reach,
+        reach: &Summary,
         all: &mut Vec<Constraint>,
     ) {
         let bodies = reach.functions.iter().map(|function| &function.definition).join(";");
@@ -184,7 +188,7 @@ impl<'a> Plan<'_, 'a> {
         constants.read(&format!("{check};{bodies}"));
         for parent in self.rows[row].parents.clone() {
             let table = self.rows[parent].table;
-            let is_read = reach.relations.iter().any(|read| read.name == table.name);
+            let is_read = reach.relations.contains_key(&table.name);
             for column in table.columns.iter().filter(|it| is_read && mentions(&bodies, &it.name)) {
                 let Kind::Enum(labels) = self.known.shape(&column.sql_type).kind else { continue };
                 let named = labels.iter().filter(|label| constants.values.contains(*label));
@@ -245,7 +249,9 @@ impl<'a> Plan<'_, 'a> {
             }
             next += 1;
         }
-        for function in self.known.reach_of_calls(&source).functions {
+        let called =
+            qualified_calls(&source).flat_map(|name| self.known.schema.functions_named(name));
+        for function in self.known.summarize(Uses::calling(called.copied())).functions {
             source += &format!(";{}", function.definition);
         }
         Constraint { test, source, slots, wish: false, name }

@@ -1,12 +1,11 @@
-//! What all scenarios of one schema share: its types, and what SQL reaches by name.
+//! What all scenarios of one schema share: its types, and what SQL reaches.
 
-use std::collections::{HashMap, HashSet};
-
-use super::text;
 use crate::{
-    catalog::{Function, Relation, RelationKind, Schema, UserType, UserTypeKind},
+    catalog::{Command, Relation, RelationKind, Schema, UserType, UserTypeKind},
     model::Model,
+    program::{Follow, Summary, Uses},
 };
+use std::collections::HashMap;
 
 pub(super) struct Known<'a> {
     pub schema: &'a Schema<'a>,
@@ -15,7 +14,6 @@ pub(super) struct Known<'a> {
     pub defers: bool,
     materializes: bool,
     types: HashMap<String, &'a UserType>,
-    relations: HashMap<&'a str, Vec<&'a Relation>>,
 }
 
 /// A type with its domains resolved.
@@ -45,29 +43,16 @@ pub(super) enum Kind<'a> {
     Other(String),
 }
 
-/// What some SQL names, directly or through views and functions.
-#[derive(Default)]
-pub(super) struct Reach<'a> {
-    /// Each view comes after what it reads.
-    pub relations: Vec<&'a Relation>,
-    pub functions: Vec<&'a Function>,
-    seen: HashSet<String>,
-}
-
 impl<'a> Known<'a> {
     pub(super) fn new(schema: &'a Schema<'a>, model: &'a Model<'a>) -> Self {
         let catalog = schema.catalog;
-        let mut relations: HashMap<_, Vec<_>> = HashMap::new();
-        for relation in &catalog.relations {
-            relations.entry(relation.name.name.as_str()).or_default().push(relation);
-        }
+
         Self {
             schema,
             model,
             defers: catalog.relations.iter().any(defers),
             materializes: catalog.relations.iter().any(is_materialized),
             types: catalog.types.iter().map(|ty| (ty.name.to_string(), ty)).collect(),
-            relations,
         }
     }
 
@@ -84,7 +69,7 @@ impl<'a> Known<'a> {
                 shape.checks.extend(checks.iter().map(|check| check.expression.as_str()));
                 shape
             }
-            None => {
+            Some(UserTypeKind::Composite { .. }) | None => {
                 let (name, modifier) = sql_type.split_once('(').unwrap_or((sql_type, ""));
                 let size = modifier.split([',', ')']).next().and_then(|size| size.parse().ok());
                 plain(built_in(name.rsplit('.').next().unwrap_or(name)), size)
@@ -92,57 +77,28 @@ impl<'a> Known<'a> {
         }
     }
 
-    pub(super) fn reach(&self, sql: &str) -> Reach<'a> {
-        let mut reach = Reach::default();
-        self.follow(sql, 0, &mut reach);
-        reach
+    pub(super) fn summarize(&self, uses: Uses<'a>) -> Summary<'a> {
+        self.model.program.summarize(self.schema, uses, Follow::All)
     }
 
-    /// What the functions that deparsed SQL calls reach. A column may be named like a table.
-    pub(super) fn reach_of_calls(&self, sql: &str) -> Reach<'a> {
-        self.reach(&text::qualified_calls(sql).collect::<Vec<_>>().join(" "))
+    pub(super) fn reach(&self, statements: &str) -> Summary<'a> {
+        self.summarize(Uses::of_statements(self.schema, statements))
     }
 
-    fn follow(&self, sql: &str, depth: usize, reach: &mut Reach<'a>) {
-        const DEEPEST: usize = 32;
-        for word in text::words(sql) {
-            if depth > DEEPEST || !reach.seen.insert(word.clone()) {
-                continue;
-            }
-            for &relation in self.relations.get(word.as_str()).into_iter().flatten() {
-                if let Some(view) = &relation.view {
-                    self.follow(&view.query, depth + 1, reach);
-                }
-                reach.relations.push(relation);
-            }
-            for &function in self.schema.functions_named(&word) {
-                self.follow(&function.definition, depth + 1, reach);
-                reach.functions.push(function);
-            }
-        }
+    pub(super) fn reach_of_expression(&self, sql: &str) -> Summary<'a> {
+        self.summarize(Uses::of_expression(self.schema, sql))
     }
 
-    /// Whether `sql` may talk to another server, write a file or run a program.
-    pub(super) fn reaches_outside(&self, sql: &str) -> bool {
-        let is_outward = |function: &&Function| {
-            let is_untrusted =
-                function.language.starts_with("pl") && function.language.ends_with('u');
-            is_untrusted
-                || ["dblink", "http", "pg_file_"]
-                    .iter()
-                    .any(|it| function.name.name.starts_with(it))
+    /// The materialized views that `statements` read, each after those that it reads itself.
+    pub(super) fn materialized(&self, statements: &str) -> Vec<&'a Relation> {
+        let within = |summary: Summary<'a>| {
+            let relations = summary.relations.into_values().map(|(relation, _)| relation);
+            relations.filter(|own| is_materialized(own)).collect::<Vec<_>>()
         };
-        let reach = self.reach(sql);
-        reach.relations.iter().any(|relation| relation.kind == RelationKind::Foreign)
-            || reach.functions.iter().any(is_outward)
-            || ["lo_export", "pg_terminate_backend"].iter().any(|word| reach.seen.contains(*word))
-            || reach.seen.contains("copy") && reach.seen.contains("program")
-    }
-
-    /// The materialized views that `sql` reads, in an order in which to refresh them.
-    pub(super) fn materialized(&self, sql: &str) -> Vec<&'a Relation> {
-        let mut views = if self.materializes { self.reach(sql).relations } else { Vec::new() };
-        views.retain(|view| is_materialized(view));
+        let mut views = if self.materializes { within(self.reach(statements)) } else { Vec::new() };
+        views.sort_by_cached_key(|view| {
+            within(self.summarize(Uses::writing(view, Command::Select))).len()
+        });
         views
     }
 
@@ -183,8 +139,7 @@ fn is_materialized(relation: &Relation) -> bool {
 }
 
 pub(super) fn defers(table: &Relation) -> bool {
-    let keys = table.foreign_keys.iter().map(|key| &key.definition);
-    let indexes = table.indexes.iter().map(|index| &index.definition);
-    let triggers = table.triggers.iter().map(|trigger| &trigger.definition);
-    keys.chain(indexes).chain(triggers).any(|definition| definition.contains("INITIALLY DEFERRED"))
+    table.foreign_keys.iter().any(|key| key.initially_deferred)
+        || table.indexes.iter().any(|index| index.initially_deferred)
+        || table.triggers.iter().any(|trigger| trigger.initially_deferred)
 }

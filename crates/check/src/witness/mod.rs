@@ -1,6 +1,7 @@
 //! Turns a scenario into a script that a person can paste into psql, and runs it.
 
 mod candidates;
+mod confirm;
 mod constraints;
 mod known;
 mod parents;
@@ -28,18 +29,26 @@ use self::{
     stage::Stage,
 };
 use crate::{
-    catalog::{Function, Schema},
+    catalog::{Function, RelationKind, Schema},
     model::Model,
     source::Database,
 };
+pub(crate) use confirm::{Fate, Hearing};
+pub(crate) use plan::slots_in;
 pub(crate) use scenario::{
     Choice, Oracle, Piece, Scenario, Seed, SeedId, Setting, Slot, SlotId, Template,
 };
+
+/// After this many scenarios have shown nothing, a suspicion gets only its first. After this many
+/// probes, a function gets only its likeliest calls.
+const MAX_MISSES: (usize, usize) = (1_000, 25);
 
 pub(crate) struct Trial {
     /// From `BEGIN` to `ROLLBACK`.
     pub sql: String,
     pub outcome: Outcome,
+    /// False if it ran, and no answer or error held a value of the rows that it is to reveal.
+    pub shows_value: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,10 +65,18 @@ pub(crate) enum Outcome {
     NotRun,
 }
 
+impl Outcome {
+    pub(crate) fn is_shown(&self) -> bool {
+        matches!(self, Self::Shown | Self::ShownByError)
+    }
+}
+
 /// Runs scenarios one after another, each in a transaction that is rolled back.
 pub(crate) struct Runner<'a> {
     known: Known<'a>,
     sessions: Option<Sessions<'a>>,
+    /// How many scenarios, and how many probes, have shown nothing.
+    misses: (usize, usize),
 }
 
 impl<'a> Runner<'a> {
@@ -69,21 +86,24 @@ impl<'a> Runner<'a> {
         model: &'a Model<'a>,
         database: Option<&'a Database>,
     ) -> Self {
-        let sessions = database.map(|database| Sessions::new(database, schema.catalog));
-        Self { known: Known::new(schema, model), sessions }
+        let sessions = database.map(|database| Sessions::new(database, schema, model));
+        Self { known: Known::new(schema, model), sessions, misses: (0, 0) }
     }
 
     /// Fails only when the database cannot be reached.
     pub(crate) async fn run(&mut self, scenario: &Scenario<'a>) -> Result<Trial> {
         let mut plan = Plan::new(&self.known, scenario);
-        let Some(sessions) = &mut self.sessions else {
+        // A foreign table's rows are on another server, which no witness may touch.
+        let is_local = scenario.rows.iter().all(|row| row.table.kind != RelationKind::Foreign);
+        let Some(sessions) = self.sessions.as_mut().filter(|_| is_local) else {
             let refusal = settle(&mut plan, None).await?.err();
             let sql = plan.script(Powers::ASSUMED, Seeding::Plain, &[]).to_string();
-            return Ok(Trial { sql, outcome: refusal.map_or(Outcome::NotRun, Outcome::NotSeeded) });
+            let outcome = refusal.map_or(Outcome::NotRun, Outcome::NotSeeded);
+            return Ok(Trial { sql, outcome, shows_value: true });
         };
         let mut stage = Stage::new(plan, sessions).await?;
-        let outcome = stage.try_out().await?;
-        Ok(Trial { sql: stage.script(&[]).to_string(), outcome })
+        let (outcome, shows_value) = stage.try_out().await?;
+        Ok(Trial { sql: stage.script(&[]).to_string(), outcome, shows_value })
     }
 
     /// Calls a function that the prover cannot follow with another tenant's identifiers, and gives
@@ -93,9 +113,10 @@ impl<'a> Runner<'a> {
         role: &'a str,
         function: &'a Function,
     ) -> Result<Option<String>> {
-        match &mut self.sessions {
-            Some(sessions) => probe::probe(&self.known, sessions, role, function).await,
-            None => Ok(None),
-        }
+        let Some(sessions) = &mut self.sessions else { return Ok(None) };
+        let calls = if self.misses.1 < MAX_MISSES.1 { probe::MOST_CALLS } else { probe::FEW_CALLS };
+        let script = probe::probe(&self.known, sessions, role, function, calls).await?;
+        self.misses.1 += usize::from(script.is_none());
+        Ok(script)
     }
 }

@@ -58,10 +58,12 @@ impl<'a> Plan<'_, 'a> {
             Ownership::Child(keys) => keys.as_slice(),
             _ => &[],
         };
+        let is_put_off = self.scenario.defers && !self.rows[row].stored;
         // Wide keys first, so that narrow ones over the same columns find their parents made.
         let mut open = owning
             .iter()
             .chain(table.foreign_keys.iter().filter(|key| key.enforced))
+            .filter(|key| !(is_put_off && key.deferrable))
             .sorted_by_key(|key| std::cmp::Reverse(key.columns.len()))
             .collect_vec();
         // Following one key can fill the column that switched another off.
@@ -110,6 +112,10 @@ impl<'a> Plan<'_, 'a> {
         } else {
             self.sharable(row, parent_table, &given).filter(|_| !is_dictated)
         };
+        // A unique index is met before a foreign key, so the attack may do without its parent.
+        if found.is_none() && !self.rows[row].stored && self.would_clash(parent_table, &given) {
+            return true;
+        }
         let parent = found.unwrap_or_else(|| self.add_parent(row, parent_table, &given));
         self.rows[parent].anonymous &= !is_dictated;
         for (column, to) in missing {
@@ -142,6 +148,15 @@ impl<'a> Plan<'_, 'a> {
         cells
             .iter()
             .all(|&(column, slot)| self.cell(row, column).is_some_and(|it| self.same(it, slot)))
+    }
+
+    /// Whether a new row with these cells would repeat a stored row's unique key.
+    fn would_clash(&self, table: &Relation, cells: &Cells) -> bool {
+        let unique = table.indexes.iter().filter(|own| own.unique && own.predicate.is_none());
+        unique.filter_map(|index| index.columns()).any(|key| {
+            let part = cells.iter().copied().filter(|(name, _)| key.contains(name)).collect_vec();
+            part.len() == key.len() && self.stored_in(table).any(|row| self.holds(row, &part))
+        })
     }
 
     /// A row of the same tenant that can be the parent: the row itself or one that it was added

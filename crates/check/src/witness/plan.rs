@@ -90,6 +90,8 @@ pub(super) struct Plan<'p, 'a> {
     pub live: Vec<SeedId>,
     /// The bounds of the partition that is made for a partitioned table that has none.
     pub new_partition: &'static str,
+    /// The tables whose earlier rows are deleted first, since they fail the attack before ours can.
+    pub emptied: Vec<&'a Relation>,
 }
 
 impl<'p, 'a> Plan<'p, 'a> {
@@ -111,8 +113,15 @@ impl<'p, 'a> Plan<'p, 'a> {
             ..Row::new(seed.table, seed.tenant)
         });
         let (slots, rows) = (slots.collect(), rows.collect());
-        let mut plan =
-            Self { known, scenario, slots, rows, live: Vec::new(), new_partition: "DEFAULT" };
+        let mut plan = Self {
+            known,
+            scenario,
+            slots,
+            rows,
+            live: Vec::new(),
+            new_partition: "DEFAULT",
+            emptied: Vec::new(),
+        };
         for setting in scenario.settings.iter().filter(|it| it.input == Input::CurrentUser) {
             plan.fix(setting.value, scenario.role.to_owned());
         }
@@ -339,7 +348,7 @@ impl<'a> Row<'a> {
     }
 }
 
-pub(super) fn slots_in(template: &[Piece]) -> impl Iterator<Item = SlotId> {
+pub(crate) fn slots_in(template: &[Piece]) -> impl Iterator<Item = SlotId> {
     template.iter().filter_map(|piece| match piece {
         Piece::Slot(slot) => Some(*slot),
         _ => None,

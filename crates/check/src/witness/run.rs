@@ -42,9 +42,15 @@ pub(super) async fn execute(
                 let message =
                     "a trigger or a row that was there already changes whose the rows are"
                         .to_owned();
-                let (schema, table, constraint) = Default::default();
-                let failure =
-                    Failure { code: SqlState::RAISE_EXCEPTION, message, schema, table, constraint };
+                let (detail, schema, table, constraint) = Default::default();
+                let failure = Failure {
+                    code: SqlState::RAISE_EXCEPTION,
+                    message,
+                    detail,
+                    schema,
+                    table,
+                    constraint,
+                };
                 return Ok(Err(Setback { rows: Vec::new(), failure }));
             }
             (_, Ok(_)) => {}
@@ -90,7 +96,11 @@ impl Run {
             }
         }
         if let Some(failure) = &self.failure {
-            count(usize::MAX, 0, &format!("{} {}", failure.code.code(), failure.message));
+            count(
+                usize::MAX,
+                0,
+                &format!("{} {} {}", failure.code.code(), failure.message, failure.detail),
+            );
         }
         tally
     }

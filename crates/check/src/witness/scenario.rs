@@ -20,9 +20,30 @@ pub(crate) struct Scenario<'a> {
     pub rows: Vec<Seed<'a>>,
     /// What the session brings. Whatever is not listed is left unset.
     pub settings: Vec<Setting>,
+    /// Statements that the first user runs once the rows are stored.
+    pub setup: Vec<String>,
+    /// Whether the attack puts off the deferrable constraints, and never meets them.
+    pub defers: bool,
     /// Statements, without semicolons.
     pub attack: Vec<Template>,
     pub oracle: Oracle,
+}
+
+impl<'a> Scenario<'a> {
+    pub(crate) fn empty(role: &'a str, oracle: Oracle) -> Self {
+        let (slots, conditions, rows, settings, setup, attack) = Default::default();
+        Self { role, slots, conditions, rows, settings, setup, defers: false, attack, oracle }
+    }
+
+    /// The slot of a row's column, which is made if the row leaves that column open.
+    pub(super) fn cell(&mut self, row: SeedId, column: &str) -> Option<SlotId> {
+        let column = self.rows[row].table.column(column)?;
+        let slot = self.rows[row].cells.entry(&column.name).or_insert_with(|| {
+            self.slots.push(Slot { sql_type: column.sql_type.clone(), choice: Choice::Free });
+            self.slots.len() - 1
+        });
+        Some(*slot)
+    }
 }
 
 /// A value to be chosen. Different slots get different values, where their types have enough.

@@ -92,6 +92,9 @@ impl Plan<'_, '_> {
             }
         };
         self.write_rows(&mut script, powers, seeding, left_out);
+        for statement in &self.scenario.setup {
+            script.add(Part::Setup, statement);
+        }
         for view in self.known.materialized(&attack.join(";")) {
             script.add(Part::Setup, format!("REFRESH MATERIALIZED VIEW {}", view.name));
         }
@@ -106,10 +109,14 @@ impl Plan<'_, '_> {
             Some(_) => "What the session sends.",
             None => "The answer gives away rows that are not this session's to know of.",
         });
+        if self.scenario.defers {
+            script.add(Part::Attack, "SET CONSTRAINTS ALL DEFERRED");
+        }
         for statement in attack {
             script.add(Part::Attack, statement);
         }
-        if self.known.defers && (observation.is_some() || self.rows.iter().any(|row| !row.stored)) {
+        let writes = observation.is_some() || self.rows.iter().any(|row| !row.stored);
+        if self.known.defers && writes && !self.scenario.defers {
             script.add(Part::Attack, "SET CONSTRAINTS ALL IMMEDIATE");
         }
         if let Some(query) = &observation {
@@ -135,7 +142,7 @@ impl Plan<'_, '_> {
     /// Whether inserting a row can do more than store it.
     pub(super) fn has_side_effects(&self) -> bool {
         let reacts = |table: &Relation| {
-            table.triggers.iter().any(|trigger| trigger.definition.contains(" INSERT "))
+            table.triggers.iter().any(|trigger| trigger.fires_on(Command::Insert))
                 || table.rules.iter().any(|rule| rule.command == Command::Insert)
         };
         let mut tables = self.inserted().map(|row| self.rows[row].table);
@@ -174,9 +181,13 @@ impl Plan<'_, '_> {
             .iter()
             .filter_map(|&row| Some((self.rows[row].table, self.rows[row].found.as_ref()?)));
         let removed = removed.collect_vec();
-        let replica = seeding == Seeding::Replica || powers.superuser && !removed.is_empty();
+        let deletes = !removed.is_empty() || !self.emptied.is_empty();
+        let replica = seeding == Seeding::Replica || powers.superuser && deletes;
         if replica {
             script.add(Part::Setup, "SET LOCAL session_replication_role = replica");
+        }
+        for table in &self.emptied {
+            script.add(Part::Setup, format!("DELETE FROM {}", table.name));
         }
         for (table, condition) in removed {
             script.add(Part::Setup, format!("DELETE FROM {} WHERE {condition}", table.name));

@@ -48,6 +48,7 @@ pub(super) async fn settle(
         if let Some(sessions) = sessions.as_deref_mut()
             && let Some(unmet) = search.meet_all(sessions).await?
         {
+            tracing::debug!("no values meet {}", search.plan.render(&unmet.test, false));
             return Ok(Err(format!("found no values that meet {}", unmet.name)));
         }
         if plan.live.is_empty() {

@@ -13,7 +13,7 @@ use futures_util::TryStreamExt;
 use itertools::Itertools;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryStream, error::SqlState};
 
-use crate::{catalog::Catalog, source::Database, sql::literal};
+use crate::{catalog::Schema, model::Model, program::Uses, source::Database, sql::literal};
 
 const MOST_CONNECTIONS: usize = 4;
 const MOST_REMEMBERED: usize = 50_000;
@@ -40,15 +40,17 @@ impl Answer {
 pub(super) struct Failure {
     pub code: SqlState,
     pub message: String,
+    /// `DETAIL` and `HINT`.
+    pub detail: String,
     pub schema: String,
     pub table: String,
     pub constraint: String,
 }
 
 impl Failure {
-    /// Whether it says more about the machine than about the rows.
+    /// Whether it says more about the machine, or about a setting that is missing, than about the rows.
     pub(super) fn is_accident(&self) -> bool {
-        self.code == SqlState::LOCK_NOT_AVAILABLE
+        [SqlState::LOCK_NOT_AVAILABLE, SqlState::UNDEFINED_OBJECT].contains(&self.code)
             || ["08", "40", "53", "57"].iter().any(|class| self.code.code().starts_with(class))
     }
 }
@@ -60,6 +62,7 @@ impl From<tokio_postgres::Error> for Failure {
         Self {
             code: error.code().cloned().unwrap_or(SqlState::CONNECTION_FAILURE),
             message: reported.map_or_else(|| error.to_string(), |it| it.message().to_owned()),
+            detail: reported.iter().flat_map(|it| [it.detail(), it.hint()]).flatten().join(" "),
             schema: field(reported.and_then(|it| it.schema())),
             table: field(reported.and_then(|it| it.table())),
             constraint: field(reported.and_then(|it| it.constraint())),
@@ -89,6 +92,7 @@ struct Session {
 
 pub(super) struct Sessions<'a> {
     database: &'a Database,
+    schema: &'a Schema<'a>,
     /// The one used last comes last.
     open: Vec<Session>,
     /// The settings that the schema's own functions set.
@@ -98,12 +102,19 @@ pub(super) struct Sessions<'a> {
 }
 
 impl<'a> Sessions<'a> {
-    pub(super) fn new(database: &'a Database, catalog: &Catalog) -> Self {
-        let functions = catalog.functions.iter();
-        let mut set_by_schema: BTreeSet<_> =
-            functions.flat_map(|it| settings_set_by(&it.definition)).collect();
+    pub(super) fn new(database: &'a Database, schema: &'a Schema<'a>, model: &Model<'a>) -> Self {
+        let catalog = schema.catalog;
+        let uses = catalog.functions.iter().map(|function| model.program.uses(schema, function));
+        let mut set_by_schema: BTreeSet<_> = uses.flat_map(custom_settings).collect();
         set_by_schema.retain(|name| !catalog.database.settings.contains_key(name));
-        Self { database, open: Vec::new(), set_by_schema, powers: None, tested: HashMap::new() }
+        Self {
+            database,
+            schema,
+            open: Vec::new(),
+            set_by_schema,
+            powers: None,
+            tested: HashMap::new(),
+        }
     }
 
     pub(super) async fn powers(&mut self) -> Result<Powers> {
@@ -146,7 +157,12 @@ impl<'a> Sessions<'a> {
         settings: &BTreeSet<String>,
     ) -> Result<Vec<Reply>> {
         let mut watched = self.set_by_schema.clone();
-        watched.extend(statements.iter().flat_map(|statement| settings_set_by(statement)));
+        // Parsing is slow, and most statements only store a row.
+        let may_set = statements
+            .iter()
+            .filter(|own| !own.starts_with("INSERT INTO ") || own.contains("set_config"));
+        let uses = may_set.map(|statement| Uses::of_statements(self.schema, statement));
+        watched.extend(uses.flat_map(custom_settings));
         let names = watched.iter().map(|name| literal(name)).join(", ");
         let close = format!(
             "ROLLBACK; SELECT name FROM pg_catalog.unnest(ARRAY[{names}]::text[]) AS name \
@@ -233,14 +249,6 @@ async fn collect(stream: Result<SimpleQueryStream, tokio_postgres::Error>) -> Re
     Ok(answer)
 }
 
-/// The custom settings that follow `SET` or `set_config(` in some SQL.
-fn settings_set_by(sql: &str) -> Vec<String> {
-    let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
-    let words = sql.split(|c| !in_name(c)).filter(|word| !word.is_empty());
-    let sets = |word: &str| {
-        let word = word.rsplit('.').next().unwrap_or(word);
-        ["set", "local", "session", "set_config"].iter().any(|verb| word.eq_ignore_ascii_case(verb))
-    };
-    let names = words.tuple_windows().filter(|(verb, name)| name.contains('.') && sets(verb));
-    names.map(|(_, name)| name.to_lowercase()).collect()
+fn custom_settings(uses: Uses) -> Vec<String> {
+    uses.sets.into_iter().filter(|name| name.contains('.')).collect()
 }

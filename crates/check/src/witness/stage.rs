@@ -5,14 +5,16 @@ use itertools::Itertools;
 
 use super::{
     Choice, Oracle, Outcome, Scenario, SeedId,
-    constraints::text_of,
-    plan::{Plan, Value},
+    plan::{Plan, Value, slots_in},
     run::{Run, Setback, execute, steadily_differ},
     script::{Script, Seeding},
     search::{Refusal, settle},
     sessions::{Powers, Sessions},
 };
-use crate::catalog::RelationKind;
+use crate::{
+    catalog::{Command, Relation, RelationKind},
+    program::Uses,
+};
 
 /// How often the rows are changed after a collision.
 const MOST_REPAIRS: usize = 12;
@@ -46,20 +48,57 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
         Ok(execute(&self.script(&[]), self.sessions).await?.ok())
     }
 
-    pub(super) async fn try_out(&mut self) -> Result<Outcome> {
+    /// With whether the attack was shown a value.
+    pub(super) async fn try_out(&mut self) -> Result<(Outcome, bool)> {
         let mut repairs = 0;
         loop {
             let run = match self.seed().await? {
                 Ok(run) => run,
-                Err(refusal) => return Ok(Outcome::NotSeeded(refusal)),
+                Err(refusal) => return Ok((Outcome::NotSeeded(refusal), true)),
             };
-            let outcome = self.judge(&run).await?;
+            let (outcome, shows_value) = (self.judge(&run).await?, self.shows_value(&run));
             let failure = run.failure.filter(|_| matches!(outcome, Outcome::NotShown(_)));
             repairs += 1;
-            if repairs > 3 || !failure.is_some_and(|failure| self.plan.repair_attack(&failure)) {
-                return Ok(outcome);
+            let mut repair = |failure| self.plan.repair_attack(&failure) || self.empty_tables();
+            if repairs > 3 || !failure.is_some_and(&mut repair) {
+                return Ok((outcome, shows_value));
             }
         }
+    }
+
+    /// Has the script empty the tables of the hidden rows, and says whether that is new.
+    fn empty_tables(&mut self) -> bool {
+        let plan = &mut self.plan;
+        let Oracle::Reveals(rows) = &plan.scenario.oracle else { return false };
+        if !self.powers.scratch || !self.powers.superuser || !plan.emptied.is_empty() {
+            return false;
+        }
+        let is_needed = |table: &&Relation| {
+            plan.rows.iter().any(|row| row.found.is_some() && row.table.name == table.name)
+        };
+        let tables = rows.iter().map(|row| plan.rows[*row].table).filter(|table| !is_needed(table));
+        plan.emptied = tables.unique_by(|table| &table.name).collect();
+        !plan.emptied.is_empty()
+    }
+
+    /// Whether an answer or error holds a value of the hidden rows that the attack did not send.
+    fn shows_value(&self, run: &Run) -> bool {
+        let plan = &self.plan;
+        let Oracle::Reveals(rows) = &plan.scenario.oracle else { return true };
+        let sent =
+            plan.scenario.attack.iter().flat_map(|statement| slots_in(statement)).collect_vec();
+        let slots = rows.iter().flat_map(|row| plan.rows[*row].cells.values());
+        let values = slots
+            .filter(|slot| !sent.contains(slot))
+            .filter_map(|slot| plan.slots[*slot].value.text());
+        let tally = run.tally();
+        // Column 0 is the count of rows, but for a failure.
+        let seen =
+            tally.keys().filter(|(statement, column, _)| *column > 0 || *statement == usize::MAX);
+        let seen = seen.map(|(.., word)| word.to_lowercase()).collect_vec();
+        values.map(str::to_lowercase).any(|value| {
+            seen.iter().any(|word| *word == value || value.len() > 3 && word.contains(&value))
+        })
     }
 
     /// Runs the script, changing it until the rows are stored.
@@ -101,24 +140,23 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
 
     fn leaves_database(&self) -> bool {
         let plan = &self.plan;
-        let attack = plan.scenario.attack.iter().map(|statement| text_of(statement)).join(";");
+        let attack =
+            plan.scenario.attack.iter().map(|statement| plan.render(statement, false)).join(";");
         plan.inserted().any(|row| plan.rows[row].table.kind == RelationKind::Foreign)
-            || plan.known.reaches_outside(&attack)
+            || plan.known.reach(&attack).acts_outside()
     }
 
     /// Whether a trigger acts outside the database, or reads a setting: that sees `''` on a
     /// connection that we reuse, but may fail in a new psql.
     fn must_skip_triggers(&self) -> bool {
         let plan = &self.plan;
-        let triggers = plan.inserted().flat_map(|row| &plan.rows[row].table.triggers);
-        let on_insert = triggers.filter(|trigger| trigger.definition.contains(" INSERT "));
-        let names = on_insert.map(|trigger| &trigger.function).join(" ");
-        let functions = plan.known.reach(&names).functions;
-        functions.iter().any(|function| function.definition.contains("current_setting"))
-            || plan.known.reaches_outside(&names)
+        plan.inserted().map(|row| plan.rows[row].table).any(|table| {
+            let summary = plan.known.summarize(Uses::writing(table, Command::Insert));
+            summary.builtins.contains("current_setting") || summary.acts_outside()
+        })
     }
 
-    /// Makes a literal of each computed slot, unless it follows the clock: a salted hash would differ
+    /// Makes a literal of each computed slot, unless it follows the clock or a sequence: a salted hash would differ
     /// from one evaluation to the next, and the role may not be allowed to compute it.
     async fn evaluate(&mut self) -> Result<()> {
         for slot in 0..self.plan.slots.len() {
@@ -126,8 +164,9 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
                 continue;
             }
             let sql = self.plan.typed(slot);
-            let follows_clock =
-                ["now()", "CURRENT_", "_timestamp()"].iter().any(|it| sql.contains(it));
+            let follows_clock = ["now()", "CURRENT_", "_timestamp()", "pg_sequence_last_value("]
+                .iter()
+                .any(|it| sql.contains(it));
             let answer = self.sessions.read(&format!("SELECT {sql}::text")).await?;
             let cell = answer.ok().and_then(|mut answer| answer.rows.pop()?.pop());
             if let Some(cell) = cell.filter(|_| !follows_clock) {

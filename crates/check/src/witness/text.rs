@@ -3,13 +3,6 @@
 use indexmap::IndexSet;
 use pg_query::protobuf::Token;
 
-/// Every word in lower case, and whatever stands between double quotes as it is.
-pub(super) fn words(sql: &str) -> IndexSet<String> {
-    let bare = sql.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == '$'));
-    let quoted = sql.split('"').skip(1).step_by(2).map(str::to_owned);
-    bare.filter(|word| !word.is_empty()).map(str::to_lowercase).chain(quoted).collect()
-}
-
 /// Whether deparsed SQL names the column.
 pub(super) fn mentions(sql: &str, column: &str) -> bool {
     let in_word = |c: char| c.is_alphanumeric() || c == '_' || c == '\'';

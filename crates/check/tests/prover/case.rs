@@ -58,7 +58,7 @@ impl Case {
     }
 }
 
-fn saved(text: &str) -> tempfile::NamedTempFile {
+pub(crate) fn saved(text: &str) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::with_suffix(".sql").unwrap();
     fs::write(&file, text).unwrap();
     file

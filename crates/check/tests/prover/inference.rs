@@ -261,3 +261,17 @@ async fn recursive_deep_and_branching_helpers_do_not_hide_the_context() {
     assert_eq!(report.model.tenant_keys, ["shelf"]);
     assert_eq!(report.model.context, "setting:my.place");
 }
+
+#[tokio::test]
+async fn a_rank_that_users_cannot_change_is_no_tenant_key() {
+    let report = inferred(
+        "CREATE TABLE profiles (id uuid PRIMARY KEY REFERENCES auth.users, role text NOT NULL);
+        CREATE FUNCTION my_role() RETURNS text LANGUAGE sql STABLE SECURITY DEFINER
+          AS $$ SELECT role FROM public.profiles WHERE id = auth.uid() $$;
+        ALTER TABLE profiles ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON profiles TO authenticated
+          USING (id = auth.uid()) WITH CHECK (id = auth.uid() AND role = my_role());",
+    )
+    .await;
+    assert_eq!(tenancy(&report), ["profiles for id"]);
+}

@@ -75,7 +75,9 @@ pub(crate) fn context_of_a(case: &Case) -> Option<(&str, String)> {
 fn truth(messages: &[SimpleQueryMessage]) -> Result<bool> {
     match messages {
         [.., SimpleQueryMessage::Row(row), _] if row.get(0) == Some("t") => Ok(true),
-        [.., SimpleQueryMessage::Row(row), _] if row.get(0) == Some("f") => Ok(false),
+        [.., SimpleQueryMessage::Row(row), _] if matches!(row.get(0), Some("f") | None) => {
+            Ok(false)
+        }
         _ => bail!("the last statement must answer true or false"),
     }
 }

@@ -10,9 +10,10 @@ use crate::{output, status::Status};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot
-    /// [default: the source in partywall.toml]
-    source: Option<String>,
+    /// A PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot.
+    /// Several sources of files run in the order given [default: the source in partywall.toml]
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<String>,
     /// How to print the report
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     format: Format,
@@ -47,9 +48,9 @@ enum Format {
 
 pub(crate) async fn run(args: Args) -> Result<Status> {
     let Args { strict, verbose, .. } = args;
-    let mut config = args.model.resolve(args.source.as_deref())?;
+    let mut config = args.model.resolve(args.sources.first().map(String::as_str))?;
     config.options.confirm = args.confirm;
-    let source = model_args::source(args.source, &config)?;
+    let source = model_args::sources(args.sources, &config)?;
     let mut baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
 
     let mut report = partywall_check::check(&source, &config.options).await?;
@@ -72,7 +73,10 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
         Format::Sarif => output::json(&report.to_sarif(strict))?,
         Format::Junit => report.to_junit(strict)?,
         Format::Markdown => report.to_markdown(strict),
-        Format::Html => report.to_html(&subject(&source), output::now().date()),
+        Format::Html => report.to_html(
+            &source.iter().map(|own| subject(own)).collect::<Vec<_>>().join(", "),
+            output::now().date(),
+        ),
     })?;
     Ok(status(&report, strict))
 }

@@ -8,11 +8,11 @@ use crate::{output, status::Status};
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "partywall diff [OPTIONS] OLD NEW\n       partywall diff [OPTIONS] --base REF [SOURCE]"
+    override_usage = "partywall diff [OPTIONS] OLD NEW\n       partywall diff [OPTIONS] --base REF [SOURCE]..."
 )]
 pub(crate) struct Args {
-    /// The old and the new schema, each any source that `check` takes; with --base, just one
-    #[arg(value_name = "SOURCE", num_args = 0..=2)]
+    /// The old and the new schema, each any source that `check` takes; with --base, the new one's sources
+    #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     /// Compare the working tree with this git revision
     #[arg(long, value_name = "REF")]
@@ -38,9 +38,9 @@ enum Format {
 pub(crate) async fn run(args: Args) -> Result<Status> {
     let config = args.model.resolve(args.sources.last().map(String::as_str))?;
     let (old, new) = match (&args.base, args.sources.as_slice()) {
-        (None, [old, new]) => (Old::Source(old), new.clone()),
-        (Some(base), [] | [_]) => {
-            (Old::Revision(base), model_args::source(args.sources.first().cloned(), &config)?)
+        (None, [old, new]) => (Old::Source(old), vec![new.clone()]),
+        (Some(base), _) => {
+            (Old::Revision(base), model_args::sources(args.sources.clone(), &config)?)
         }
         _ => bail!("name the old and the new schema, or one source and --base REF"),
     };

@@ -1,19 +1,21 @@
 //! `partywall fix`
 
 use anyhow::Result;
+use partywall_check::Written;
 
 use super::model_args::{self, ModelArgs};
 use crate::{output, status::Status};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A PostgreSQL URL, which is only read, a SQL file or dump, a migrations folder or a project
-    /// [default: the source in partywall.toml]
-    source: Option<String>,
+    /// A PostgreSQL URL, which is only read, a SQL file or dump, a migrations folder or a project.
+    /// Several sources of files run in the order given [default: the source in partywall.toml]
+    #[arg(value_name = "SOURCE")]
+    sources: Vec<String>,
     /// Avoid long locks; the migration then cannot run in a transaction
     #[arg(long)]
     online: bool,
-    /// Add the migration to the source's folder, in its tool's naming, and print its path
+    /// Add the migration to the source's folder, as its tool expects, and print its path
     #[arg(long)]
     write: bool,
     #[command(flatten)]
@@ -21,16 +23,16 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Status> {
-    let config = args.model.resolve(args.source.as_deref())?;
-    let source = model_args::source(args.source, &config)?;
+    let config = args.model.resolve(args.sources.first().map(String::as_str))?;
+    let source = model_args::sources(args.sources, &config)?;
     let now = output::now();
     let fix = partywall_check::fix(&source, &config, args.online, now).await?;
 
+    let mut written = Written::default();
     if args.write && fix.changes > 0 {
-        output::print(&format!("{}\n", fix.write(now)?.display()))?;
-    } else {
-        output::print(&fix.sql())?;
+        written = fix.write(&source, &config.options, now).await?;
     }
+    output::print(&written.path.map_or_else(|| fix.sql(), |path| format!("{}\n", path.display())))?;
     let verdict = fix.report.verdict;
     match (fix.changes, fix.left.len()) {
         (0, 0) => eprintln!("nothing to change; the verdict is: {verdict}"),
@@ -43,5 +45,12 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
             "with this migration the verdict is: {verdict}; its first comment lists {left} left for a person"
         ),
     }
-    Ok(if fix.left.is_empty() { Status::Holds } else { Status::NeedsJudgement })
+    if let Some(step) = &written.step {
+        eprintln!("one step is left: {step}");
+    }
+    Ok(if fix.left.is_empty() && written.step.is_none() {
+        Status::Holds
+    } else {
+        Status::NeedsJudgement
+    })
 }

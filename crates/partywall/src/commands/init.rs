@@ -12,8 +12,8 @@ use crate::status::Status;
 #[command(mut_arg("config", |arg| arg.help("Write this file instead of ./partywall.toml")))]
 pub(crate) struct Args {
     /// A PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot
-    #[arg(default_value = ".")]
-    source: String,
+    #[arg(value_name = "SOURCE", default_value = ".")]
+    sources: Vec<String>,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -22,8 +22,8 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
     let file = args.model.named_file().unwrap_or_else(|| PathBuf::from(Config::NAME));
     ensure!(!file.exists(), "{} exists already; edit it, or move it away first", file.display());
     let options = args.model.over(Config::default()).options;
-    let saved = relative(&args.source, &file);
-    let text = partywall_check::init(&args.source, saved.as_deref(), &options).await?;
+    let saved: Vec<_> = args.sources.iter().filter_map(|source| relative(source, &file)).collect();
+    let text = partywall_check::init(&args.sources, &saved, &options).await?;
     std::fs::write(&file, text).with_context(|| format!("cannot write {}", file.display()))?;
     eprintln!("wrote {}; read it over, then run `partywall check`", file.display());
     Ok(Status::Holds)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, bail};
 use partywall_check::{Access, Config, Context};
 
 #[derive(clap::Args)]
@@ -41,6 +41,10 @@ pub(crate) struct LoadArgs {
     /// The value of a placeholder in the SQL. Repeatable
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
     variables: Vec<(String, String)>,
+    /// Build the schema with this shell command, run in the source's folder with DATABASE_URL and
+    /// the PG… variables naming a scratch database
+    #[arg(long, value_name = "COMMAND")]
+    migrate: Option<String>,
     /// Never download PostgreSQL
     #[arg(long, env = "PARTYWALL_OFFLINE")]
     offline: bool,
@@ -54,6 +58,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 impl LoadArgs {
     pub(crate) fn apply(self, options: &mut partywall_check::Options) {
         options.variables.extend(self.variables);
+        options.migrate = self.migrate;
         options.offline = self.offline;
     }
 }
@@ -92,9 +97,14 @@ impl ModelArgs {
     }
 }
 
-/// The source on the command line, or else the one in `partywall.toml`.
-pub(crate) fn source(given: Option<String>, config: &Config) -> Result<String> {
-    given.or_else(|| Some(config.source.as_ref()?.display().to_string())).context(
-        "name a source: a PostgreSQL URL, a SQL file or dump, a migrations folder or a snapshot",
-    )
+/// The sources on the command line, or else those in `partywall.toml`.
+pub(crate) fn sources(given: Vec<String>, config: &Config) -> Result<Vec<String>> {
+    match (given.is_empty(), config.sources.as_slice()) {
+        (false, _) => Ok(given),
+        (true, []) if config.options.migrate.is_some() => Ok(vec![".".to_owned()]),
+        (true, []) => bail!(
+            "name a source: a PostgreSQL URL, a SQL file or dump, a migrations folder, a snapshot, or . for this project"
+        ),
+        (true, saved) => Ok(saved.iter().map(|path| path.display().to_string()).collect()),
+    }
 }

@@ -9,8 +9,9 @@ use crate::status::Status;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A PostgreSQL URL, a SQL file or dump, a migrations folder or a project
-    source: String,
+    /// A PostgreSQL URL, a SQL file or dump, a migrations folder or a project. Several run in order
+    #[arg(value_name = "SOURCE", required = true)]
+    sources: Vec<String>,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -21,7 +22,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<Status> {
     let mut options = partywall_check::Options::default();
     args.loading.apply(&mut options);
-    let text = partywall_check::snapshot(&args.source, &options).await?;
+    let text = partywall_check::snapshot(&args.sources, &options).await?;
     match args.output {
         Some(file) => std::fs::write(&file, text)
             .with_context(|| format!("cannot write {}", file.display()))?,

@@ -102,7 +102,7 @@ fn finding((place, finding): Numbered, is_first: bool) -> Markup {
 }
 
 /// Text of the manual, whose only markup is backticks.
-fn prose(text: &str) -> Markup {
+pub(super) fn prose(text: &str) -> Markup {
     html! {
         @for (index, part) in text.split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }

@@ -3,9 +3,12 @@
 mod findings;
 mod objects;
 
+use itertools::Itertools;
 use jiff::civil::Date;
 use maud::{Markup, html};
-use partywall_page::{Tone, badge, counted, notice, number, section, stat, stats, table};
+use partywall_page::{
+    Tone, badge, code_block, counted, notice, number, section, stat, stats, table,
+};
 
 use super::{LIMIT, printable};
 use crate::{Report, Verdict};
@@ -17,7 +20,7 @@ const VERDICTS: [(Verdict, &str); 4] = [
     (Verdict::Leaks, "A tenant can reach what is not its own"),
     (Verdict::Unproven, "Neither a leak nor isolation was shown"),
     (Verdict::Isolated, "Proven: no path to another tenant's rows"),
-    (Verdict::Shared, "Holds no tenant's data"),
+    (Verdict::Shared, "Not tied to a tenant"),
 ];
 
 fn tone(verdict: Verdict) -> Tone {
@@ -51,6 +54,7 @@ impl Report {
                 }
             }))
             (section("Map", objects::map(self)))
+            @if !self.questions.is_empty() { (section("Questions", self.asked())) }
             (findings::sections(self))
             (section("Who reaches what", objects::reach(self)))
             (section("What was checked", self.basis()))
@@ -81,6 +85,18 @@ impl Report {
         notice(tone(self.verdict), html! { p { strong { (lead) } " " (rest) } p.small { (scope) } })
     }
 
+    fn asked(&self) -> Markup {
+        html! {
+            p.lede { "Only the schema's author can answer these. For a yes, add its lines to " code { "partywall.toml" } "." }
+            @for question in &self.questions {
+                div.card {
+                    p { (printable(&question.text)) }
+                    (code_block(&question.declaration.lines().map(printable).join("\n")))
+                }
+            }
+        }
+    }
+
     fn basis(&self) -> Markup {
         let model = html! {
             @for reason in &self.model.reasons {
@@ -99,9 +115,10 @@ impl Report {
                  application chooses a session's tenant."
             }
             (table("The model", &["Part", "Value", "Why"], model))
-            @if !self.assumptions.is_empty() {
-                h3 { "Assumptions" }
-                ul { @for assumption in &self.assumptions { li { (printable(assumption)) } } }
+            h3 { "Assumptions" }
+            ul {
+                @for assumption in &self.assumptions { li { (printable(assumption)) } }
+                @for premise in &self.premises { li { (findings::prose(&premise.text)) } }
             }
         }
     }

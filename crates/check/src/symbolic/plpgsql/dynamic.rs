@@ -3,6 +3,7 @@
 use pg_query::{NodeEnum, protobuf::Node};
 
 use crate::{
+    program::plpgsql::Sql,
     sql::ident,
     symbolic::{
         Kind, Machine, Type, Value,
@@ -30,18 +31,19 @@ impl Assembly {
 }
 
 impl Machine<'_> {
-    pub(super) fn run_text(&mut self, sql: &str) -> Rows {
-        match parse::statements(sql).as_deref() {
+    pub(super) fn run_parsed(&mut self, sql: &str, parsed: &parse::Parsed) -> Rows {
+        match parsed.as_deref() {
             Ok([statement]) => self.statement(statement),
             Ok(_) => self.unknown_rows(&format!("`{}`", parse::excerpt(sql))),
             Err(why) => self.unknown_rows(why),
         }
     }
 
-    pub(super) fn run_dynamic(&mut self, text: &str, using: &[String]) -> Rows {
-        let parameters = using.iter().map(|sql| self.eval_text(sql)).collect();
+    pub(super) fn run_dynamic(&mut self, text: &Sql, using: &[Sql]) -> Rows {
+        let parameters =
+            using.iter().map(|sql| self.eval_parsed(&sql.text, sql.parsed())).collect();
         let mut assembly = Assembly { sql: String::new(), parameters };
-        let assembled = parse::statements(&format!("SELECT {text}")).ok().and_then(|parsed| {
+        let assembled = text.parsed().as_ref().ok().and_then(|parsed| {
             let [NodeEnum::SelectStmt(select)] = &parsed[..] else { return None };
             let target = each!(ResTarget in select.target_list)
                 .next()
@@ -51,7 +53,7 @@ impl Machine<'_> {
         if assembled.is_none() {
             return self.unknown_rows(&format!(
                 "SQL built at run time, `EXECUTE {}`",
-                parse::excerpt(text)
+                parse::excerpt(&text.text)
             ));
         }
         let mut frame = Frame { body_of: self.frame.body_of, ..self.frame.for_catalog_sql() };
@@ -59,7 +61,9 @@ impl Machine<'_> {
             frame.parameters.push(frame.variables.len());
             frame.declare("", "", value, 0);
         }
-        self.in_frame(frame, |machine| machine.run_text(&assembly.sql))
+        self.in_frame(frame, |machine| {
+            machine.run_parsed(&assembly.sql, &parse::statements(&assembly.sql))
+        })
     }
 
     fn assemble(&mut self, node: &Node, assembly: &mut Assembly) -> Option<()> {
@@ -91,7 +95,7 @@ impl Machine<'_> {
         assembly: &mut Assembly,
     ) -> Option<()> {
         let pattern = self.eval(pattern);
-        let (pattern, mut arguments) = (self.constant_text(&pattern)?, arguments.iter());
+        let (pattern, mut arguments) = (self.algebra.constant_text(&pattern)?, arguments.iter());
         let mut characters = pattern.chars();
         while let Some(character) = characters.next() {
             match if character == '%' { characters.next()? } else { '%' } {
@@ -105,19 +109,20 @@ impl Machine<'_> {
     /// Adds a value in one of `format`'s styles.
     fn splice(&mut self, style: char, node: &Node, assembly: &mut Assembly) -> Option<()> {
         let value = self.eval(node);
-        match (style, self.constant_text(&value)) {
+        match (style, self.algebra.constant_text(&value)) {
             ('s', Some(text)) => assembly.sql += &text,
             ('I', Some(text)) => assembly.sql += &ident(&text),
             // A parameter parses only where the name is a column's.
-            ('I', None) => assembly
-                .push_value(self.opaque("a column that is named at run time", Type::unknown()))?,
+            ('I', None) => assembly.push_value(
+                self.algebra.opaque("a column that is named at run time", Type::unknown()),
+            )?,
             ('s', None)
                 if value.ty.kind == Kind::Integer && assembly.sql.ends_with([' ', '=', '(']) =>
             {
                 assembly.push_value(value)?
             }
             ('L', _) => {
-                let text = self.cast(&value, &Type::text());
+                let text = self.algebra.cast(&value, &Type::text());
                 assembly.push_value(
                     if value.ty.kind.is_canonical() && !value.ty.kind.is_text() {
                         value

@@ -2,16 +2,19 @@
 
 use std::rc::Rc;
 
-use super::{Declaration, Place, Statement, run::Run};
+use super::run::Run;
 use crate::{
     logic::Formula,
-    symbolic::{Machine, Record, Type, Value, value::Datum},
+    program::plpgsql::{self, Declaration, Place, Statement},
+    symbolic::{Cases, Machine, Record, Type, Value, value::Datum},
 };
 
 impl Run<'_, '_> {
     pub(super) fn declare(&mut self, label: &str, declaration: &Declaration) {
-        let (name, sql_type, initial) = match declaration {
-            Declaration::Variable { name, sql_type, initial } => (name, sql_type, initial),
+        let (name, sql_type, not_null, initial) = match declaration {
+            Declaration::Variable { name, sql_type, not_null, initial } => {
+                (name, sql_type, *not_null, initial)
+            }
             Declaration::Alias { name, of } => {
                 if let Some((index, _)) = self.find(std::slice::from_ref(of)) {
                     self.machine.frame.variables[index].aliases.push(name.as_str().into());
@@ -20,10 +23,20 @@ impl Run<'_, '_> {
             }
         };
         let (empty, initial) =
-            (self.empty_value(sql_type), initial.as_deref().map(|sql| self.eval(sql)));
+            (self.empty_value(sql_type), initial.as_ref().map(|sql| self.eval(sql)));
+        // Each assignment would run a domain's checks, which the variable does not remember.
+        if self.machine.has_calling_domain(sql_type) {
+            self.machine.unknown_effect(&format!("a variable of the domain {sql_type}"));
+        }
+        // A variable has the collation of the function's arguments.
+        let is_loose =
+            self.machine.frame.variables.iter().any(|own| own.value.ty.has_loose_collation());
+        let empty = Value { ty: empty.ty.folded_if(is_loose), ..empty };
         let index = self.machine.frame.variables.len();
         self.shapeless.retain(|other| *other < index);
         self.shapeless.extend(sql_type.eq_ignore_ascii_case("record").then_some(index));
+        self.constrained.retain(|other| *other < index);
+        self.constrained.extend((not_null || self.machine.names_domain(sql_type)).then_some(index));
         self.machine.frame.declare(label, name, empty, self.depth);
         if let Some(value) = initial {
             self.assign(std::slice::from_ref(name), &value);
@@ -37,13 +50,17 @@ impl Run<'_, '_> {
             let column = name.rsplit_once('.').and_then(|(table, column)| {
                 machine.row_type(table)?.column(&column.trim().to_lowercase())
             });
-            return Value::null()
-                .typed(column.map_or_else(Type::unknown, |column| machine.column_type(column)));
+            return Value::null().typed(
+                column.map_or_else(Type::unknown, |column| machine.algebra.column_type(column)),
+            );
         }
-        match machine.row_type(name) {
-            Some(table) => {
-                let fields = table.columns.iter().map(|column| {
-                    (column.name.as_str().into(), Value::null().typed(machine.column_type(column)))
+        match machine.composite(name) {
+            Some(columns) => {
+                let fields = columns.iter().map(|column| {
+                    (
+                        column.name.as_str().into(),
+                        Value::null().typed(machine.algebra.column_type(column)),
+                    )
                 });
                 Value::record(Record { fields: fields.collect(), unlisted: None })
             }
@@ -76,13 +93,16 @@ impl Run<'_, '_> {
             return self.assign(target, &Value::record(record));
         }
         for (place, target) in targets.iter().enumerate() {
-            let value = self.machine.column_at(&record, place);
+            let value = self.machine.algebra.column_at(&record, place);
             self.assign(target, &value);
         }
     }
 
     pub(super) fn assign(&mut self, place: &[String], value: &Value) {
         if let Some((index, fields)) = self.find(place) {
+            if self.constrained.contains(&index) {
+                self.machine.may_refuse("a variable's constraint", value);
+            }
             self.assign_to(index, fields, value);
         }
     }
@@ -95,34 +115,35 @@ impl Run<'_, '_> {
             if variable.depth == self.depth { Formula::TRUE } else { machine.path },
         );
         let merge = |machine: &mut Machine, new: &Value, old: &Value| {
-            let new = machine.assigned(new, &old.ty);
-            let new = if old.ty.sql.is_empty() { machine.retyped(&new) } else { new };
-            machine.either(when, &new, old).typed(new.ty)
+            let new = machine.store_as(new, &old.ty);
+            let new = if old.ty.sql.is_empty() { machine.algebra.retyped(&new) } else { new };
+            machine.algebra.either(when, &new, old).typed(new.ty)
         };
         let new = match (fields, old.as_record()) {
-            ([], _) if self.shapeless.contains(&index) => machine.either(when, value, &old),
+            ([], _) if self.shapeless.contains(&index) => machine.algebra.either(when, value, &old),
             ([], Some(shape)) => {
                 let fields = shape.fields.iter().enumerate().map(|(place, (name, field))| {
-                    let given = machine.field_at(value, place);
-                    (name.clone(), machine.assigned(&given, &field.ty))
+                    let given = machine.algebra.field_at(value, place);
+                    (name.clone(), machine.store_as(&given, &field.ty))
                 });
                 let (whole, null) = (
                     Value::record(Record { fields: fields.collect(), unlisted: None }),
-                    machine.is_null(value),
+                    machine.algebra.is_null(value),
                 );
-                let whole = machine.either(null, &Value::null(), &whole);
-                machine.either(when, &whole, &old)
+                let whole = machine.algebra.either(null, &Value::null(), &whole);
+                machine.algebra.either(when, &whole, &old)
             }
             ([], None) => merge(machine, value, &old),
             ([field, deeper @ ..], _) => machine.strict(&old, |machine, datum| {
                 let Datum::Record(record) = datum else {
-                    return machine.opaque("a record of unknown shape", Type::unknown());
+                    return machine.algebra.opaque("a record of unknown shape", Type::unknown());
                 };
-                let (mut record, before) = ((**record).clone(), machine.column(record, field));
+                let (mut record, before) =
+                    ((**record).clone(), machine.algebra.column(record, field));
                 let new = if deeper.is_empty() {
                     value.clone()
                 } else {
-                    machine.opaque("a field of a field", Type::unknown())
+                    machine.algebra.opaque("a field of a field", Type::unknown())
                 };
                 record.set(field, merge(machine, &new, &before));
                 Value::new(Datum::Record(Rc::new(record)), old.ty.clone())
@@ -133,20 +154,22 @@ impl Run<'_, '_> {
 
     pub(super) fn scramble(&mut self, place: &[String], why: &str) {
         if let Some((index, fields)) = self.find(place) {
-            let unknown = self.machine.opaque(why, Type::unknown());
+            // Any other type would need a conversion, which might fail.
+            let ty = if place == ["found"] { Type::builtin("bool") } else { Type::unknown() };
+            let unknown = self.machine.algebra.opaque(why, ty);
             self.assign_to(index, fields, &unknown);
         }
     }
 
     pub(super) fn scramble_all(&mut self, why: &str) {
         for index in 0..self.machine.frame.variables.len() {
-            let unknown = self.machine.opaque(why, Type::unknown());
+            let unknown = self.machine.algebra.opaque(why, Type::unknown());
             self.assign_to(index, &[], &unknown);
         }
     }
 
     pub(super) fn scramble_assigned(&mut self, body: &[Statement], why: &str) {
-        match super::assigned(body) {
+        match plpgsql::assigned(body) {
             Some(places) => places.into_iter().for_each(|place| self.scramble(place, why)),
             None => self.scramble_all(why),
         }

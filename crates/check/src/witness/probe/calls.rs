@@ -4,9 +4,10 @@ use std::mem::discriminant;
 
 use itertools::Itertools;
 
-use super::Fact;
+use super::{Fact, MOST_CALLS};
 use crate::{
     catalog::{Argument, Function, FunctionKind},
+    model::names,
     sql::{ident, literal},
     witness::{
         known::{Kind, Shape},
@@ -15,9 +16,6 @@ use crate::{
     },
 };
 
-const MOST_CALLS: usize = 120;
-/// Whoever holds such a value has been let in on purpose, so we do not pass it.
-const SECRETS: [&str; 7] = ["token", "secret", "key", "code", "hash", "password", "invit"];
 /// Text that widens a search, or undoes the filter of a query that it is pasted into.
 const WIDENING: [&str; 10] = [
     "%",
@@ -145,8 +143,7 @@ fn is_identifier(plan: &Plan, fact: &Fact) -> bool {
     let is_tenant = plan.known.model.key(fact.table) == Some(&fact.column.name);
     let names_row =
         unique.any(|key| key.column.as_ref() == Some(&fact.column.name)) || name.ends_with("id");
-    let is_invitation = fact.table.name.name.to_lowercase().contains("invit");
-    is_tenant || names_row && !is_invitation && !SECRETS.iter().any(|secret| name.contains(secret))
+    is_tenant || names_row && !names::admits_its_holder(&fact.table.name.name, &fact.column.name)
 }
 
 /// How strongly an argument's name suggests the column, as `p_invoice_id` does `invoices.id`.

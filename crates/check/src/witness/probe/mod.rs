@@ -11,7 +11,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::{
-    Oracle, Outcome, Piece, Scenario, SeedId,
+    Oracle, Piece, Scenario, SeedId,
     known::{Kind, Known},
     plan::Plan,
     run::Run,
@@ -26,6 +26,8 @@ use crate::{
 use setting::OTHER;
 
 const MOST_TABLES: usize = 6;
+pub(super) const MOST_CALLS: usize = 120;
+pub(super) const FEW_CALLS: usize = 10;
 
 /// A value in a row of an owned table.
 struct Fact<'a> {
@@ -41,11 +43,12 @@ pub(super) async fn probe<'a>(
     sessions: &mut Sessions<'a>,
     role: &'a str,
     function: &'a Function,
+    calls: usize,
 ) -> Result<Option<String>> {
     let is_trigger = function.returns.ends_with("trigger");
     if is_trigger
         || function.kind == FunctionKind::Aggregate
-        || known.reaches_outside(&function.name.to_string())
+        || known.model.program.summary(known.schema, function).acts_outside()
     {
         return Ok(None);
     }
@@ -57,12 +60,12 @@ pub(super) async fn probe<'a>(
             tables.push(table);
         }
     }
-    let Some(script) = call_on(known, sessions, role, function, &tables).await? else {
+    let Some(script) = call_on(known, sessions, role, function, &tables, calls).await? else {
         return Ok(None);
     };
     // One table's rows make a shorter script, and are mostly enough.
     for table in tables.chunks(1).filter(|_| tables.len() > 1) {
-        if let Some(shorter) = call_on(known, sessions, role, function, table).await? {
+        if let Some(shorter) = call_on(known, sessions, role, function, table, calls).await? {
             return Ok(Some(shorter));
         }
     }
@@ -75,6 +78,7 @@ async fn call_on<'a>(
     role: &'a str,
     function: &'a Function,
     tables: &[&'a Relation],
+    calls: usize,
 ) -> Result<Option<String>> {
     let scenario = setting::scenario(known, role, function, tables);
     let mut stage = Stage::new(Plan::new(known, &scenario), sessions).await?;
@@ -85,7 +89,7 @@ async fn call_on<'a>(
     let theirs = scenario.rows.iter().positions(|seed| seed.tenant == OTHER).collect_vec();
     let watched = watch(&stage.plan, &theirs);
     let counts = matches!(known.shape(&function.returns).kind, Kind::Integer | Kind::Number);
-    for call in calls::calls(&stage.plan, function, &facts) {
+    for call in calls::calls(&stage.plan, function, &facts).into_iter().take(calls) {
         let with = |oracle| Scenario {
             attack: vec![vec![Piece::Sql(call.clone())]],
             oracle,
@@ -102,7 +106,7 @@ async fn call_on<'a>(
             let reading = with(Oracle::Reveals(theirs.clone()));
             let mut trial = stage.recast(&reading);
             let Some(run) = trial.run().await? else { continue };
-            if matches!(trial.judge(&run).await?, Outcome::Shown | Outcome::ShownByError) {
+            if trial.judge(&run).await?.is_shown() {
                 return Ok(Some(trial.script(&[]).to_string()));
             }
         }
@@ -111,14 +115,14 @@ async fn call_on<'a>(
 }
 
 /// The owned tables that the function names, and a few more if it builds its SQL as it runs.
-fn targets<'a>(known: &Known<'a>, function: &Function) -> Vec<&'a Relation> {
-    let reach = known.reach(&function.definition);
-    let is_dynamic =
-        reach.functions.iter().any(|it| super::text::words(&it.definition).contains("execute"));
-    let is_target = |table: &&Relation| table.is_table() && known.model.is_owned(table);
+fn targets<'a>(known: &Known<'a>, function: &'a Function) -> Vec<&'a Relation> {
+    let reach = known.model.program.summary(known.schema, function);
+    let is_dynamic = reach.unknown.is_some();
+    let is_target = |table: &&Relation| {
+        table.is_table() && known.model.is_owned(table) && known.model.places(table).is_empty()
+    };
     let any = known.schema.tables().filter(is_target).sorted_by_key(|table| !table.row_security);
-    // What the function names itself comes last in the reach.
-    let named = reach.relations.into_iter().rev().filter(is_target);
+    let named = reach.relations.values().map(|(relation, _)| *relation).filter(is_target);
     let all = named.chain(any.take(if is_dynamic { 2 } else { 0 }));
     all.unique_by(|table| &table.name).take(MOST_TABLES).collect()
 }
@@ -168,7 +172,7 @@ fn watch(plan: &Plan, theirs: &[SeedId]) -> String {
             Ownership::Keyed(keys) => keys.first().copied().into_iter().collect(),
             Ownership::Child(keys) => keys.first()?.columns.iter().map(String::as_str).collect(),
             Ownership::PerUser(user) => vec![*user],
-            Ownership::DeclaredShared | Ownership::Keyless => Vec::new(),
+            Ownership::DeclaredShared | Ownership::Keyless | Ownership::Placed(_) => return None,
         };
         let test = |name: &str| {
             Some(format!(

@@ -28,19 +28,14 @@ struct Builder<'k, 'a> {
 pub(super) fn scenario<'a>(
     known: &Known<'a>,
     role: &'a str,
-    function: &Function,
+    function: &'a Function,
     tables: &[&'a Relation],
 ) -> Scenario<'a> {
     let key_type = known.model.key_columns.first().map_or("text", |column| &column.sql_type);
     let tenant = |choice| Slot { sql_type: key_type.to_owned(), choice };
     let scenario = Scenario {
-        role,
         slots: vec![tenant(Choice::OwnTenant), tenant(Choice::OtherTenant)],
-        conditions: Vec::new(),
-        rows: Vec::new(),
-        settings: Vec::new(),
-        attack: Vec::new(),
-        oracle: Oracle::Reveals(Vec::new()),
+        ..Scenario::empty(role, Oracle::Reveals(Vec::new()))
     };
     let mut builder = Builder { known, scenario, user: None };
     if known.model.is_bound(role) != Some(false) {
@@ -70,7 +65,7 @@ impl<'a> Builder<'_, 'a> {
         self.scenario.settings.push(Setting { input, value, listed: false });
     }
 
-    fn bind(&mut self, function: &Function) {
+    fn bind(&mut self, function: &'a Function) {
         let model = self.known.model;
         for context in model.contexts.iter().filter(|context| !context.indirect) {
             self.set(context.input.clone(), OWN);
@@ -118,10 +113,14 @@ impl<'a> Builder<'_, 'a> {
     }
 
     /// Anybody can be the owner of a tenant of their own, so a guard that asks for that is passed.
-    fn rank(&mut self, membership: &'a Relation, function: &Function) -> Option<(&'a str, SlotId)> {
+    fn rank(
+        &mut self,
+        membership: &'a Relation,
+        function: &'a Function,
+    ) -> Option<(&'a str, SlotId)> {
         let column = membership.columns.iter().find(|column| column.name.ends_with("role"))?;
         let kind = self.known.shape(&column.sql_type).kind;
-        let reach = self.known.reach(&function.definition);
+        let reach = self.known.model.program.summary(self.known.schema, function);
         let rank = ["owner", "admin"].into_iter().find(|rank| {
             let quoted = format!("'{rank}'");
             let is_allowed = match kind {

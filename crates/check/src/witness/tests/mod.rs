@@ -69,15 +69,7 @@ struct Sketch<'a> {
 
 impl<'a> Sketch<'a> {
     fn new(schema: &'a Schema<'a>, key_type: &str) -> Self {
-        let scenario = Scenario {
-            role: "app",
-            slots: Vec::new(),
-            conditions: Vec::new(),
-            rows: Vec::new(),
-            settings: Vec::new(),
-            attack: Vec::new(),
-            oracle: Oracle::Reveals(vec![0]),
-        };
+        let scenario = Scenario::empty("app", Oracle::Reveals(vec![0]));
         Self { schema, scenario }
             .slot(key_type, Choice::OwnTenant)
             .slot(key_type, Choice::OtherTenant)

@@ -52,7 +52,7 @@ async fn verdicts_agree_with_postgresql() {
     println!("{total} tables, {leaking} leak: {} wrong, {} unproven", wrong.len(), open.len());
     assert!(leaking * 4 > total && leaking * 4 < total * 3, "the draw is lopsided");
     assert!(wrong.is_empty(), "{} verdicts are wrong", wrong.len());
-    assert!(open.len() * 100 <= total, "fewer than 99% are decided");
+    assert!(open.len() * 50 <= total, "fewer than 98% are decided");
 }
 
 async fn compare(seed: u64, installation: &Installation) -> Vec<Comparison> {

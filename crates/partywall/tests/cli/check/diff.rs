@@ -113,8 +113,8 @@ fn base_compares_the_working_tree_with_a_revision() {
 
 #[test]
 fn a_new_role_that_was_not_examined_needs_review() {
-    let diff = class_of("CREATE ROLE mobile LOGIN BYPASSRLS IN ROLE app", 3);
-    assert_eq!(entry(&diff["changes"], "object", "mobile")["class"], "review");
+    let diff = class_of("CREATE ROLE exporter LOGIN BYPASSRLS IN ROLE app", 3);
+    assert_eq!(entry(&diff["changes"], "object", "exporter")["class"], "review");
 
     let new = format!("{NOTES} CREATE ROLE web LOGIN; GRANT SELECT ON notes TO web;");
     let project = Project::with(&[("schema.sql", NOTES), ("new.sql", &new)]);

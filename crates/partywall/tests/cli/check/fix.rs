@@ -101,7 +101,7 @@ fn write_adds_the_migration_in_the_tools_naming() {
         "CREATE VIEW every AS TABLE notes; GRANT SELECT ON every TO app;",
     );
     assert!(
-        project.run("fix flyway --write", 2).stderr.contains("R__all.sql defines public.every")
+        project.run("fix flyway --write", 3).stderr.contains("R__all.sql defines public.every")
     );
 }
 
@@ -161,7 +161,9 @@ fn leaks_behind_other_roles_views_and_functions_are_closed_at_once() {
         (frozen, "ALTER FUNCTION public.me() STABLE"),
     ] {
         let project = Project::with(&[("schema.sql", &format!("{NOTES}{fault}"))]);
-        let migration = project.run("fix schema.sql", 0).stdout;
+        // Whether tenants still use `support` is a question for a person.
+        let status = if remedy.contains("support") { 3 } else { 0 };
+        let migration = project.run("fix schema.sql", status).stdout;
         assert!(migration.contains(remedy), "{migration}");
     }
 }

@@ -128,3 +128,21 @@ fn names_stay_text_in_a_migration() {
     project.write("fixed.sql", &(project.read("my#schema.sql") + &migration));
     project.run("check fixed.sql", 0);
 }
+
+#[test]
+fn sarif_places_every_result_in_a_file_and_leaves_out_accepted_ones() {
+    let schema = "CREATE TABLE notes (owner uuid REFERENCES auth.users); ALTER ROLE authenticated BYPASSRLS;
+        ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON notes USING (owner = auth.uid());";
+    let project = Project::with(&[("schema.sql", schema)]);
+    let log = project.json("check schema.sql --format sarif", 1);
+    let results = log["runs"][0]["results"].as_array().unwrap();
+    assert!(!results.is_empty());
+    for result in results {
+        assert_eq!(
+            result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"],
+            "schema.sql"
+        );
+    }
+    let accepted = project.json("check schema.sql --format sarif --write-baseline all.json", 0);
+    assert_eq!(accepted["runs"][0]["results"], serde_json::json!([]));
+}

@@ -6,6 +6,7 @@ mod diff;
 mod fix;
 mod formats;
 mod verdicts;
+mod write;
 
 use std::process::Command;
 

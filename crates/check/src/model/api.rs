@@ -1,0 +1,63 @@
+//! What an API lets a caller name, and what it runs before each request.
+
+use super::{Model, Topic};
+use crate::{
+    Access,
+    catalog::{Function, Privilege, Relation, Schema, Service},
+    model::evidence::Evidence,
+    options::Input,
+    program::{Program, flow::Tracer},
+};
+
+/// What a pre-request function does to the settings that policies read.
+#[derive(Default)]
+pub(super) struct Hook<'a> {
+    /// The function, if a caller has a say in what it sets. Each proof then runs it first.
+    pub steered: Option<&'a Function>,
+    /// Otherwise, those of its settings that are compared with a column. Each is a context.
+    pub settings: Vec<Input>,
+}
+
+impl<'a> Hook<'a> {
+    pub(super) fn new(schema: &Schema<'a>, program: &Program, evidence: &Evidence<'a>) -> Self {
+        let Some(function) = schema.pre_request() else { return Self::default() };
+        let sets = program.summary(schema, function).sets;
+        let trace = Tracer::new(schema, program).function(function);
+        if !sets.is_empty() && trace.inputs.iter().any(Input::is_editable) {
+            return Self { steered: Some(function), settings: Vec::new() };
+        }
+        let is_compared =
+            |own: &Input| evidence.uses.get(own).is_some_and(|own| !own.compared.is_empty());
+        let settings = sets.iter().map(|name| Input::setting(name, &[])).filter(is_compared);
+        Self { steered: None, settings: settings.collect() }
+    }
+}
+
+impl Model<'_> {
+    /// Whether a caller can name what is in this schema. `None` if nothing says.
+    pub(crate) fn serves(&self, schema: &Schema, namespace: &str) -> Option<bool> {
+        match &self.served {
+            _ if self.access == Access::Sql => Some(true),
+            Some(served) => Some(served.contains(&namespace)),
+            None if !schema.is_supabase || namespace == "public" => Some(true),
+            None if schema.is_platform_schema(namespace) => Some(false),
+            None => self.is_declared(Topic::UnservedSchemas, namespace).then_some(false),
+        }
+    }
+
+    /// The same for one way to use a relation. Storage and Realtime serve tables of their own.
+    pub(crate) fn serves_table(
+        &self,
+        schema: &Schema,
+        relation: &Relation,
+        privilege: Privilege,
+    ) -> Option<bool> {
+        let has_service =
+            matches!(schema.service_of(relation), Some(Service::Storage | Service::Realtime))
+                || (schema.is_supabase && relation.name.to_string() == "storage.buckets");
+        if has_service || (relation.published && privilege == Privilege::Select) {
+            return Some(true);
+        }
+        self.serves(schema, &relation.name.schema)
+    }
+}

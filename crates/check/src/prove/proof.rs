@@ -1,0 +1,157 @@
+//! What proving one obligation gives.
+
+use super::knowledge::Notes;
+use crate::{
+    Assumption, Rule, Topic,
+    catalog::{Function, Name, Relation},
+    duties::Actor,
+    witness::{Scenario, SeedId, SlotId},
+};
+
+/// The obligation is closed if it has a closure, no suspicion and nothing open.
+#[derive(Default)]
+pub(crate) struct Proof<'a> {
+    pub closure: Option<Closure>,
+    pub suspicions: Vec<Suspicion<'a>>,
+    pub open: Vec<Open<'a>>,
+    /// A function to try with another tenant's identifiers, if something stays open.
+    pub probe: Option<&'a Function>,
+    /// A tenant reading a row of its own. A proof is worth nothing if PostgreSQL does not show it.
+    pub control: Option<(&'a Relation, Scenario<'a>)>,
+    /// The tables whose rows the proof looks up, and so trusts.
+    pub trusts: Vec<&'a Name>,
+    pub takeovers: Vec<Takeover<'a>>,
+    pub reaches_tenant_rows: bool,
+    pub(super) notes: Notes<'a>,
+}
+
+/// A suspected write to `table`, after which a look-up there may admit the other tenant's rows.
+pub(crate) struct Takeover<'a> {
+    pub table: &'a Relation,
+    pub scenario: Scenario<'a>,
+    pub tenant: SlotId,
+    /// The other tenant's row, if one is changed.
+    pub victim: Option<SeedId>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Closure {
+    /// With how.
+    Proved(&'static str),
+    Exempt(Assumption),
+}
+
+/// Something that an actor may be able to do.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub rule: Rule,
+    pub role: String,
+    /// What is at fault, and its policy, constraint, index or trigger.
+    pub object: String,
+    pub part: Option<String>,
+    pub affects: Vec<String>,
+    /// Who can do what.
+    pub deed: String,
+    /// The same, where a witness shows that the answer depends on a row but not the row's values.
+    pub lesser_deed: Option<String>,
+    /// Why they can.
+    pub cause: Option<String>,
+    /// The declaration that would settle it.
+    pub question: Option<(Topic, String)>,
+}
+
+/// Neither ruled out, nor in a state to be shown.
+pub(crate) struct Open<'a> {
+    pub claim: Claim,
+    /// Why it cannot be ruled out, unless the claim says all.
+    pub why: Option<String>,
+    /// The table in which the actor may write rows that are not its own.
+    pub forges: Option<&'a Name>,
+}
+
+pub(crate) struct Suspicion<'a> {
+    /// Examples of one harm, the most telling first. Never empty.
+    pub candidates: Vec<Candidate<'a>>,
+    /// Whether it keeps its rule's name if no witness shows it.
+    pub keeps_rule: bool,
+    pub forges: Option<&'a Name>,
+    /// It adds nothing once this object is known to leak.
+    pub moot_if: Option<String>,
+    /// The declaration that settles it, as long as no witness shows it.
+    pub settled_by: Option<(Topic, String)>,
+}
+
+pub(crate) struct Candidate<'a> {
+    pub claim: Claim,
+    /// The shortest first. Never empty.
+    pub scenarios: Vec<Scenario<'a>>,
+    pub support: Support,
+    /// Whether a bare error counts. It does not where it asks for a context, or refuses the deed.
+    pub errors_tell: bool,
+    /// What the example only approximates.
+    pub gap: Option<String>,
+}
+
+/// How far a claim stands without a witness.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Support {
+    Witness,
+    /// The example approximates nothing, so it stands where there is no database to run it in.
+    Exact,
+    /// It follows from privileges alone, whatever the rows are.
+    Privileges,
+}
+
+impl Claim {
+    pub(crate) fn new(rule: Rule, actor: Actor, object: impl ToString, deed: String) -> Self {
+        Self {
+            rule,
+            role: actor.login.to_owned(),
+            object: object.to_string(),
+            part: None,
+            affects: Vec::new(),
+            deed,
+            lesser_deed: None,
+            cause: None,
+            question: None,
+        }
+    }
+
+    pub(crate) fn because(self, cause: impl Into<String>) -> Self {
+        Self { cause: Some(cause.into()), ..self }
+    }
+
+    pub(crate) fn in_part(self, part: &str) -> Self {
+        Self { part: Some(part.to_owned()), ..self }
+    }
+
+    pub(crate) fn affecting(mut self, objects: impl IntoIterator<Item: ToString>) -> Self {
+        self.affects.extend(objects.into_iter().map(|object| object.to_string()));
+        self.affects.retain(|name| *name != self.object);
+        self
+    }
+
+    pub(crate) fn asking(self, topic: Topic, subject: impl ToString) -> Self {
+        Self { question: Some((topic, subject.to_string())), ..self }
+    }
+}
+
+impl<'a> Proof<'a> {
+    pub(super) fn proved(how: &'static str) -> Self {
+        Self { closure: Some(Closure::Proved(how)), ..Self::default() }
+    }
+
+    pub(super) fn exempt(assumption: Assumption) -> Self {
+        Self { closure: Some(Closure::Exempt(assumption)), ..Self::default() }
+    }
+
+    pub(super) fn open(claim: Claim) -> Self {
+        let mut proof = Self::default();
+        proof.leave_open(claim);
+        proof
+    }
+
+    pub(super) fn leave_open(&mut self, claim: Claim) {
+        self.open.push(Open { claim, why: None, forges: None });
+    }
+}

@@ -1,0 +1,278 @@
+//! Puts one harm to the solver, and turns its examples into a suspicion or something open.
+
+use std::collections::VecDeque;
+
+use super::{
+    Claim, Entry, Examination, Harm,
+    blame::blame,
+    search::{Found, search},
+};
+use crate::{
+    Rule, Topic,
+    catalog::{Command, Name, Relation},
+    logic::{Example, Formula},
+    program::parse,
+    prove::{
+        Candidate, Open, Support, Suspicion,
+        scenario::{Builder, Filling},
+    },
+    symbolic::{Effect, State, Via},
+    witness::Scenario,
+};
+
+/// How many different examples of one harm a witness may try.
+const MAX_EXAMPLES: usize = 6;
+/// How many suspicions of one obligation get more than one scenario, in all and for one cause.
+const MAX_THOROUGH: (usize, usize) = (6, 2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Decision {
+    Nothing,
+    Open,
+    /// With whether its first example approximates nothing.
+    Suspected(bool),
+}
+
+impl Decision {
+    pub(super) fn is_nothing(self) -> bool {
+        self == Self::Nothing
+    }
+
+    /// Whether further harms of the same effect would add nothing.
+    pub(super) fn is_plain_leak(self) -> bool {
+        self == Self::Suspected(true)
+    }
+}
+
+impl<'a> Examination<'_, 'a> {
+    /// The harm happens if any of `goals` can hold. The most telling come first.
+    pub(super) fn decide(
+        &mut self,
+        effect: &Effect<'a>,
+        harm: Harm<'a>,
+        goals: &[Formula],
+    ) -> Decision {
+        let (mut examples, mut doubt) = (VecDeque::new(), None);
+        for goal in goals {
+            let goal = self.attempt.machine.algebra.and([*goal, self.attempt.given]);
+            match search(&mut self.attempt.machine, goal, &harm) {
+                Found::Nothing => {}
+                Found::Examples(found) => examples.extend(found),
+                Found::Doubt(found) => doubt = doubt.or(Some(found)),
+            }
+        }
+        if examples.is_empty() && doubt.is_none() {
+            return Decision::Nothing;
+        }
+        let table = self.attempt.machine.rows[harm.row()].table;
+        let forges = Some(&table.name).filter(|_| harm.is_write());
+        if harm.is_write() || matches!(harm, Harm::Read(_) | Harm::Peek(_) | Harm::Fault(_)) {
+            self.suspected.push(harm.row());
+        }
+        let claim = |example| blame(&self.attempt, effect, &harm, example);
+        if let Some(guessed) = self.guessed_table(&harm) {
+            let (actor, name) = (self.attempt.actor, &guessed.name);
+            let deed = format!(
+                "{actor} reaches every row of {name}, which only a column's name ties to tenants"
+            );
+            let guess = Claim::new(Rule::KeylessTableHoldsTenantData, actor, name, deed);
+            let guess = guess
+                .affecting([self.attempt.step.entry.object()])
+                .asking(Topic::NoTenantData, name);
+            self.proof.open.push(Open { claim: guess, why: None, forges });
+            return Decision::Open;
+        }
+        if let (true, Some(doubt)) = (examples.is_empty(), doubt) {
+            let claim = Claim { question: doubt.question, ..claim(None) };
+            self.doubt(claim, &doubt.why, forges.filter(|_| !doubt.is_invited));
+            return Decision::Open;
+        }
+        let first = claim(examples.front().map(|(example, _)| example));
+        let tied = examples.front().and_then(|(example, _)| self.guarded_tie(example, &harm));
+        if let Some(table) = tied {
+            self.unreached.push((table, first));
+            return Decision::Open;
+        }
+        let is_alike = |own: &&Suspicion| {
+            let claim = &own.candidates[0].claim;
+            (claim.rule, &claim.object, &claim.part) == (first.rule, &first.object, &first.part)
+        };
+        let is_thorough = self.prover.has_database
+            && !self.is_scouting
+            && self.proof.suspicions.len() < MAX_THOROUGH.0
+            && self.proof.suspicions.iter().filter(is_alike).count() < MAX_THOROUGH.1;
+        let candidates = self.candidates(effect, &harm, examples, is_thorough);
+        let is_plain = candidates[0].support > Support::Witness;
+        self.proof.suspicions.push(Suspicion {
+            candidates,
+            keeps_rule: false,
+            forges,
+            moot_if: None,
+            settled_by: None,
+        });
+        Decision::Suspected(is_plain)
+    }
+
+    pub(super) fn doubt(&mut self, claim: Claim, why: &str, forges: Option<&'a Name>) {
+        self.proof.open.push(Open { claim, why: Some(why.to_owned()), forges });
+    }
+
+    fn guessed_table(&self, harm: &Harm<'a>) -> Option<&'a Relation> {
+        let parent = if let Harm::Reference(_, key) = harm {
+            self.prover.schema.relation(&key.parent)
+        } else {
+            None
+        };
+        let mut tables = [self.attempt.machine.rows[harm.row()].table].into_iter().chain(parent);
+        tables.find(|table| self.prover.model.is_guessed(table))
+    }
+
+    /// The table of an own row that names the other tenant's, where a trigger or a policy may forbid that.
+    fn guarded_tie(&mut self, example: &Example, harm: &Harm<'a>) -> Option<&'a Relation> {
+        if self.attempt.earlier.is_some() || !matches!(harm, Harm::Read(_) | Harm::Change(_)) {
+            return None;
+        }
+        let (model, machine) = (self.prover.model, &mut self.attempt.machine);
+        let theirs = machine.rows[harm.row()].clone();
+        let values: Vec<_> = theirs
+            .table
+            .columns
+            .iter()
+            .map(|own| machine.algebra.field(theirs.term, &own.name))
+            .collect();
+        let values: Vec<_> = values
+            .into_iter()
+            .filter(|own| {
+                example.mentions(*own) && example.constant(&machine.algebra, *own).is_none()
+            })
+            .collect();
+        for (id, row) in machine.rows.clone().into_iter().enumerate() {
+            let own = machine.world().standing(id).own;
+            if row.state != State::Stored
+                || !example.holds(row.exists)
+                || !example.evaluate(&machine.algebra, own)
+            {
+                continue;
+            }
+            let mut triggers = row.table.triggers.iter();
+            let has_trigger = triggers
+                .any(|own| own.fires_on(Command::Insert) && machine.reaches_beyond_row(own));
+            let policies =
+                machine.schema.policies(machine.session.role, row.table, Command::Insert);
+            let tests =
+                policies.into_iter().filter_map(|own| own.check.as_ref().or(own.using.as_ref()));
+            let tested: Vec<_> = tests.flat_map(|sql| parse::columns(sql, row.table)).collect();
+            for column in row.table.columns.iter().filter(|own| !model.is_key(row.table, &own.name))
+            {
+                let class = example.classes.of(machine.algebra.field(row.term, &column.name));
+                if (has_trigger || tested.contains(&&*column.name))
+                    && values.iter().any(|own| example.classes.of(*own) == class)
+                {
+                    return Some(row.table);
+                }
+            }
+        }
+        None
+    }
+
+    fn candidates(
+        &mut self,
+        effect: &Effect<'a>,
+        harm: &Harm<'a>,
+        mut examples: VecDeque<(Example, Vec<Formula>)>,
+        is_thorough: bool,
+    ) -> Vec<Candidate<'a>> {
+        let mut candidates = Vec::new();
+        while let Some((example, mut goals)) =
+            examples.pop_front().filter(|_| candidates.len() < MAX_EXAMPLES)
+        {
+            let claim = blame(&self.attempt, effect, harm, Some(&example));
+            let gap = example.gap(&self.attempt.machine.algebra);
+            // In a function, a row that is read need not show in the result.
+            let is_exact = gap.is_none()
+                && effect.fired_by.is_none()
+                && self.attempt.earlier.is_none()
+                && !matches!(effect.via, Via::Definer(_))
+                && !matches!(harm, Harm::Fault(_) | Harm::Borrow(_))
+                && !matches!(
+                    effect.action,
+                    crate::symbolic::Action::Read {
+                        reading: crate::symbolic::Reading::Lookup(_),
+                        ..
+                    }
+                );
+            let support = match is_exact {
+                true if claim.rule == Rule::RowSecurityOff => Support::Privileges,
+                true => Support::Exact,
+                false => Support::Witness,
+            };
+            let mut scenarios = vec![Builder::new(&mut self.attempt, &example).showing(harm)];
+            if is_thorough {
+                scenarios.extend(self.fuller_scenarios(harm, &example, &goals));
+            }
+            let is_query = matches!(
+                (self.attempt.step.entry, harm),
+                (Entry::Relation(..), Harm::Read(_) | Harm::Peek(_) | Harm::Fault(_))
+            );
+            let errors_tell = !matches!(harm, Harm::Borrow(_))
+                && (!is_query || example.holds(self.attempt.machine.session.bound));
+            candidates.push(Candidate { claim, scenarios, support, errors_tell, gap });
+            if support == Support::Privileges
+                || (!is_thorough && (is_exact || self.prover.has_database))
+            {
+                break;
+            }
+            let machine = &mut self.attempt.machine;
+            if is_thorough && !(is_exact && candidates.len() > 2) {
+                goals.push(example.exclusion(&mut machine.algebra));
+                examples.extend(machine.spare_example(&goals).map(|next| (next, goals)));
+            }
+        }
+        candidates
+    }
+
+    /// The scenarios to try if the shortest shows nothing.
+    fn fuller_scenarios(
+        &mut self,
+        harm: &Harm<'a>,
+        example: &Example,
+        goals: &[Formula],
+    ) -> Vec<Scenario<'a>> {
+        let attempt = &mut self.attempt;
+        let mut all = Vec::new();
+        match attempt.step.entry {
+            // Without a condition a write meets the rows that were already there, and may fail on those.
+            Entry::Relation(_, Command::Update | Command::Delete) => {
+                all.push(Builder::new(attempt, example).narrowed().showing(harm));
+            }
+            Entry::Relation(table, Command::Insert)
+                if harm.is_write() && table.foreign_keys.iter().any(|key| key.deferrable) =>
+            {
+                all.push(Builder::new(attempt, example).withdrawn().showing(harm));
+            }
+            Entry::Call(_) => {
+                all.push(Builder::new(attempt, example).with_own_tenant().showing(harm))
+            }
+            // A condition is moved below `DISTINCT ON` or a window only if it is on their keys.
+            Entry::Relation(view, Command::Select) if matches!(harm, Harm::Peek(_)) => {
+                let columns = view.columns.iter().take(MAX_EXAMPLES);
+                all.extend(
+                    columns.map(|column| {
+                        Builder::new(attempt, example).peeking_at(column).showing(harm)
+                    }),
+                );
+            }
+            _ => {}
+        }
+        // The row may show only in what it does to one of the tenant's own.
+        if matches!(harm, Harm::Read(_) | Harm::Fault(_)) {
+            let goals = [goals, &[attempt.answers()]].concat();
+            let beside_own = attempt.machine.spare_example(&goals);
+            let example = beside_own.as_ref().unwrap_or(example);
+            for filling in [Filling::Rising, Filling::Falling, Filling::Alike] {
+                all.push(Builder::new(attempt, example).filled(filling).showing(harm));
+            }
+        }
+        all
+    }
+}

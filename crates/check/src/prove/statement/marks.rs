@@ -1,0 +1,326 @@
+//! What in an example may be meant, or out of a tenant's reach. Only the schema's author knows.
+
+use itertools::Itertools;
+
+use super::{Attempt, Entry, Harm, search::Doubt, services};
+use crate::{
+    Topic,
+    catalog::{Column, Command, OPERATION, Privilege, Relation, Service, TOPIC},
+    duties::Actor,
+    logic::{Example, Formula, Shape, Term},
+    model::{names, places::Holder},
+    options::Input,
+    symbolic::{Action, Machine, Row, RowId, State},
+};
+
+const FROM_ELSEWHERE: &str = "for a row whose name is taken from elsewhere";
+
+/// The formula that makes the example special, and the doubt that it raises.
+pub(super) type Mark = (Formula, Doubt);
+
+pub(super) fn find(
+    machine: &mut Machine,
+    example: &Example,
+    harm: &Harm,
+    is_bound: bool,
+) -> Option<Mark> {
+    let is_read = matches!(harm, Harm::Read(_));
+    staff_mark(machine, example)
+        .or_else(|| fixed_key(machine, example, harm.row()).filter(|_| is_read && is_bound))
+        .or_else(|| unclear_name(machine, example, harm.row(), is_read))
+}
+
+fn asking(condition: &str, topic: Topic, subject: impl ToString) -> Doubt {
+    Doubt { question: Some((topic, subject.to_string())), ..Doubt::only(condition) }
+}
+
+/// The row's key is one that the schema spells out. That may be how it marks built-in rows.
+fn fixed_key(machine: &mut Machine, example: &Example, row: RowId) -> Option<Mark> {
+    let key = machine.model.key(machine.rows[row].table)?;
+    let field = machine.algebra.field(machine.rows[row].term, key);
+    let constant = example.constant(&machine.algebra, field)?;
+    let text = machine.algebra.text(constant)?.to_owned();
+    let doubt = asking(&format!("for rows whose key is `{text}`"), Topic::SharedKeys, &text);
+    Some((machine.algebra.equal(field, constant), doubt))
+}
+
+/// The example picks a row by its name, in a way that does not say whose the row is.
+fn unclear_name(
+    machine: &mut Machine,
+    example: &Example,
+    row: RowId,
+    is_read: bool,
+) -> Option<Mark> {
+    let (table, model) = (machine.rows[row].table, machine.model);
+    let service = machine.schema.service_of(table)?;
+    let is_here = |place: &&_| {
+        let here = machine.world().is_in_place(row, place);
+        example.evaluate(&machine.algebra, here)
+    };
+    let place = model.places(table).iter().find(is_here)?;
+    let (topic, subject) = services::question(table, place);
+    // A declaration opens rows to readers only.
+    let doubt = |condition: &str| match is_read {
+        true => asking(condition, topic, &subject),
+        false => Doubt::only(condition),
+    };
+    let name = machine.world().cell(row, service.naming_column());
+    let mut names = name.terms().map(|(_, term)| term).collect_vec();
+    names.push(machine.algebra.term(Shape::Input(Input::setting(TOPIC, &[]))));
+    if service == Service::Vault {
+        names.push(machine.algebra.field(machine.rows[row].term, "id"));
+    }
+    let mut parts = Vec::new();
+    for tie in &place.ties {
+        let values = machine.world().part_of(row, &tie.part);
+        let terms = values.iter().flat_map(|own| own.terms()).map(|(_, term)| (term, tie.holder));
+        parts.extend(terms);
+    }
+    let rows = machine
+        .rows
+        .iter()
+        .filter(|own| own.table.name == table.name)
+        .map(|own| own.term)
+        .collect_vec();
+    let [chosen, fixed] = naming_fields(machine, example, names[0]);
+    let logic = &mut machine.algebra;
+    if let Some(field) = fixed.first().filter(|_| chosen.is_empty()) {
+        return Some((logic.equal(names[0], *field), doubt(FROM_ELSEWHERE)));
+    }
+    let has_id =
+        !place.ties.is_empty() && names.iter().any(|own| !logic.ids_in(example, *own).is_empty());
+    let of_name = logic.subterms(names.clone());
+    let is_mixed = |term: &Term| {
+        let inside = logic.subterms([*term]);
+        let is_other = |own: &Term| {
+            matches!(logic.shape(*own), Shape::Input(_) | Shape::Field(..) | Shape::Var(_))
+                && !of_name.contains(own)
+        };
+        matches!(logic.shape(*term), Shape::Apply(..))
+            && inside.iter().any(|own| names.contains(own))
+            && inside.iter().any(is_other)
+    };
+    let mut literals = example.literals.iter().filter(|_| !has_id);
+    if let Some(literal) = literals.find(|own| logic.terms_of([**own]).iter().any(is_mixed)) {
+        return Some((
+            *literal,
+            doubt("through a test of the name that the prover does not understand"),
+        ));
+    }
+    let is_present = |term: &Term| example.constant(logic, *term) != Some(Term::NULL);
+    for term in example.classes.terms().filter(is_present).collect_vec() {
+        let inside = logic.subterms([term]);
+        let constant = example.constant(logic, term).filter(|own| *own != term);
+        if *logic.shape(term) == Shape::Input(Input::setting(OPERATION, &[]))
+            && place.ties.is_empty()
+            && is_read
+        {
+            return Some((
+                !logic.equal(term, Term::NULL),
+                doubt("for one kind of request to Storage"),
+            ));
+        }
+        let is_property = matches!(logic.shape(term), Shape::Field(of, _) if !rows.contains(of));
+        if !inside.iter().any(|own| names.contains(own))
+            || is_property
+            || logic.counts_segments(term)
+        {
+            continue;
+        }
+        let holder = parts
+            .iter()
+            .find(|(part, _)| example.classes.of(*part) == example.classes.of(term))
+            .map(|(_, holder)| *holder);
+        let is_whole = names.contains(&term);
+        let (other, condition) = match constant {
+            Some(fixed) if is_read && (holder.is_some() || (is_whole && place.ties.is_empty())) => {
+                let text = logic.text(fixed)?.to_owned();
+                if holder == Some(Holder::Tenant) {
+                    let doubt =
+                        asking(&format!("under the name `{text}`"), Topic::SharedKeys, &text);
+                    return Some((logic.equal(term, fixed), doubt));
+                }
+                (fixed, format!("under the name `{text}`"))
+            }
+            None if holder.is_none() && (place.ties.is_empty() || !is_whole) => {
+                let is_stored = |own: &Term| {
+                    let of = logic.subterms([*own]);
+                    !of.iter().any(|own| [&names, &rows, &chosen].iter().any(|it| it.contains(own)))
+                        && of.iter().any(|own| {
+                            logic.is_gap(*own) || matches!(logic.shape(*own), Shape::Field(..))
+                        })
+                };
+                let Some(other) = example.members(term).into_iter().find(is_stored) else {
+                    continue;
+                };
+                (other, FROM_ELSEWHERE.to_owned())
+            }
+            _ => continue,
+        };
+        return Some((logic.equal(term, other), doubt(&condition)));
+    }
+    None
+}
+
+/// The fields of the tenant's own rows that hold `name`: those that it fills as it likes, and the rest.
+fn naming_fields(machine: &mut Machine, example: &Example, name: Term) -> [Vec<Term>; 2] {
+    let mut fields = [Vec::new(), Vec::new()];
+    for (id, row) in machine.rows.clone().into_iter().enumerate() {
+        if !example.holds(row.exists) || !machine.model.is_owned_by_tenant(row.table) {
+            continue;
+        }
+        let own = machine.world().standing(id).own;
+        for column in &row.table.columns {
+            let field = machine.algebra.field(row.term, &column.name);
+            if example.classes.of(field) == example.classes.of(name)
+                && example.evaluate(&machine.algebra, own)
+            {
+                let is_fixed = !can_write(machine, row.table, Some((column, None)));
+                fields[usize::from(is_fixed)].push(field);
+            }
+        }
+    }
+    fields
+}
+
+/// A row that a policy looks up, that the role cannot write, and that makes the user staff or
+/// switches a feature on. Whether any tenant has such a row is not in the schema.
+fn staff_mark(machine: &mut Machine, example: &Example) -> Option<Mark> {
+    let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
+    let rows =
+        machine.rows.iter().filter(|row| row.state == State::Stored && example.holds(row.exists));
+    let is_about_session = |row: &&Row| row.looked_up || model.is_link(row.table);
+    for row in rows.filter(is_about_session).cloned().collect_vec() {
+        let (name, by_tenant) = (&row.table.name, model.is_owned_by_tenant(row.table));
+        if !model.places(row.table).is_empty()
+            || (!row.looked_up && !is_sessions(machine, example, &row))
+        {
+            continue;
+        }
+        if !by_tenant && names::lists_staff(&name.name) && !can_write(machine, row.table, None) {
+            let condition = format!("if the user has a row in {name}, which {role} cannot add");
+            return Some((row.exists, asking(&condition, Topic::StaffMarks, name)));
+        }
+        for column in row.table.columns.iter().filter(|own| !names::is_user_metadata(&own.name)) {
+            let field = machine.algebra.field(row.term, &column.name);
+            let subject = format!("{name}.{}", column.name);
+            let tenant = names_tenant(machine, example, field).filter(|_| !by_tenant);
+            let found = tenant
+                .map(|equal| (equal, None, "names the other tenant".to_owned()))
+                .or_else(|| {
+                    let (term, constant, text) = fixed_value(machine, example, field)?;
+                    let is_default = column.default.as_deref().is_some_and(|sql| {
+                        sql.split("::").next().is_some_and(|value| value.trim_matches('\'') == text)
+                    });
+                    let marks = names::marks_staff(&column.name)
+                        || names::marks_staff(&text)
+                        || (!by_tenant
+                            && !names::is_state(&column.name)
+                            && !is_default
+                            && text != role);
+                    let verb = if term == field { "is" } else { "holds" };
+                    let value = (term == field).then(|| text.clone());
+                    marks.then(|| {
+                        (machine.algebra.equal(term, constant), value, format!("{verb} `{text}`"))
+                    })
+                });
+            let is_fixed = |value: &Option<String>| {
+                schema.service_of(row.table) == Some(Service::Auth)
+                    || !can_write(machine, row.table, Some((column, value.as_deref())))
+            };
+            if let Some((equal, _, what)) = found.filter(|(_, value, _)| is_fixed(value)) {
+                let condition = format!("if {subject} {what}, which {role} cannot make it");
+                let doubt = asking(&condition, Topic::StaffMarks, subject);
+                return Some((machine.algebra.and([row.exists, equal]), doubt));
+            }
+        }
+    }
+    None
+}
+
+/// Whether the row names the session's user.
+fn is_sessions(machine: &mut Machine, example: &Example, row: &Row) -> bool {
+    let model = machine.model;
+    model.links_in(row.table).any(|link| {
+        let field = machine.algebra.field(row.term, link.column);
+        example.members(field).iter().any(|own| machine.algebra.identifies(*own))
+    })
+}
+
+/// The constant that `field`, or a JSON member of it, equals.
+fn fixed_value(machine: &Machine, example: &Example, field: Term) -> Option<(Term, Term, String)> {
+    let logic = &machine.algebra;
+    let members = logic.json_members.iter().map(|(.., member)| *member);
+    let members = members.filter(|own| logic.subterms([*own]).contains(&field));
+    let parsed = logic.parsed_text.iter().map(|(parsed, _)| *parsed);
+    let parsed = parsed.filter(|own| logic.subterms([*own]).contains(&field));
+    [field].into_iter().chain(members).chain(parsed).find_map(|term| {
+        let constant = example.constant(logic, term).filter(|own| *own != Term::FALSE)?;
+        Some((term, constant, logic.text(constant)?.to_owned()))
+    })
+}
+
+/// Whether a session that has no such row can add a row, or give this column this value or any.
+fn can_write<'a>(
+    machine: &Machine<'a>,
+    table: &'a Relation,
+    mark: Option<(&Column, Option<&str>)>,
+) -> bool {
+    let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
+    let commands =
+        [Command::Insert, Command::Update].into_iter().take(1 + usize::from(mark.is_some()));
+    let mut commands = commands.filter(|command| {
+        let privilege: Privilege = command.privilege();
+        schema.reaches(role, table, privilege)
+            && model.serves_table(schema, table, privilege) != Some(false)
+            && mark.is_none_or(|(column, _)| schema.may_on_column(role, table, column, privilege))
+    });
+    commands.any(|command| {
+        let machine =
+            &mut Attempt::run(schema, model, Actor::of(role), Entry::Relation(table, command))
+                .machine;
+        let has_mark = |machine: &mut Machine<'a>, row: RowId| match mark {
+            Some((column, Some(text))) => {
+                let cell = machine.world().cell(row, &column.name);
+                machine.algebra.spells(&cell, text)
+            }
+            _ => Formula::TRUE,
+        };
+        let is_exact = !matches!(mark, Some((_, None)));
+        let rows = machine
+            .rows
+            .iter()
+            .positions(|own| own.state == State::Stored && own.table.name == table.name);
+        let mut goals = vec![machine.premises.no_special_claim, machine.premises.no_forgery];
+        for row in rows.filter(|_| is_exact).collect_vec() {
+            let marked = has_mark(machine, row);
+            goals.push(!machine.algebra.and([machine.rows[row].exists, marked]));
+        }
+        let writes = machine.effects.iter().filter_map(|effect| match effect.action {
+            Action::Write { new: Some(new), .. } if machine.rows[new].table.name == table.name => {
+                Some((new, effect.when))
+            }
+            _ => None,
+        });
+        writes.collect_vec().into_iter().any(|(new, when)| {
+            let marked = has_mark(machine, new);
+            !machine.impossible(&[&goals[..], &[when, marked]].concat())
+        })
+    })
+}
+
+/// The equality by which something taken out of `field`, such as a JSON member, is a row's tenant.
+fn names_tenant(machine: &mut Machine, example: &Example, field: Term) -> Option<Formula> {
+    let logic = &mut machine.algebra;
+    let keyed = machine.rows.iter().filter(|row| example.holds(row.exists));
+    let keys: Vec<_> = keyed
+        .filter_map(|row| Some(logic.field(row.term, machine.model.key(row.table)?)))
+        .collect();
+    let equals = keys
+        .into_iter()
+        .flat_map(|key| example.members(key).into_iter().map(move |term| (key, term)));
+    let (key, term) = equals
+        .into_iter()
+        .find(|(_, term)| *term != field && logic.subterms([*term]).contains(&field))?;
+    Some(logic.equal(key, term))
+}

@@ -1,0 +1,267 @@
+//! Users who are more than a member of one tenant: members of two, guests, and former members.
+
+use itertools::Itertools;
+
+use super::{Claim, Examination, Harm, blame::blame};
+use crate::{
+    Rule, Topic,
+    catalog::Column,
+    logic::{Answer, Formula},
+    model::{Link, names},
+    sql::ident,
+    symbolic::{Action, Cases, Effect, Reading, RowId, State},
+};
+
+/// How many ties between a guest's row and the rest are cut before giving up.
+const MAX_TIES: usize = 12;
+/// By how much these questions may grow one path's logic.
+const MAX_GROWTH: usize = 100_000;
+
+/// Whether the column may say that a membership is not in force.
+fn is_state(column: &Column) -> bool {
+    let is_stamp = column.sql_type.starts_with("timestamp") || column.sql_type == "date";
+    names::is_state(&column.name) || (is_stamp && !column.not_null && column.default.is_none())
+}
+
+/// Whether one user can have several rows in it.
+pub(super) fn allows_several(link: &Link) -> bool {
+    let mut unique = link.table.indexes.iter().filter(|own| own.unique && own.predicate.is_none());
+    !unique.any(|index| index.columns() == Some(vec![link.column]))
+}
+
+impl<'a> Examination<'_, 'a> {
+    pub(super) fn memberships(&mut self) {
+        let (model, machine) = (self.prover.model, &self.attempt.machine);
+        let is_tenants = |table| model.is_owned_by_tenant(table);
+        let stored =
+            (0..self.attempt.rows_met).filter(|row| machine.rows[*row].state == State::Stored);
+        let links = stored
+            .flat_map(|row| model.links_in(machine.rows[row].table).map(move |link| (row, link)));
+        let links = links.filter(|(_, link)| is_tenants(link.table)).collect_vec();
+        if links.is_empty() || !self.proof.suspicions.is_empty() {
+            return;
+        }
+        let limit = machine.algebra.size() + MAX_GROWTH;
+        if let Some(&(_, link)) = links.iter().find(|(_, link)| allows_several(link)) {
+            self.shared_users(link);
+        }
+        let stays = self.writes_stay_home();
+        for effect in &self.own_effects() {
+            if self.attempt.machine.algebra.size() > limit {
+                let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
+                let deed =
+                    format!("{actor} reaches more memberships than the prover follows on one path");
+                return self.proof.leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed));
+            }
+            let (row, allowed) = match effect.action {
+                Action::Read { row, reading: Reading::Values, .. } => (row, Formula::TRUE),
+                Action::Write { old, new } => (
+                    old.or(new).unwrap_or_default(),
+                    new.map_or(Formula::TRUE, |new| self.attempt.machine.rows[new].allowed),
+                ),
+                _ => continue,
+            };
+            let others = links.iter().copied().filter(|(other, _)| *other != row);
+            let (shares, members): (Vec<_>, Vec<_>) = others.partition(|(_, link)| link.is_share);
+            if is_tenants(self.attempt.machine.rows[row].table) && self.proof.suspicions.is_empty()
+            {
+                let happens = self.attempt.machine.algebra.and([effect.when, allowed]);
+                let algebra = &self.attempt.machine.algebra;
+                let behind = algebra.variables_behind(happens);
+                let exists =
+                    |other: RowId| algebra.flag_variable(self.attempt.machine.rows[other].exists);
+                let members =
+                    members.into_iter().filter(|(other, _)| behind.contains(&exists(*other)));
+                let members = members.collect_vec();
+                self.second_membership(effect, (row, stays), happens, &members);
+                self.unread_state(row, happens, &members);
+                shares.into_iter().for_each(|share| self.guest(effect, row, share));
+            }
+        }
+    }
+
+    /// When no row of another tenant is written. That rightly takes a membership there.
+    fn writes_stay_home(&mut self) -> Formula {
+        let machine = &mut self.attempt.machine;
+        let written = machine.effects.iter().flat_map(|own| match own.action {
+            Action::Write { old, new } => [old, new],
+            _ => [None, None],
+        });
+        let strays = written.flatten().collect_vec().into_iter().map(|row| {
+            let ways = [machine.rows[row].allowed, machine.world().standing(row).foreign];
+            machine.algebra.and(ways)
+        });
+        let strays = strays.collect_vec();
+        !machine.algebra.or(strays)
+    }
+
+    /// When the row of `link` names the session's user.
+    pub(super) fn names_user(&mut self, (row, link): (RowId, &Link)) -> Formula {
+        let machine = &mut self.attempt.machine;
+        let user = machine.world().cell(row, link.column);
+        let mine = machine.satisfies(&user, |own, term| own.algebra.is_mine(term));
+        machine.algebra.and([machine.rows[row].exists, mine])
+    }
+
+    /// What a user may do in one tenant must not depend on what they are in another.
+    fn second_membership(
+        &mut self,
+        effect: &Effect<'a>,
+        (row, stays): (RowId, Formula),
+        happens: Formula,
+        members: &[(RowId, &Link)],
+    ) {
+        for &(other, link) in members {
+            if !allows_several(link) {
+                continue;
+            }
+            let mine = self.names_user((other, link));
+            let machine = &mut self.attempt.machine;
+            let decisive = machine.world().decisive_searches(other, happens);
+            let (own, foreign) =
+                (machine.world().standing(row).own, machine.world().standing(other).foreign);
+
+            let goals = [
+                machine.algebra.or(decisive),
+                own,
+                stays,
+                foreign,
+                mine,
+                !machine.premises.one_tenant,
+            ];
+            if !machine.impossible(&goals) {
+                let goal = self.attempt.machine.algebra.and(goals);
+                self.decide(effect, Harm::Borrow(other), &[goal]);
+                return;
+            }
+        }
+    }
+
+    /// A membership whose state nothing reads goes on counting after a removal, and before an acceptance.
+    fn unread_state(&mut self, row: RowId, happens: Formula, members: &[(RowId, &Link<'a>)]) {
+        let model = self.prover.model;
+        for table in members.iter().map(|(_, link)| link.table).unique_by(|table| &table.name) {
+            let states =
+                table.columns.iter().filter(|own| is_state(own) && !model.is_key(table, &own.name));
+            let states = states.collect_vec();
+            if states.is_empty()
+                || model.is_root(table)
+                || model.is_declared(Topic::Memberships, &table.name)
+            {
+                continue;
+            }
+            let machine = &mut self.attempt.machine;
+            let (mut without_any, mut without_tested) = (Vec::new(), Vec::new());
+            let searched = machine.searched_terms();
+            for &(other, _) in members.iter().filter(|(_, link)| link.table.name == table.name) {
+                let absent = !machine.rows[other].exists;
+                let fields = states
+                    .iter()
+                    .map(|own| machine.algebra.field(machine.rows[other].term, &own.name))
+                    .collect_vec();
+                without_any.push(absent);
+                without_tested.extend(
+                    fields.into_iter().any(|field| searched.contains(&field)).then_some(absent),
+                );
+            }
+            let (own, honest) = (machine.world().standing(row).own, machine.premises.no_forgery);
+            let [without_any, without_tested] =
+                [without_any, without_tested].map(|all| machine.algebra.and(all));
+            // It happens with no membership whose state is read, but not with none at all.
+            if !machine.impossible(&[happens, own, honest, without_tested, !without_any])
+                && self.needs_some(happens, own, without_any, members)
+            {
+                let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
+                let deed = format!(
+                    "a row of {} counts as a membership whatever its {} says, so a removed or invited user may keep a tenant's rows",
+                    table.name,
+                    states.iter().map(|own| ident(&own.name)).join(" or ")
+                );
+                let claim = Claim::new(Rule::MembershipUnclear, actor, &table.name, deed);
+                self.proof
+                    .leave_open(claim.affecting([object]).asking(Topic::Memberships, &table.name));
+            }
+        }
+    }
+
+    /// Whether a membership can be what lets it happen.
+    fn needs_some(
+        &mut self,
+        happens: Formula,
+        own: Formula,
+        without_any: Formula,
+        members: &[(RowId, &Link<'a>)],
+    ) -> bool {
+        let machine = &mut self.attempt.machine;
+        machine.impossible(&[happens, own, machine.premises.no_forgery, without_any])
+            || members.iter().any(|(other, _)| {
+                let decisive = machine.world().decisive_in(*other, happens, false);
+                let decisive = machine.algebra.or(decisive);
+                !machine.impossible(&[decisive, own])
+            })
+    }
+
+    /// A share should open the row that it names, not every row of the tenant that made it.
+    fn guest(&mut self, effect: &Effect<'a>, row: RowId, (share, link): (RowId, &Link<'a>)) {
+        let mine = self.names_user((share, link));
+        let (model, machine) = (self.prover.model, &mut self.attempt.machine);
+        let (foreign, premises) = (machine.world().standing(row).foreign, machine.premises);
+        let apart = !machine.algebra.equal(machine.rows[row].term, machine.rows[share].term);
+        let usual = [premises.no_forgery, premises.users_stay_home, premises.no_special_claim];
+        let mut goals = [
+            &[
+                effect.when,
+                foreign,
+                mine,
+                apart,
+                machine.world().standing(share).foreign,
+                !premises.no_guests,
+            ],
+            &usual[..],
+        ]
+        .concat();
+        let others = link
+            .table
+            .columns
+            .iter()
+            .filter(|own| own.name != link.column && !model.is_key(link.table, &own.name));
+        let fields = others
+            .map(|own| machine.algebra.field(machine.rows[share].term, &own.name))
+            .collect_vec();
+        if self.suspected.contains(&row) {
+            return;
+        }
+        for _ in 0..MAX_TIES {
+            let example = match machine.solve(&goals) {
+                Answer::Impossible => return,
+                Answer::Possible(example) => example,
+                Answer::TooHard => break,
+            };
+            let ties =
+                fields.iter().filter(|field| example.constant(&machine.algebra, **field).is_none());
+            let ties = ties
+                .flat_map(|field| {
+                    example.members(*field).into_iter().skip(1).map(move |other| (*field, other))
+                })
+                .collect_vec();
+            if ties.is_empty() {
+                break;
+            }
+            goals.extend(
+                ties.into_iter().map(|(field, other)| !machine.algebra.equal(field, other)),
+            );
+        }
+        let harm = if matches!(effect.action, Action::Read { .. }) {
+            Harm::Read(row)
+        } else {
+            Harm::Change(row)
+        };
+        let claim =
+            blame(&self.attempt, effect, &harm, None).asking(Topic::Memberships, &link.table.name);
+        let why = format!(
+            "any row of {} that names the user opens them, whatever else that row names",
+            link.table.name
+        );
+        self.doubt(Claim { rule: Rule::MembershipUnclear, ..claim }, &why, None);
+    }
+}

@@ -1,0 +1,244 @@
+//! Proves one statement: it runs once on symbolic rows, and each effect is put to the solver.
+//!
+//! `harm` and `keys` list what could go wrong with an effect, `search` looks for an example of it,
+//! `examples` makes scenarios of those, and `blame` says what is at fault.
+
+mod attempt;
+mod blame;
+mod colleagues;
+mod context_source;
+mod dependencies;
+mod examples;
+mod frozen;
+mod harm;
+mod inflow;
+mod keyless;
+mod keys;
+mod marks;
+mod members;
+mod reads;
+mod search;
+mod sequel;
+mod services;
+mod takeover;
+
+use super::{Claim, Closure, Proof, Prover, knowledge::Fact};
+use crate::{
+    Access, Rule,
+    catalog::{AUTH_ROLE, Privilege, Relation},
+    duties::Actor,
+    logic::Formula,
+    model::places::Place,
+    symbolic::{Action, Effect, Reading, RowId, Via},
+};
+pub(super) use attempt::{Attempt, Choice, Entry, Step};
+pub(super) use context_source::{ContextSource, context_sources};
+pub(super) use harm::Harm;
+pub(super) use inflow::Inflows;
+pub(super) use keys::is_generated;
+pub(super) use services::APP_METADATA;
+
+const MAX_EFFORT_ONCE_SUSPECTED: usize = 100_000;
+const BY_SOLVER: &str = "no row of another tenant is reached, or changes what the caller sees";
+
+/// An attempt, and the proof that its examination is building.
+struct Examination<'p, 'a> {
+    prover: &'p Prover<'a>,
+    attempt: Attempt<'a>,
+    proof: Proof<'a>,
+    /// The rows on which some harm is suspected already.
+    suspected: Vec<RowId>,
+    /// Claims whose examples start from an own row of this table that the role may be unable to write.
+    unreached: Vec<(&'a Relation, Claim)>,
+    /// Whether it only asks if anything could go wrong, and so needs no scenario.
+    is_scouting: bool,
+    /// What its sequels have taken so far.
+    effort: usize,
+}
+
+/// The proof about all of `entries`.
+pub(super) fn prove<'a>(
+    prover: &Prover<'a>,
+    actor: Actor<'a>,
+    entries: impl IntoIterator<Item = Entry<'a>>,
+) -> Proof<'a> {
+    let mut proof = Proof { closure: Some(Closure::Proved(BY_SOLVER)), ..Proof::default() };
+    for entry in entries {
+        proof = examine(prover, Attempt::run(prover.schema, prover.model, actor, entry), proof);
+    }
+    proof
+}
+
+/// The proof about a statement on `table`, one place at a time, so that each has its own finding.
+pub(super) fn prove_in<'a>(
+    prover: &Prover<'a>,
+    actor: Actor<'a>,
+    entry: Entry<'a>,
+    table: &Relation,
+    places: &[Place],
+) -> Proof<'a> {
+    let mut proof = Proof { closure: Some(Closure::Proved(BY_SOLVER)), ..Proof::default() };
+    for place in places {
+        let mut attempt = Attempt::run(prover.schema, prover.model, actor, entry);
+        attempt.confine(table, place);
+        let mut suspicions = std::mem::take(&mut proof.suspicions);
+        proof = examine(prover, attempt, proof);
+        suspicions.append(&mut proof.suspicions);
+        proof.suspicions = suspicions;
+        if place.is_ambiguous() && prover.model.is_bound(actor.role) != Some(false) {
+            let deed = format!(
+                "the policies look for the owner in different parts of a name, so one name in {} may have two",
+                place.describe(table)
+            );
+            proof.leave_open(Claim::new(Rule::NotUnderstood, actor, &table.name, deed));
+        }
+    }
+    proof
+}
+
+fn examine<'a>(prover: &Prover<'a>, attempt: Attempt<'a>, proof: Proof<'a>) -> Proof<'a> {
+    let mut examination = Examination::new(prover, attempt, proof);
+    examination.effects();
+    // Further questions would only be given up too.
+    if !examination.attempt.machine.has_given_up() || examination.proof.open.is_empty() {
+        examination.sequels();
+        examination.memberships();
+    }
+    examination.dependencies();
+    examination.frozen_contexts();
+    examination.positive_control();
+    examination.proof
+}
+
+impl<'p, 'a> Examination<'p, 'a> {
+    fn new(prover: &'p Prover<'a>, attempt: Attempt<'a>, mut proof: Proof<'a>) -> Self {
+        let mut tables = attempt.machine.consulted.values();
+        proof.reaches_tenant_rows |= tables.any(|table| prover.model.is_owned(table));
+        if let Entry::Call(function) = attempt.step.entry {
+            proof.probe = Some(function);
+        }
+        Self {
+            prover,
+            attempt,
+            proof,
+            suspected: Vec::new(),
+            unreached: Vec::new(),
+            is_scouting: false,
+            effort: 0,
+        }
+    }
+
+    /// The effects that are more than what the role could do by naming the table itself.
+    fn own_effects(&self) -> Vec<Effect<'a>> {
+        let mut effects = self.attempt.machine.effects.clone();
+        effects.retain(|effect| effect.when != Formula::FALSE && self.is_new_path(effect));
+        // What a cascade does to tenants' rows is worse than the shared write that starts it.
+        // Triggers come late, so that the statement's own row is decided before the solver tires.
+        effects.sort_by_key(|effect| {
+            let is_aside = !matches!(
+                effect.action,
+                Action::Write { .. } | Action::Read { reading: Reading::Values, .. }
+            );
+            (
+                is_aside,
+                effect.fired_by.is_some(),
+                !matches!(effect.via, Via::Cascade(..)),
+                !matches!(effect.action, Action::Write { .. }),
+            )
+        });
+        effects
+    }
+
+    fn effects(&mut self) {
+        let mut is_cut_short = false;
+        for effect in &self.own_effects() {
+            let is_spent = self.attempt.machine.has_given_up() && !self.proof.open.is_empty();
+            if self.is_scouting && (is_spent || !self.proof.suspicions.is_empty()) {
+                return;
+            }
+            let row = match effect.action {
+                Action::Unknown(ref what) => {
+                    self.unknown(effect, what);
+                    continue;
+                }
+                Action::Read { row, .. } | Action::Fault { row, .. } => row,
+                Action::Write { old, new } => old.or(new).unwrap_or_default(),
+            };
+            if let Action::Write { old, new: Some(new) } = effect.action {
+                self.chosen_context(effect, old, new);
+            }
+            match effect.action {
+                _ if !self.prover.model.is_owned(self.attempt.machine.rows[row].table) => {
+                    self.keyless(effect, row)
+                }
+                Action::Write { old, new } => self.write(effect, old, new),
+                _ if self.has_seen_enough() => is_cut_short = true,
+                Action::Read { exposed, reading, .. } => self.read(effect, row, exposed, reading),
+                Action::Fault { ref signal, .. } => self.fault(effect, row, signal),
+                Action::Unknown(_) => {}
+            }
+        }
+        if is_cut_short {
+            let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
+            let deed = format!("{actor} reaches more rows through {object} than were examined");
+            self.proof.leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed));
+        }
+    }
+
+    /// Whether the statement cannot be proved any more, and further reads would be costly to decide.
+    fn has_seen_enough(&self) -> bool {
+        let machine = &self.attempt.machine;
+        match self.proof.suspicions.is_empty() {
+            true => machine.has_given_up() && !self.proof.open.is_empty(),
+            false => machine.effort() > MAX_EFFORT_ONCE_SUSPECTED,
+        }
+    }
+
+    fn is_new_path(&self, effect: &Effect<'a>) -> bool {
+        let (Prover { schema, model, .. }, attempt) = (self.prover, &self.attempt);
+        let (is_api, is_call) =
+            (model.access == Access::Api, matches!(attempt.step.entry, Entry::Call(_)));
+        let is_lookup = matches!(effect.action, Action::Read { reading: Reading::Lookup(_), .. });
+        let is_direct = effect.fired_by.is_none() && !is_call && !is_lookup;
+        let (row, privilege) = match effect.action {
+            _ if effect.elevated || matches!(effect.via, Via::Cascade(..)) => return true,
+            _ if attempt.actor.role == AUTH_ROLE => return true,
+            Action::Unknown(_) => return is_api && (is_call || effect.fired_by.is_some()),
+            _ if is_direct || (is_api && attempt.machine.session.changes_settings()) => {
+                return true;
+            }
+            Action::Read { reading: Reading::Target, .. } => return false,
+            Action::Read { row, .. } | Action::Fault { row, .. } => (row, Privilege::Select),
+            Action::Write { old: None, new: Some(row) } => (row, Privilege::Insert),
+            Action::Write { old: Some(row), new: Some(_) } => (row, Privilege::Update),
+            Action::Write { old: Some(row), new: None } => (row, Privilege::Delete),
+            Action::Write { .. } => return false,
+        };
+        let table = attempt.machine.rows[row].table;
+        // A service sends statements of its own, which are not the ones that a function can.
+        !schema.reaches(attempt.actor.role, table, privilege)
+            || model.serves_table(schema, table, privilege) != Some(true)
+            || (!is_lookup && !model.places(table).is_empty())
+    }
+
+    /// Leaves open what the prover cannot follow, unless it cannot be reached.
+    fn unknown(&mut self, effect: &Effect<'a>, what: &str) {
+        if self.attempt.machine.impossible(&[effect.when]) {
+            return;
+        }
+        let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
+        let deed = format!("{actor} reaches {what}, which the prover cannot follow");
+        let definer =
+            if let Via::Definer(function) = effect.via { Some(&function.name) } else { None };
+        self.proof
+            .leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed).affecting(definer));
+    }
+
+    fn knows(&mut self, fact: Fact, table: &'a Relation) -> bool {
+        !self.proof.notes.ask(&self.prover.knowledge, fact, table).is_empty()
+    }
+
+    fn tell(&mut self, fact: Fact, table: &'a Relation) {
+        self.proof.notes.tell(fact, table, (self.attempt.actor, self.attempt.step.entry));
+    }
+}

@@ -1,0 +1,134 @@
+//! What follows from a subquery having found nothing.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use super::World;
+use crate::{
+    logic::{Example, Formula, Term},
+    symbolic::{RowId, State, effects::Mark, world::facts::Fact},
+};
+
+/// How many combinations of rows one failed search is held against.
+const MAX_COMBINATIONS: usize = 16;
+
+/// A subquery: unless `found`, no choice of its rows makes `when` true.
+#[derive(Clone)]
+pub(in crate::symbolic) struct Search {
+    pub found: Formula,
+    pub when: Formula,
+    pub variables: Range<Term>,
+    pub rows: Range<RowId>,
+    /// It runs in a database without the other tenants' rows.
+    pub is_alone: bool,
+    /// Its caller uses what it finds, not only whether it does.
+    pub gives_value: bool,
+}
+
+impl<'a> World<'_, 'a> {
+    pub(in crate::symbolic) fn note_search(&mut self, mark: Mark, found: Formula, when: Formula) {
+        let (variables, rows) = (mark.terms..self.algebra.mark(), mark.rows..self.rows.len());
+        self.facts.searches.push(Search {
+            found,
+            when,
+            variables,
+            rows,
+            is_alone: false,
+            gives_value: false,
+        });
+    }
+
+    /// For each search that `row` is part of and `condition` asks about: when the search finds
+    /// something, and `condition` would not hold if it did not, nor with the tenant's rows alone.
+    pub(crate) fn decisive_searches(&mut self, row: RowId, condition: Formula) -> Vec<Formula> {
+        self.decisive_in(row, condition, true)
+    }
+
+    /// The same, but unless `alone` the tenant's own rows may meet the search too.
+    pub(crate) fn decisive_in(
+        &mut self,
+        row: RowId,
+        condition: Formula,
+        alone: bool,
+    ) -> Vec<Formula> {
+        let (asked, mut all) = (self.algebra.terms_of([condition]), Vec::new());
+        let around: Vec<_> =
+            self.facts.searches.iter().filter(|own| own.rows.contains(&row)).cloned().collect();
+        let exists = self.algebra.flag_variable(self.rows[row].exists);
+        let finding =
+            around.iter().filter(|own| self.algebra.terms_of([own.when]).contains(&exists));
+        let finding: Vec<_> = finding.collect();
+        for outer in &around {
+            let flag = self.algebra.flag_variable(outer.found);
+            if !asked.contains(&flag) {
+                continue;
+            }
+            let without = self.algebra.substitute(condition, &(flag..flag), &[(flag, Term::FALSE)]);
+            for inner in &finding {
+                let mut goals = vec![condition, !without, outer.found, inner.found];
+                // A search for a value may find one of the tenant's own as well, and give another.
+                if alone && !inner.gives_value {
+                    let found = self.algebra.flag();
+                    self.facts.searches.push(Search {
+                        found,
+                        is_alone: true,
+                        rows: inner.rows.clone(),
+                        ..(*inner).clone()
+                    });
+                    goals.push(!found);
+                }
+                all.push(self.algebra.and(goals));
+            }
+        }
+        all
+    }
+
+    /// A search that found nothing would have found any of the example's rows that match it.
+    pub(in crate::symbolic) fn state_misses(&mut self, live: &[RowId], example: &Example) {
+        for place in 0..self.facts.searches.len() {
+            let search = self.facts.searches[place].clone();
+            if !example.holds(!search.found) {
+                continue;
+            }
+            let mentioned = self.algebra.terms_of([search.when]);
+            let sought = |row: &RowId| {
+                self.rows[*row].state == State::Stored
+                    && mentioned.contains(&self.algebra.flag_variable(self.rows[*row].exists))
+            };
+            let sought: Vec<_> = search.rows.clone().filter(sought).collect();
+            let candidates = |wanted: &RowId| -> Vec<_> {
+                let like = |row: &RowId| {
+                    self.rows[*row].state == State::Stored
+                        && self.rows[*row].table.name == self.rows[*wanted].table.name
+                };
+                live.iter().copied().filter(|row| !search.rows.contains(row) && like(row)).collect()
+            };
+            let combinations: Vec<_> = sought
+                .iter()
+                .map(candidates)
+                .multi_cartesian_product()
+                .take(MAX_COMBINATIONS)
+                .collect();
+            for chosen in combinations {
+                if chosen.is_empty() || !self.is_new(Fact::Missed(place, chosen.clone())) {
+                    continue;
+                }
+                let (mut given, mut flags, mut unchanged) =
+                    (Vec::new(), vec![!search.found], Vec::new());
+                for (&wanted, &row) in sought.iter().zip(&chosen) {
+                    given.push((self.rows[wanted].term, self.rows[row].term));
+                    given.push((self.algebra.flag_variable(self.rows[wanted].exists), Term::TRUE));
+                    flags.push(self.rows[row].exists);
+                    unchanged.push(self.is_unchanged(row, self.rows[wanted].epoch));
+                    if search.is_alone {
+                        unchanged.push(!self.standing(row).foreign);
+                    }
+                }
+                unchanged.push(self.algebra.substitute(search.when, &search.variables, &given));
+                let matches = self.algebra.and(unchanged);
+                self.algebra.assume(&flags, !matches);
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Whose a row is, seen from the session.
+
+use super::{Fact, World};
+use crate::{
+    catalog::{Column, ForeignKey, Relation},
+    logic::Formula,
+    model::Ownership,
+    symbolic::{Cases, Kind, RowId, State, TOO_LARGE, Value},
+};
+
+/// At most one of these holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    pub own: Formula,
+    pub foreign: Formula,
+    /// Its key is the shared value.
+    pub shared: Formula,
+    /// Its key is NULL, or it has no parent.
+    pub unassigned: Formula,
+    /// Its key is the empty string.
+    pub blank: Formula,
+}
+
+impl Standing {
+    pub(super) const NOBODY: Self = Self {
+        own: Formula::FALSE,
+        foreign: Formula::FALSE,
+        shared: Formula::FALSE,
+        unassigned: Formula::FALSE,
+        blank: Formula::FALSE,
+    };
+}
+
+impl<'a> World<'_, 'a> {
+    fn is_own_key(&mut self, key: &Value) -> Formula {
+        let ignores_case = self.model.root.is_some()
+            && self.algebra.key_types.first().is_some_and(|ty| ty.kind == Kind::Folded);
+        let tenant = self.session.tenant;
+        let same = self.satisfies(key, |world, term| {
+            let [a, b] = [term, tenant]
+                .map(|term| if ignores_case { world.algebra.fold(term) } else { term });
+            world.algebra.equal(a, b)
+        });
+        let mut ways = vec![self.algebra.and([self.session.bound, same])];
+        for (when, founded) in self.history.founded.clone() {
+            let same = self.satisfies(key, |world, term| world.algebra.is(&founded, term));
+            ways.push(self.algebra.and([when, same]));
+        }
+        self.algebra.or(ways)
+    }
+
+    pub(crate) fn standing_of_key(&mut self, key: &Value) -> Standing {
+        let (own, present) = (self.is_own_key(key), self.algebra.is_present(key));
+        let shared: Vec<_> =
+            self.model.shared_keys().map(|text| self.algebra.spells(key, text)).collect();
+        let (shared, blank) = (self.algebra.or(shared), self.algebra.spells(key, ""));
+        Standing {
+            own,
+            foreign: self.algebra.and([present, !own, !shared, !blank]),
+            shared: self.algebra.and([shared, !own]),
+            unassigned: self.algebra.is_null(key),
+            blank,
+        }
+    }
+
+    pub(super) fn standing_of_user(&mut self, user: &Value) -> Standing {
+        let (mine, bound) =
+            (self.satisfies(user, |own, term| own.algebra.is_mine(term)), self.session.bound);
+        let (stranger, blank) = (
+            self.satisfies(user, |own, term| own.algebra.is_stranger(term)),
+            self.algebra.spells(user, ""),
+        );
+        let present = self.algebra.is_present(user);
+        let outside = self.algebra.or([stranger, !bound]);
+        Standing {
+            own: self.algebra.and([bound, mine]),
+            foreign: self.algebra.and([present, outside, !blank]),
+            shared: Formula::FALSE,
+            unassigned: self.algebra.is_null(user),
+            blank,
+        }
+    }
+
+    fn standing_through(&mut self, row: RowId, key: &ForeignKey) -> Standing {
+        let Some(parent) = self.parent(row, key) else { return Standing::NOBODY };
+        let (theirs, refers) = (self.standing(parent), self.is_complete(row, key));
+        Standing {
+            own: self.algebra.and([refers, theirs.own]),
+            foreign: self.algebra.and([refers, theirs.foreign]),
+            shared: self.algebra.and([refers, theirs.shared]),
+            unassigned: self.algebra.or([!refers, theirs.unassigned]),
+            blank: self.algebra.and([refers, theirs.blank]),
+        }
+    }
+
+    /// A stored row's parents are all one tenant's, so the nearest that it must have says whose it is.
+    /// Following every key would bring in a tree of rows, which is most of a large schema.
+    fn standing_by_nearest(&mut self, row: RowId, keys: &[ForeignKey]) -> Option<Standing> {
+        if self.rows[row].state != State::Stored || keys.len() < 2 {
+            return None;
+        }
+        let standing = self.standing_through(row, self.model.nearest_key(self.rows[row].table)?);
+        let is_sure = [standing.shared, standing.unassigned, standing.blank] == [Formula::FALSE; 3];
+        is_sure.then_some(standing)
+    }
+
+    /// States that for another of its keys, once an example speaks of that key.
+    pub(super) fn state_other_parents(&mut self, row: RowId, used: &[(usize, &'a Column)]) {
+        let table = self.rows[row].table;
+        let Ownership::Child(keys) = self.model.ownership(table) else { return };
+        for (place, key) in keys.iter().enumerate().filter(|_| keys.len() > 1) {
+            let is_used = |name: &String| used.iter().any(|(_, column)| column.name == *name);
+            if key.columns.iter().all(is_used) && self.is_new(Fact::Owner(row, place)) {
+                let (ours, theirs) = (self.standing(row), self.standing_through(row, key));
+                let ways = [[ours.own, theirs.foreign], [ours.foreign, theirs.own]]
+                    .map(|both| self.algebra.and(both));
+                let crosses = self.algebra.or(ways);
+                self.algebra.assume(&[self.rows[row].exists], !crosses);
+            }
+        }
+    }
+
+    pub(crate) fn standing(&mut self, row: RowId) -> Standing {
+        let key = (row, self.history.founded.len());
+        let standing =
+            self.history.standings.get(&key).copied().unwrap_or_else(|| self.find_standing(row));
+        self.history.standings.insert(key, standing);
+        standing
+    }
+
+    fn find_standing(&mut self, row: RowId) -> Standing {
+        let table: &'a Relation = self.rows[row].table;
+        let ownership = self.model.ownership(table);
+        let parts: Vec<_> = match ownership {
+            Ownership::Keyless | Ownership::DeclaredShared => return Standing::NOBODY,
+            Ownership::Placed(places) => return self.standing_by_name(row, places),
+            Ownership::Child(_) if self.algebra.exhausted() => {
+                return Standing { foreign: self.algebra.gap_flag(TOO_LARGE), ..Standing::NOBODY };
+            }
+            Ownership::Child(keys) if let Some(standing) = self.standing_by_nearest(row, keys) => {
+                return standing;
+            }
+            Ownership::Child(keys) => {
+                keys.iter().map(|key| self.standing_through(row, key)).collect()
+            }
+            Ownership::Keyed(columns) => {
+                let keys: Vec<_> = columns.iter().map(|column| self.cell(row, column)).collect();
+                keys.iter().map(|key| self.standing_of_key(key)).collect()
+            }
+            Ownership::PerUser(column) => {
+                let user = self.cell(row, column);
+                vec![self.standing_of_user(&user)]
+            }
+        };
+        let own = self.algebra.or(parts.iter().map(|part| part.own));
+        let foreign = self.algebra.or(parts.iter().map(|part| part.foreign));
+        let shared = self.algebra.or(parts.iter().map(|part| part.shared));
+        let is_child = matches!(ownership, Ownership::Child(_));
+        if is_child && self.rows[row].state == State::Stored {
+            let crosses = self.algebra.and([own, foreign]);
+            self.algebra.assume(&[self.rows[row].exists], !crosses);
+        }
+        // A row with two keys is both tenants'; a child with one foreign parent crosses the wall.
+        let (own, foreign) = if is_child {
+            (self.algebra.and([own, !foreign]), foreign)
+        } else {
+            (own, self.algebra.and([foreign, !own]))
+        };
+        Standing {
+            own,
+            foreign,
+            shared: self.algebra.and([shared, !own, !foreign]),
+            unassigned: self.algebra.and(parts.iter().map(|part| part.unassigned)),
+            blank: self.algebra.and(parts.iter().map(|part| part.blank)),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Migrations that make no application role.
+
+use partywall_check::{Config, Impact, Old, Options, Verdict};
+
+use crate::{
+    case::{check, saved, snapshot},
+    obligations::declaring,
+};
+
+const OWN: &str = "tenant_id = nullif(current_setting('app.tenant_id', true), '')";
+
+fn schema(policy: &str) -> String {
+    format!(
+        "CREATE TABLE notes (id bigserial PRIMARY KEY, tenant_id text NOT NULL, body text);
+        ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON notes USING ({policy});"
+    )
+}
+
+#[tokio::test]
+async fn sound_policies_wait_only_for_an_answer_or_a_role_of_that_name() {
+    let mut named = Options::default();
+    named.roles = vec!["Web App".to_owned()];
+    for source in [schema(OWN), snapshot(&schema(OWN)).await] {
+        let asked = check(&source, &Options::default()).await.unwrap();
+        assert_eq!((asked.verdict, asked.questions.len()), (Verdict::Unproven, 1));
+        for options in [&declaring(&asked), &named] {
+            assert_eq!(check(&source, options).await.unwrap().verdict, Verdict::Isolated);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_leak_is_shown_by_a_witness_that_makes_the_role() {
+    let source = schema(&format!("{OWN} OR body IS NULL"));
+    let report = check(&source, &Options::default()).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Leaks);
+    let witness = report.findings[0].witness.as_ref().unwrap();
+    assert!(witness.confirmed && witness.sql.contains("CREATE ROLE app"), "{}", witness.sql);
+}
+
+#[tokio::test]
+async fn diff_sees_a_policy_open_and_fix_closes_it_for_a_role_that_is_named() {
+    let files = [schema(OWN), schema(&format!("{OWN} OR body IS NULL"))].map(|own| saved(&own));
+    let [sound, open] = files.each_ref().map(|file| file.path().to_string_lossy().into_owned());
+    let mut config = Config::default();
+    let diff = partywall_check::diff(Old::Source(&sound), &open, &config, Default::default());
+    assert_eq!(diff.await.unwrap().class, Impact::Dangerous);
+
+    let unnamed = partywall_check::fix(&open, &config, false, Default::default()).await.unwrap();
+    assert!(unnamed.changes == 0 && unnamed.left[0].contains("--role"), "{:?}", unnamed.left);
+    config.options.roles = vec!["web".to_owned()];
+    let fix = partywall_check::fix(&open, &config, false, Default::default()).await.unwrap();
+    assert_eq!(fix.report.verdict, Verdict::Isolated);
+    assert!(fix.sql().contains("TO web") && !fix.sql().contains("CREATE ROLE"), "{}", fix.sql());
+}
