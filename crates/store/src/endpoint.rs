@@ -9,7 +9,7 @@ use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
-use crate::lease::{self, Lease};
+use crate::lease::{self, Grant, Lease};
 use crate::tls::{self, Mode};
 use crate::{Error, Result};
 
@@ -37,6 +37,8 @@ pub struct Endpoint {
     config: Config,
     tls: MakeRustlsConnect,
     lease: Option<Arc<Lease>>,
+    /// Keeps Vault's lease of this login from being revoked.
+    grant: Option<Arc<Grant>>,
 }
 
 impl Endpoint {
@@ -49,7 +51,7 @@ impl Endpoint {
     ///
     /// The login can be leased instead. `credentials` names a JSON file with `username` and `password`, or
     /// a folder with two files of those names, and is read again for each checkout. `vault_url` and
-    /// `vault_token_file` name a role of Vault's database engine.
+    /// `vault_token_file` name a role of Vault's database engine; see also [`revoke_leases`](crate::revoke_leases).
     pub fn parse(url: &str) -> Result<Self> {
         let url = url.trim();
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
@@ -114,7 +116,7 @@ impl Endpoint {
         if config.get_application_name().is_none() {
             config.application_name("partywall");
         }
-        Ok(Self { config, tls: options.connector()?, lease: Lease::new(lease)? })
+        Ok(Self { config, tls: options.connector()?, lease: Lease::new(lease)?, grant: None })
     }
 
     pub fn config(&self) -> &Config {
@@ -135,8 +137,12 @@ impl Endpoint {
             self.config.dbname(database);
         }
         self.config.user(user).password(password);
-        self.lease = None;
+        (self.lease, self.grant) = (None, None);
         self
+    }
+
+    pub(crate) fn holding(self, grant: Grant) -> Self {
+        Self { grant: Some(Arc::new(grant)), ..self }
     }
 
     /// The same server and database, with the login that its lease gives now.
@@ -164,7 +170,11 @@ impl Endpoint {
             .await
             .map_err(|_| Error::TimedOut)?;
         let (client, connection) = connected.map_err(|source| self.unreachable(source))?;
-        tokio::spawn(connection);
+        let grant = self.grant.clone();
+        tokio::spawn(async move {
+            let _ended = connection.await;
+            drop(grant);
+        });
         Ok(client)
     }
 

@@ -37,7 +37,7 @@ impl Error {
             Self::Connect { .. } | Self::Lease(_) | Self::TimedOut | Self::Busy => true,
             Self::Url(_) | Self::Aborted => false,
             Self::Statement(error) => match error.code() {
-                Some(code) => ["08", "40", "53", "57", "58", "25006", "25P03"]
+                Some(code) => ["08", "40", "53", "57", "58", "25006", "25P03", "55P03"]
                     .iter()
                     .any(|class| code.code().starts_with(class)),
                 None => {

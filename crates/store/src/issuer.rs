@@ -30,6 +30,7 @@ pub struct Principal {
     scope: Scope,
     issuer: String,
     subject: String,
+    alias: Option<String>,
     token_id: Option<String>,
     expires_at: i64,
     /// The instance and the packs, as the settings hold them.
@@ -46,7 +47,15 @@ impl Principal {
     ) -> Self {
         let (issuer, subject, token_id) =
             (issuer.to_owned(), subject.to_owned(), token_id.map(str::to_owned));
-        Self { narrowing: settings(&scope), scope, issuer, subject, token_id, expires_at }
+        Self {
+            narrowing: settings(&scope),
+            scope,
+            issuer,
+            subject,
+            alias: None,
+            token_id,
+            expires_at,
+        }
     }
 
     pub fn tenant(&self) -> &TenantId {
@@ -63,6 +72,22 @@ impl Principal {
 
     pub fn subject(&self) -> &str {
         &self.subject
+    }
+
+    /// The same person's subject in the issuer's other tokens, if it differs.
+    ///
+    /// In Okta's access tokens `sub` is the address, and `uid` is the `sub` of its ID tokens.
+    pub fn alias(&self) -> Option<&str> {
+        self.alias.as_deref()
+    }
+
+    /// This principal with its subject and its alias exchanged, if the alias is `name`.
+    #[must_use]
+    pub fn known_as(mut self, name: &str) -> Self {
+        if let Some(alias) = self.alias.as_mut().filter(|alias| *alias == name) {
+            std::mem::swap(alias, &mut self.subject);
+        }
+        self
     }
 
     /// The `jti` claim.
@@ -222,7 +247,10 @@ impl Issuer {
             return Err(TokenError::Untrusted);
         }
         let subject = name(claims, "sub").ok_or(TokenError::Invalid("it has no `sub` claim"))?;
-        Ok(Principal::new(scope, &self.name, subject, name(claims, "jti"), expires_at))
+        let principal = Principal::new(scope, &self.name, subject, name(claims, "jti"), expires_at);
+        // Elsewhere `uid` may be a name that users choose. Only Okta sends it with `cid`.
+        let alias = name(claims, "cid").and(name(claims, "uid")).filter(|uid| *uid != subject);
+        Ok(Principal { alias: alias.map(str::to_owned), ..principal })
     }
 
     fn signed_claims(&self, token: &str) -> Result<Map<String, Value>, TokenError> {

@@ -55,15 +55,20 @@ impl KeyRing {
     pub fn open_or_create(path: &Path) -> Result<Self, KeyError> {
         let create = || -> io::Result<()> {
             let _lock = lock_folder_of(path)?;
-            match std::fs::metadata(path) {
-                Ok(found) if found.len() > 0 => Ok(()),
-                _ => write(path, &KeyFile { version: FORMAT, keys: vec![generate()?] }),
+            match Self::exists(path) {
+                true => Ok(()),
+                false => write(path, &KeyFile { version: FORMAT, keys: vec![generate()?] }),
             }
         };
-        if !std::fs::metadata(path).is_ok_and(|found| found.len() > 0) {
+        if !Self::exists(path) {
             create().map_err(|error| failed(path, &error))?;
         }
         Self::open(path)
+    }
+
+    /// Whether the file is there, and not empty.
+    pub fn exists(path: &Path) -> bool {
+        std::fs::metadata(path).is_ok_and(|found| found.len() > 0)
     }
 
     pub fn open(path: &Path) -> Result<Self, KeyError> {

@@ -35,6 +35,7 @@ pub use endpoint::{Endpoint, connect};
 pub use error::{Error, Result};
 pub use issuer::{Issuer, Principal, TokenError};
 pub use keys::{KeyError, KeyRing};
+pub use lease::revoke_leases;
 pub use param::Param;
 pub use pool::{PoolOptions, Rows, TenantPool, UnboundPool};
 pub use tokio_postgres::Row;

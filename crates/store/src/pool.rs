@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio_postgres::Row;
 
 use crate::connections::Connections;
+use crate::transaction::BY_INDEX;
 use crate::{Endpoint, Param, Principal, Result, Transaction};
 
-const BIND: &str = "SELECT set_config('app.tenant_id', $1, true) AS tenant_id, \
-    set_config('app.business_instance_id', $2, true), set_config('app.domain_packs', $3::text, true)";
+const NAME_KEY: &str = "SELECT set_config('app.tenant_id', $1, true) AS tenant_id";
+const NARROW: &str = "set_config('app.business_instance_id', $2, true), set_config('app.domain_packs', $3::text, true)";
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -20,6 +21,9 @@ pub struct PoolOptions {
     pub wait: Duration,
     /// How long to wait for the server's answer, before [`Error::TimedOut`](crate::Error::TimedOut).
     pub answer: Duration,
+    /// How long the server lets a transaction stand idle, so that a process that has stopped holds no lock for longer.
+    /// A wait for a lock fails a little sooner, or that process's waiters would each take the lock in turn.
+    pub stall: Option<Duration>,
     /// Whether to keep prepared statements. Turn it off behind a pooler that does not track them.
     pub prepare: bool,
     /// A subquery that gives one `bigint` for the tenant `$1`, and runs with each binding at no
@@ -33,6 +37,7 @@ impl Default for PoolOptions {
             size: 16,
             wait: Duration::from_secs(3),
             answer: Duration::from_secs(20),
+            stall: None,
             prepare: true,
             revision: None,
         }
@@ -43,16 +48,25 @@ pub(crate) struct Shared {
     connections: Arc<Connections>,
     pub(crate) options: PoolOptions,
     pub(crate) bind: String,
+    pub(crate) name_key: String,
 }
 
 impl Shared {
     fn new(endpoint: Endpoint, options: PoolOptions) -> Arc<Self> {
         let connections = Connections::new(endpoint, options.clone());
+        let limits = options.stall.map(|stall| {
+            let (idle, lock) = (stall.as_millis(), stall.as_millis() * 4 / 5);
+            format!(
+                ", set_config('idle_in_transaction_session_timeout', '{idle}', true), \
+                 set_config('lock_timeout', '{lock}', true)"
+            )
+        });
+        let name_key = format!("{NAME_KEY}{}", limits.unwrap_or_default());
         let bind = format!(
-            "SELECT ({})::bigint FROM ({BIND} OFFSET 0) AS bound",
+            "SELECT ({})::bigint FROM ({name_key}, {NARROW} OFFSET 0) AS bound",
             options.revision.unwrap_or("NULL")
         );
-        Arc::new(Self { connections, options, bind })
+        Arc::new(Self { connections, options, bind, name_key })
     }
 
     async fn checkout(self: &Arc<Self>, key: &str) -> Result<Transaction> {
@@ -105,7 +119,19 @@ impl TenantPool {
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Rows> {
-        self.checkout(principal).await?.only(Some(principal), sql, params).await
+        self.checkout(principal).await?.only(Some(principal), None, sql, params).await
+    }
+
+    /// Like [`query`](Self::query) for one page of a list, which is read in the order of an index if there is one.
+    ///
+    /// With statistics that are missing or of smaller tenants, the server would sort all the tenant's rows for each page.
+    pub async fn page(
+        &self,
+        principal: &Principal,
+        sql: &'static str,
+        params: &[&dyn Param],
+    ) -> Result<Rows> {
+        self.checkout(principal).await?.only(Some(principal), Some(BY_INDEX), sql, params).await
     }
 
     /// Like [`query`](Self::query) for a `SELECT` that writes nothing, at about two thirds of the server's time.
@@ -128,7 +154,7 @@ impl TenantPool {
 
     /// Asks the server for a sign of life, and reads nothing.
     pub async fn ping(&self) -> Result<()> {
-        self.0.checkout("").await?.only(None, "SELECT", &[]).await.map(drop)
+        self.0.checkout("").await?.only(None, None, "SELECT", &[]).await.map(drop)
     }
 }
 
@@ -150,7 +176,17 @@ impl UnboundPool {
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Vec<Row>> {
-        Ok(self.0.checkout(key).await?.only(None, sql, params).await?.rows)
+        Ok(self.0.checkout(key).await?.only(None, None, sql, params).await?.rows)
+    }
+
+    /// Like [`TenantPool::page`]. `$1` is `key`.
+    pub async fn page(
+        &self,
+        key: &str,
+        sql: &'static str,
+        params: &[&dyn Param],
+    ) -> Result<Vec<Row>> {
+        Ok(self.0.checkout(key).await?.only(None, Some(BY_INDEX), sql, params).await?.rows)
     }
 
     /// Starts a transaction in whose statements `$1` is `key`.

@@ -14,7 +14,9 @@ use crate::{Error, Param, Principal, Result, Rows};
 
 // Named, because a server whose default is stricter would fail concurrent writers.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-const NAME_KEY: &str = "SELECT set_config('app.tenant_id', $1, true)";
+// A plan that must sort or scan anyway then looks costly enough to compile.
+pub(crate) const BY_INDEX: &str = "SELECT set_config('enable_sort', 'off', true), \
+    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)";
 
 /// An open transaction. In each statement `$1` is the tenant. Dropping it rolls it back.
 pub struct Transaction {
@@ -33,13 +35,14 @@ pub struct Transaction {
 
 enum Request<'a> {
     Control(&'static str),
+    NameKey,
     Bind(&'a Principal),
     Statement(&'a str, &'a [&'a dyn Param]),
 }
 
 impl<'a> Request<'a> {
     fn binding(principal: Option<&'a Principal>) -> Self {
-        principal.map_or(Self::Statement(NAME_KEY, &[]), Self::Bind)
+        principal.map_or(Self::NameKey, Self::Bind)
     }
 }
 
@@ -70,15 +73,13 @@ impl Transaction {
     pub(crate) async fn only(
         mut self,
         principal: Option<&Principal>,
+        settings: Option<&'static str>,
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Rows> {
-        let requests = vec![
-            Request::Control(BEGIN),
-            Request::binding(principal),
-            Request::Statement(sql, params),
-            Request::Control("COMMIT"),
-        ];
+        let mut requests = vec![Request::Control(BEGIN), Request::binding(principal)];
+        requests.extend(settings.map(Request::Control));
+        requests.extend([Request::Statement(sql, params), Request::Control("COMMIT")]);
         let rows = self.send(requests).await?;
         self.open = false;
         Ok(Rows { rows, revision: self.revision })
@@ -99,6 +100,11 @@ impl Transaction {
     /// Runs a statement. After an error the transaction can only be dropped.
     pub async fn query(&mut self, sql: &'static str, params: &[&dyn Param]) -> Result<Vec<Row>> {
         self.send(vec![Request::Statement(sql, params)]).await
+    }
+
+    /// Plans the rest of the transaction as [`TenantPool::page`](crate::TenantPool::page) does.
+    pub async fn prefer_indexes(&mut self) -> Result<()> {
+        self.send(vec![Request::Control(BY_INDEX)]).await.map(drop)
     }
 
     /// Binds the rest of the transaction to another principal, for work that two tenants must see happen together.
@@ -149,7 +155,7 @@ impl Transaction {
         let mut last = Vec::new();
         for (request, rows) in requests.iter().zip(answers?) {
             match request {
-                Request::Control(_) => {}
+                Request::Control(_) | Request::NameKey => {}
                 Request::Bind(_) => {
                     self.revision = rows.first().map(|row| row.try_get(0)).transpose()?.flatten()
                 }
@@ -166,6 +172,7 @@ impl Transaction {
         for request in requests {
             let (sql, params): (&str, Vec<&dyn Param>) = match *request {
                 Request::Control(sql) => (sql, Vec::new()),
+                Request::NameKey => (&self.pool.name_key, vec![&self.key]),
                 Request::Bind(principal) => {
                     let [instance, packs] = principal.narrowing();
                     (&self.pool.bind, vec![&self.key, instance, packs])

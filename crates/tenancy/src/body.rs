@@ -1,16 +1,22 @@
-//! JSON bodies, as both planes read them.
+//! Bodies and queries, as both planes read them. A misspelt name would silently drop a restriction or a
+//! payload, so an unknown one is refused.
 
-use std::cell::LazyCell;
+use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error as _, SeqAccess, Visitor};
 use serde_ignored::Path;
-use serde_json::{Deserializer, Value};
+use serde_json::Deserializer;
 
-/// Members that the receiver sets itself, so that one from the sender is neither an error nor of any effect.
-const STAMPED: [&str; 5] = ["tenant_id", "business_instance_id", "event_id", "source", "time"];
+use crate::limits::BATCH_ITEMS;
+
+/// What the token decides, so that a value from the sender is neither an error nor of any effect.
+const SCOPE: [&str; 2] = ["tenant_id", "business_instance_id"];
+/// The same for what the receiver stamps on an event.
+const STAMPED: [&str; 3] = ["event_id", "source", "time"];
 const MESSAGE_BYTES: usize = 500;
 
-/// Why a body was not taken.
+/// Why a request was not taken.
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
     #[error("the body is not JSON: {0}")]
@@ -19,51 +25,81 @@ pub enum BodyError {
     Invalid(String),
 }
 
-/// Which unknown members a request may have. A misspelt one would silently drop a restriction or a payload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Extras {
-    None,
-    /// Any but an object or a list. Workloads' tools add such members, and none can widen what a workload may do.
-    Scalars,
-}
+/// The body of a route that takes none.
+#[derive(Deserialize)]
+pub struct NoMembers {}
 
 /// Reads a request of ours, of which an empty one is `{}`.
-pub fn read_request<T: DeserializeOwned>(bytes: &[u8], extras: Extras) -> Result<T, BodyError> {
+pub fn read_request<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BodyError> {
     let text = without_mark(if bytes.is_empty() { b"{}" } else { bytes });
     let (mut json, mut unknown) = (Deserializer::from_slice(text), None);
-    let whole = LazyCell::new(|| serde_json::from_slice::<Value>(text).unwrap_or_default());
     let read = serde_ignored::deserialize(&mut json, |path| {
-        let is_stamped = matches!(&path, Path::Map { key, .. } if STAMPED.contains(&key.as_str()));
-        let is_scalar = || !matches!(at(&whole, &path), Value::Object(_) | Value::Array(_));
-        if unknown.is_none() && !is_stamped && !(extras == Extras::Scalars && is_scalar()) {
+        let is_ours = |key: &str| SCOPE.contains(&key) || STAMPED.contains(&key);
+        if unknown.is_none() && !matches!(&path, Path::Map { key, .. } if is_ours(key)) {
             unknown = Some(spelt(&path));
         }
     });
     match (read.and_then(|value| json.end().map(|()| value)), unknown) {
-        (Err(error), _) => Err(explained::<T>(text, &error)),
         (_, Some(member)) => Err(BodyError::Invalid(cut(format!("unknown member `{member}`")))),
+        (Err(error), None) => Err(explained::<T>(text, &error)),
         (Ok(value), None) => Ok(value),
     }
 }
 
-fn at<'v>(whole: &'v Value, path: &Path) -> &'v Value {
-    match path {
-        Path::Root => whole,
-        Path::Seq { parent, index } => &at(whole, parent)[index],
-        Path::Map { parent, key } => &at(whole, parent)[key],
-        Path::Some { parent }
-        | Path::NewtypeStruct { parent }
-        | Path::NewtypeVariant { parent } => at(whole, parent),
+/// Refuses a query string that has a parameter besides `known`. The error is for the caller.
+pub fn check_query(query: &str, known: &[impl AsRef<str>]) -> Result<(), String> {
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+    let mut names = url::form_urlencoded::parse(query.as_bytes()).map(|(name, _)| name);
+    match names.find(|name| !known.contains(&&**name) && !SCOPE.contains(&&**name)) {
+        None => Ok(()),
+        Some(name) => Err(cut(format!(
+            "unknown query parameter `{name}`; this route takes {}",
+            if known.is_empty() { "none".into() } else { format!("`{}`", known.join("`, `")) }
+        ))),
     }
+}
+
+/// With `#[serde(default)]`, tells a member that is `null` from one that is absent.
+pub fn present<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
+    member: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(member).map(Some)
+}
+
+/// Reads a batch, and stops at the first item too many. Millions of tiny ones would take many times the body's memory.
+pub(crate) fn batch<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
+    member: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Items<T>(Vec<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a sequence")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
+            while let Some(item) = items.next_element()? {
+                if self.0.len() == BATCH_ITEMS {
+                    return Err(A::Error::custom(format!("must have at most {BATCH_ITEMS} items")));
+                }
+                self.0.push(item);
+            }
+            Ok(self.0)
+        }
+    }
+    member.deserialize_seq(Items(Vec::new()))
 }
 
 fn spelt(path: &Path) -> String {
     match path {
         Path::Root => String::new(),
         Path::Seq { parent, index } => format!("{}[{index}]", spelt(parent)),
-        Path::Map { parent: Path::Root, key } => key.clone(),
-        Path::Map { parent, key } => format!("{}.{key}", spelt(parent)),
+        Path::Map { parent, key } => match spelt(parent) {
+            outer if outer.is_empty() => key.clone(),
+            outer => format!("{outer}.{key}"),
+        },
         Path::Some { parent }
         | Path::NewtypeStruct { parent }
         | Path::NewtypeVariant { parent } => spelt(parent),
@@ -103,8 +139,7 @@ mod tests {
         let step = |more: &str| {
             let text =
                 format!(r#"{{"step_id": "{id}", "action": "a", "correlation_id": "c", {more}}}"#);
-            read_request::<StepRequest>(text.as_bytes(), Extras::None)
-                .map_err(|error| error.to_string())
+            read_request::<StepRequest>(text.as_bytes()).map_err(|error| error.to_string())
         };
         let taken = step(r#""tenant_id": "other", "input": {"anything": 1}"#).unwrap();
         assert_eq!(taken.input.unwrap().as_str(), r#"{"anything": 1}"#);
@@ -114,14 +149,24 @@ mod tests {
         assert!(
             step(r#""wait_seconds": "x""#).unwrap_err().starts_with("wait_seconds: invalid type")
         );
-        let trailing = read_request::<Completions>(br#"{"completions": []} x"#, Extras::None);
+        let trailing = read_request::<Completions>(br#"{"completions": []} x"#);
         assert!(matches!(trailing, Err(BodyError::Malformed(_))));
     }
 
     #[test]
-    fn a_workload_may_add_a_scalar_but_no_payload() {
-        let read = |text: &str| read_request::<Completions>(text.as_bytes(), Extras::Scalars);
-        assert!(read(r#"{"completions": [], "trace": "t"}"#).is_ok());
-        assert!(read(r#"{"completions": [], "trace": "t", "results": [1]}"#).is_err());
+    fn no_value_hides_an_unknown_member() {
+        for value in ["true", "null", "1e400", r#""\ud800""#, r#"{"a": 1e400}"#, "[1]"] {
+            let text = format!(r#"{{"results": {value}, "completions": []}}"#);
+            let refusal = read_request::<Completions>(text.as_bytes()).unwrap_err();
+            assert_eq!(refusal.to_string(), "unknown member `results`", "{value}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_parameter_is_named_however_it_is_spelt() {
+        assert!(check_query("limit=1&&tenant_id=other", &["limit"]).is_ok());
+        for query in ["state=failed", "limit=1&state", "st%61te="] {
+            assert!(check_query(query, &["limit"]).unwrap_err().contains("`state`"), "{query}");
+        }
     }
 }

@@ -110,6 +110,9 @@ pub struct Heartbeat {
     #[serde(default = "default_lease")]
     #[schema(minimum = 1, maximum = 3600)]
     pub lease_seconds: u32,
+    /// The workers of those that are parked are still waiting, and so go first after the approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waiting: bool,
 }
 
 impl Heartbeat {
@@ -134,9 +137,17 @@ pub struct Completion {
     pub output: Option<Payload>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// When the work ended, if the report was held. It counts after the task's time-out only if this is before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
 }
 
 impl Completion {
+    pub fn lease(&self) -> Lease {
+        Lease { task_id: self.task_id, lease_id: self.lease_id }
+    }
+
     /// One invalid completion fails its whole batch, so a sender calls this first.
     pub fn validate(&self) -> Result<(), Invalid> {
         self.output.as_ref().map_or(Ok(()), |output| output.check("output"))?;
@@ -184,6 +195,10 @@ pub enum LeaseStatus {
     Duplicate,
     /// The task's graph was cancelled: stop work.
     Cancelled,
+    /// A step awaits approval, so the task needs no heartbeat and takes no outcome. It will be ready again.
+    Parked,
+    /// The step has been approved, and nobody has claimed the task yet. Asking for the step again resumes this lease.
+    Woken,
     /// The lease ran out or is unknown: stop work, for another worker may have the task.
     Stale,
 }

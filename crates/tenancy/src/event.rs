@@ -52,6 +52,7 @@ impl Envelope {
 /// `E` is whatever serialises as an [`Envelope`], such as its stored JSON text.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct EventBatch<E = Envelope> {
+    #[serde(deserialize_with = "crate::body::batch", bound(deserialize = "E: Deserialize<'de>"))]
     pub events: Vec<E>,
 }
 

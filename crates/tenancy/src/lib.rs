@@ -6,6 +6,7 @@
 //! |---|---|---|
 //! | `POST /v1/events` | [`EventBatch`] | [`EventReceipts`] |
 //! | `POST /v1/decisions` | [`StepRequest`] | [`StepDecision`] |
+//! | `POST /v1/step-reports` | [`StepReports`] | [`StepReceipts`] |
 //! | `POST /v1/tasks/claim` | [`Claim`] | [`Claimed`] |
 //! | `POST /v1/tasks/heartbeat` | [`Heartbeat`] | [`LeaseReceipts`] |
 //! | `POST /v1/tasks/complete` | [`Completions`] | [`LeaseReceipts`] |
@@ -22,6 +23,7 @@ mod credential;
 mod deployment;
 mod dispatch;
 mod event;
+mod exact;
 mod id;
 pub mod limits;
 mod link;
@@ -31,7 +33,7 @@ mod redirect;
 mod step;
 
 pub use address::Address;
-pub use body::{BodyError, Extras, read_document, read_request};
+pub use body::{BodyError, NoMembers, check_query, present, read_document, read_request};
 pub use credential::{Claims, Renewed, Role};
 pub use deployment::{DataPlaneOperator, DeploymentMode, InstanceDeclaration, Variant, Violation};
 pub use dispatch::{
@@ -39,10 +41,14 @@ pub use dispatch::{
     LeaseReceipt, LeaseReceipts, LeaseStatus, TaskOutcome,
 };
 pub use event::{Envelope, EventBatch, EventReceipt, EventReceipts, EventStatus};
+pub use exact::Exact;
 pub use id::{InstanceId, PLATFORM, Scope, TenantId, TenantKey};
 pub use limits::Invalid;
 pub use link::LinkReport;
 pub use payload::Payload;
 pub use problem::Problem;
 pub use redirect::{Signed, Whereabouts};
-pub use step::{StepDecision, StepRequest, Verdict};
+pub use step::{
+    Refusal, RunOutcome, StepDecision, StepReceipts, StepReport, StepReports, StepRequest, Verdict,
+    fold_name,
+};

@@ -1,5 +1,7 @@
 //! The limits that both planes apply, so that one never accepts what the other must refuse.
 
+/// Bytes in a request's line and headers.
+pub const HEADER_BYTES: usize = 32 << 10;
 /// Bytes in a request body.
 pub const BODY_BYTES: usize = 4 << 20;
 /// Bytes of JSON in an event's data, or in a task's or step's input or output.

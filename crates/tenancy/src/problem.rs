@@ -27,6 +27,8 @@ impl Problem {
     pub const TOKEN_EXPIRED: &str = "token-expired";
     /// The code of a 421 from a cell that the tenant has left.
     pub const TENANT_MOVED: &str = "tenant-moved";
+    /// The code of a 410 for a tenant that the operator has offboarded.
+    pub const OFFBOARDED: &str = "offboarded";
 
     const PREFIX: &str = "urn:partywall:problem:";
 

@@ -1,0 +1,17 @@
+//! How both planes serve HTTP, so that no caller can use up their connections or their memory.
+//!
+//! A [`Listener`] closes connections that keep it waiting, and sooner when [`Connections`] run short.
+//! An [`Upload`] is read only once a [`Budget`] has room for it.
+
+mod bodies;
+mod budget;
+mod connections;
+mod discard;
+mod serve;
+mod upload;
+
+pub use bodies::Held;
+pub use budget::{Budget, QUEUE, Room, SMALL_BYTES};
+pub use connections::Connections;
+pub use serve::Listener;
+pub use upload::{Upload, UploadError};
