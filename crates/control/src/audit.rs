@@ -1,6 +1,7 @@
 //! The audit index: denials, writes, steps and cross-tenant reads. The application role can only add to it.
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
@@ -14,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
-use crate::gate::{Action, Caller};
+use crate::gate::{Action, Caller, account};
 use crate::http::page::{Order, Page, Paging, ordered};
 use crate::plane::Plane;
 use crate::record::{Time, json, record};
@@ -151,9 +152,10 @@ pub(crate) async fn search(
         &since,
         &until,
     ];
-    paging.page(&caller.read(Action::AuditRead, "", sql, &params).await?, |record: &AuditRecord| {
-        record.sequence
-    })
+    paging.page(
+        &caller.read_page(Action::AuditRead, "", sql, &params).await?,
+        |record: &AuditRecord| record.sequence,
+    )
 }
 
 #[derive(Clone, Copy, Default, Deserialize, ToSchema)]
@@ -206,6 +208,21 @@ fn render(format: Format, records: &[AuditRecord]) -> Result<Vec<u8>> {
     sheet.into_inner().map_err(Error::internal)
 }
 
+/// Each page counts against the tenant's share only until it has been sent.
+async fn export_page(
+    caller: &Caller,
+    filter: &Search,
+    format: Format,
+    after: Option<String>,
+) -> Result<(Bytes, Option<String>)> {
+    let page = async {
+        let page = search(caller, filter, &Paging { limit: Some(1000), after }).await?;
+        Ok::<_, Error>((render(format, &page.items)?, page.next))
+    };
+    let (page, held) = account::run(Some(caller.clone()), page).await;
+    page.map(|(text, next)| (held.by(text.into()), next))
+}
+
 /// Keeps a spreadsheet from running a cell as a formula.
 pub fn as_text(cell: &str) -> String {
     if cell.trim_start().starts_with(['=', '+', '-', '@']) {
@@ -245,18 +262,16 @@ pub(crate) async fn get_export(
         Format::Jsonl => ("application/jsonl", ""),
         Format::Csv => ("text/csv; charset=utf-8", CSV_HEADER),
     };
-    let first = search(&caller, &filter, &Paging { limit: Some(1000), after: None }).await?;
-    let start = [header.as_bytes(), &render(format, &first.items)?].concat();
-    let rest = stream::try_unfold(
-        (caller, filter, first.next),
-        move |(caller, filter, after)| async move {
+    let (first, next) = export_page(&caller, &filter, format, None).await?;
+    let rest =
+        stream::try_unfold((caller, filter, next), move |(caller, filter, after)| async move {
             if after.is_none() {
                 return Ok::<_, Error>(None);
             }
-            let page = search(&caller, &filter, &Paging { limit: Some(1000), after }).await?;
-            Ok(Some((render(format, &page.items)?, (caller, filter, page.next))))
-        },
-    );
-    let body = axum::body::Body::from_stream(stream::iter([Ok(start)]).chain(rest));
+            let (page, next) = export_page(&caller, &filter, format, after).await?;
+            Ok(Some((page, (caller, filter, next))))
+        });
+    let start = stream::iter([Ok(Bytes::from(header)), Ok(first)]);
+    let body = axum::body::Body::from_stream(start.chain(rest));
     Ok(([(CONTENT_TYPE, content_type)], body).into_response())
 }

@@ -43,6 +43,11 @@ impl Contact {
 }
 
 impl DataDir {
+    /// Where the signing key is, unless `--signing-key` says otherwise.
+    pub fn signing_key(&self) -> PathBuf {
+        self.data_dir.join("signing.key")
+    }
+
     /// Creates the folder, and keeps every other `serve` out of it while the file is open.
     pub(crate) async fn claim(&self) -> Result<File> {
         let folder = self.data_dir.display();

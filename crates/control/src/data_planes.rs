@@ -10,9 +10,10 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 use crate::gate::{Action, Caller};
-use crate::http::page::{Order, Page, Paging};
+use crate::http::page::{Order, Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{Time, json, record};
+use crate::stored::{Before, Kind};
 use crate::{Body, Error, Path, Query, Result};
 
 record! {
@@ -28,28 +29,34 @@ record! {
 }
 
 pub(crate) async fn list(caller: &Caller, paging: &Paging) -> Result<Page<DataPlane>> {
-    const SQL: &str = "
-        SELECT *, reported_at > now() - $4 * interval '1 second' AS connected FROM tenancy.data_planes
-        WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
+    const SQL: &str = paged!(
+        "SELECT *, reported_at > now() - $4 * interval '1 second' AS connected FROM tenancy.data_planes
+         WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3");
     let params: [&dyn Param; _] =
         [&paging.after_id(Order::Asc)?, &paging.fetch()?, &i64::from(LinkReport::SILENCE_SECONDS)];
-    paging
-        .page(&caller.read(Action::DataPlaneRead, "", SQL, &params).await?, |it: &DataPlane| it.id)
+    paging.page(
+        &caller.read_page(Action::DataPlaneRead, "", SQL, &params).await?,
+        |it: &DataPlane| it.id,
+    )
 }
 
 async fn report(caller: &Caller, id: Uuid, report: &LinkReport) -> Result<()> {
-    const SQL: &str = "
-        WITH known AS (
-            UPDATE tenancy.data_planes SET subject = $3, report = $4::json, reported_at = now()
-            WHERE tenant_id = $1 AND id = $2 RETURNING id
-        )
+    const KNOWN: &str = "
+        UPDATE tenancy.data_planes SET subject = $3, report = $4::json, reported_at = now()
+        WHERE tenant_id = $1 AND id = $2 RETURNING id";
+    const NEW: &str = "
         INSERT INTO tenancy.data_planes (tenant_id, id, subject, report, business_instance_id)
-        SELECT $1, $2, $3, $4::json, $5 WHERE NOT EXISTS (SELECT FROM known)";
+        VALUES ($1, $2, $3, $4::json, $5)";
     check_text("name", &report.name)?;
     check_text("version", &report.version)?;
     let mut work = caller.begin(Action::DataPlaneReport, &id.to_string()).await?;
     let instance = work.instance().map(|instance| instance.to_string());
-    work.query(SQL, &[&id, &work.subject(), &json(report)?, &instance]).await?;
+    let params: [&dyn Param; _] = [&id, &work.subject(), &json(report)?, &instance];
+    if work.query(KNOWN, &params).await?.is_empty() {
+        let before = Before::writing(&mut work, Kind::DataPlanes).await?;
+        work.query(NEW, &params).await?;
+        before.expect_room(&mut work).await?;
+    }
     work.commit_unrecorded().await
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use partywall_listener::UploadError;
 use partywall_store::TokenError;
 use partywall_tenancy::{Invalid, Problem};
 
@@ -71,6 +72,11 @@ impl Error {
         )
     }
 
+    /// The tenant's share of something is in use for now.
+    pub(crate) fn too_many(detail: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "too-many-requests", detail).retry_after(1)
+    }
+
     pub(crate) fn unavailable(detail: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail).retry_after(1)
     }
@@ -104,6 +110,14 @@ impl From<Invalid> for Error {
     }
 }
 
+impl From<UploadError> for Error {
+    fn from(error: UploadError) -> Self {
+        let (status, code) = error.kind();
+        let retry_after = matches!(error, UploadError::NoRoom).then_some(1);
+        Self { retry_after, ..Self::new(status, code, error.to_string()) }
+    }
+}
+
 impl From<TokenError> for Error {
     fn from(error: TokenError) -> Self {
         match error {
@@ -119,7 +133,9 @@ impl From<partywall_store::Error> for Error {
     fn from(error: partywall_store::Error) -> Self {
         if error.is_transient() {
             tracing::warn!("{:#}", anyhow::Error::from(error));
-            return Self::unavailable("the database cannot be reached; try again shortly");
+            return Self::unavailable(
+                "the database is busy or cannot be reached; try again shortly",
+            );
         }
         if let partywall_store::Error::Statement(refused) = &error
             && let Some(raised) = refused.as_db_error()

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use axum::Json;
 use itertools::Itertools;
 use partywall_store::Param;
-use partywall_tenancy::limits::check_batch;
 use partywall_tenancy::{
     Envelope, EventBatch, EventReceipt, EventReceipts, EventStatus, InstanceId, Payload, TenantId,
 };
@@ -19,17 +18,25 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 use crate::gate::{Action, Caller, Work};
-use crate::http::page::{PAGE_BYTES, Page, Paging};
+use crate::http::page::{Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{Time, column, record};
 use crate::{Body, Metric, Query, Result, usage};
 
-/// An envelope as it arrives. Whatever it says of its tenant is not read.
+/// The `source` of what the control plane itself states.
+pub(crate) const OWN_SOURCE: &str = "partywall-control";
+
+/// An envelope as it arrives. What the receiver sets itself is not read.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Arrived {
     event_id: Uuid,
     #[serde(default, rename = "tenant_id")]
     _tenant_id: IgnoredAny,
+    #[serde(default, rename = "sequence")]
+    _sequence: IgnoredAny,
+    #[serde(default, rename = "received_at")]
+    _received_at: IgnoredAny,
     business_instance_id: Option<InstanceId>,
     correlation_id: String,
     #[serde(rename = "type")]
@@ -72,7 +79,6 @@ fn rejected(event_id: Option<Uuid>, reason: String) -> EventReceipt {
 }
 
 pub(crate) async fn deliver(caller: &Caller, batch: &[Box<RawValue>]) -> Result<EventReceipts> {
-    check_batch("events", batch)?;
     let mut events: Vec<_> = batch.iter().map(|text| stamp(text, caller.tenant())).collect();
     let mut work = caller.begin(Action::EventDeliver, "").await?;
     place(&mut work, &mut events).await?;
@@ -139,7 +145,7 @@ async fn place(work: &mut Work, events: &mut [Result<Envelope, EventReceipt>]) -
 }
 
 /// Gives the ids that were new.
-async fn store(work: &mut Work, events: &[&Envelope]) -> Result<HashSet<Uuid>> {
+pub(crate) async fn store(work: &mut Work, events: &[&Envelope]) -> Result<HashSet<Uuid>> {
     const SQL: &str = "
         WITH counter AS (
             INSERT INTO tenancy.counters AS c (tenant_id, stream, value) VALUES ($1, 'events', cardinality($2))
@@ -208,28 +214,26 @@ pub(crate) struct Flow {
 
 macro_rules! select {
     ($filter:literal) => {
-        concat!(
+        paged!(concat!(
             "SELECT event_id, tenant_id, business_instance_id, correlation_id, type AS event_type, source, time,
-                    sequence, received_at, fits, CASE WHEN fits THEN data END AS data
-             FROM (SELECT *, sum(data_bytes) OVER (ORDER BY sequence ROWS UNBOUNDED PRECEDING) <= $4 AS fits
-                   FROM runtime.events WHERE tenant_id = $1 AND sequence > $2 ",
+                    sequence, received_at, data
+             FROM runtime.events WHERE tenant_id = $1 AND sequence > $2 ",
             $filter,
-            " ORDER BY sequence LIMIT $3) e ORDER BY sequence"
-        )
+            " ORDER BY sequence LIMIT $3"
+        ))
     };
 }
 
 pub(crate) async fn list(caller: &Caller, flow: &Flow, paging: &Paging) -> Result<Page<Event>> {
     let sql = if flow.correlation_id.is_some() {
-        select!("AND correlation_id = $5")
+        select!("AND correlation_id = $4")
     } else {
         select!("")
     };
     let params: [&dyn Param; _] =
-        [&paging.after_or(0_i64)?, &paging.fetch()?, &PAGE_BYTES, &flow.correlation_id];
-    let rows = caller.read(Action::EventRead, "", sql, &params).await?;
-    let fitting = rows.iter().take_while(|row| matches!(column(row, "fits"), Ok(true))).count();
-    paging.page_of_at_most(fitting, &rows, |event: &Event| event.sequence)
+        [&paging.after_or(0_i64)?, &paging.fetch()?, &flow.correlation_id];
+    let rows = caller.read_page(Action::EventRead, "", sql, &params).await?;
+    paging.page(&rows, |event: &Event| event.sequence)
 }
 
 pub(crate) fn routes() -> OpenApiRouter<Plane> {

@@ -1,6 +1,7 @@
 //! Where pooled operation plugs in. The control plane counts usage and stores plans; it enforces neither.
 
 use axum::routing::MethodRouter;
+use futures_util::future::BoxFuture;
 use partywall_store::Row;
 use partywall_tenancy::TenantId;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,21 @@ pub trait Fleet: Send + Sync + 'static {
     fn pages(&self) -> Vec<(Section, MethodRouter<Operator>)> {
         Vec::new()
     }
+
+    /// More for `/metrics`, measured at each request.
+    fn gauges<'a>(&self, _operator: &'a Operator) -> BoxFuture<'a, Vec<Gauge>> {
+        Box::pin(async { Vec::new() })
+    }
+}
+
+/// A metric with its present values.
+#[derive(Clone, Debug)]
+pub struct Gauge {
+    /// Without `partywall_`.
+    pub name: &'static str,
+    pub help: &'static str,
+    /// Each has its labels, none of which may name a tenant.
+    pub samples: Vec<(Vec<(&'static str, String)>, i64)>,
 }
 
 /// What a tenant is entitled to.

@@ -17,9 +17,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::gate::{Action, Caller, Work};
-use crate::http::page::{Page, Paging};
+use crate::http::page::{Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{self, Record, Time, record};
+use crate::stored::{Before, Kind};
 use crate::{Body, Error, Metric, Path, Query, Result, usage};
 
 record! {
@@ -35,6 +36,7 @@ record! {
     }
 }
 
+/// In a change, `endpoints` and `allowed_hosts` stay as they are if they are left out.
 #[derive(Clone, Debug, Deserialize, ToSchema)]
 pub(crate) struct InstanceSettings {
     /// Of a new instance. One is issued if this is left out.
@@ -44,28 +46,30 @@ pub(crate) struct InstanceSettings {
     deployment_mode: DeploymentMode,
     data_plane_operator: DataPlaneOperator,
     /// Each data-plane component's URL, by the component's name. The control plane never dials one.
-    #[serde(default)]
-    endpoints: BTreeMap<String, String>,
+    endpoints: Option<BTreeMap<String, String>>,
     /// Hosts inside an air gap whose names or addresses look public.
-    #[serde(default)]
-    allowed_hosts: Vec<String>,
+    allowed_hosts: Option<Vec<String>>,
 }
 
 impl InstanceSettings {
     fn validate(&self, variant: Variant) -> Result<()> {
         check_name("name", &self.name)?;
-        check_batch("allowed_hosts", &self.allowed_hosts)?;
-        check_batch("endpoints", &self.endpoints.keys().collect_vec())?;
-        self.allowed_hosts.iter().try_for_each(|host| check_name("allowed_hosts", host))?;
-        for (component, endpoint) in &self.endpoints {
+        let (endpoints, allowed_hosts) = (
+            self.endpoints.clone().unwrap_or_default(),
+            self.allowed_hosts.clone().unwrap_or_default(),
+        );
+        check_batch("allowed_hosts", &allowed_hosts)?;
+        check_batch("endpoints", &endpoints.keys().collect_vec())?;
+        allowed_hosts.iter().try_for_each(|host| check_name("allowed_hosts", host))?;
+        for (component, endpoint) in &endpoints {
             check_name("endpoints", component)?;
             check_text("endpoints", endpoint)?;
         }
         let declaration = InstanceDeclaration {
             deployment_mode: self.deployment_mode,
             data_plane_operator: self.data_plane_operator,
-            endpoints: self.endpoints.clone(),
-            allowed_hosts: self.allowed_hosts.clone(),
+            endpoints,
+            allowed_hosts,
         };
         match &declaration.violations(Some(variant))[..] {
             [] => Ok(()),
@@ -81,10 +85,12 @@ impl InstanceSettings {
             &self.name,
             &mode,
             &operator,
-            &record::json(&self.endpoints)?,
-            &self.allowed_hosts,
+            &record::json(&self.endpoints.clone().unwrap_or_default())?,
+            &self.allowed_hosts.clone().unwrap_or_default(),
         ];
+        let before = Before::writing(&mut work, Kind::Instances).await?;
         let instance = Instance::found(&work.query(sql, &params).await?)?;
+        before.expect_room(&mut work).await?;
         work.entry.detail = Some(json!({"deployment_mode": mode, "data_plane_operator": operator}));
         work.commit().await?;
         Ok(instance)
@@ -119,16 +125,23 @@ pub(crate) async fn configure(
         UPDATE tenancy.instances
         SET name = $3, deployment_mode = $4, data_plane_operator = $5, endpoints = $6::json, allowed_hosts = $7
         WHERE tenant_id = $1 AND business_instance_id = $2 RETURNING *";
+    const LOCK: &str = "SELECT * FROM tenancy.instances WHERE tenant_id = $1 AND business_instance_id = $2 FOR NO KEY UPDATE";
+    let mut work = caller.begin(Action::InstanceWrite, id.as_str()).await?;
+    let before = Instance::found(&work.query(LOCK, &[&id.as_str()]).await?)?;
+    let mut settings = settings.clone();
+    settings.endpoints.get_or_insert(before.endpoints);
+    settings.allowed_hosts.get_or_insert(before.allowed_hosts);
     settings.validate(caller.plane().variant)?;
-    settings.store(caller.begin(Action::InstanceWrite, id.as_str()).await?, id, SQL).await
+    settings.store(work, id, SQL).await
 }
 
 pub(crate) async fn list(caller: &Caller, paging: &Paging) -> Result<Page<Instance>> {
-    const SQL: &str = "
-        SELECT * FROM tenancy.instances WHERE tenant_id = $1 AND business_instance_id > $2
-        ORDER BY business_instance_id LIMIT $3";
+    const SQL: &str = paged!(
+        "SELECT * FROM tenancy.instances WHERE tenant_id = $1 AND business_instance_id > $2
+         ORDER BY business_instance_id LIMIT $3"
+    );
     let rows = caller
-        .read(Action::InstanceRead, "", SQL, &[&paging.after_name(), &paging.fetch()?])
+        .read_page(Action::InstanceRead, "", SQL, &[&paging.after_name(), &paging.fetch()?])
         .await?;
     paging.page(&rows, |instance: &Instance| instance.business_instance_id.clone())
 }

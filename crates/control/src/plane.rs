@@ -1,4 +1,4 @@
-//! All that the tenant listener holds. Its one pool is the application role's.
+//! All that the tenant listener holds. Its pools are the application role's.
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -12,17 +12,22 @@ use crate::gate::{Lanes, Standings};
 use crate::http::observe::Metrics;
 use crate::identity::{Keys, Verifier};
 use crate::policy::Engine;
+use crate::stored::Amount;
 
 #[derive(Clone)]
 pub(crate) struct Plane(Arc<Parts>);
 
 pub(crate) struct Parts {
     pub(crate) pool: TenantPool,
+    /// One connection for `/healthz`, which no tenant can keep waiting.
+    pub(crate) probe: TenantPool,
     pub(crate) keys: Arc<Keys>,
     pub(crate) verifier: Verifier,
     pub(crate) engine: Engine,
     pub(crate) standings: Standings,
     pub(crate) lanes: Lanes,
+    /// The most of each kind of object that a tenant may store.
+    pub(crate) most_stored: Option<Amount>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) fleet: Option<Arc<dyn Fleet>>,
     pub(crate) variant: Variant,

@@ -42,7 +42,11 @@ pub(crate) async fn expect_here(plane: &Plane, transaction: &mut Transaction) ->
             Error::new(StatusCode::MISDIRECTED_REQUEST, Problem::TENANT_MOVED, detail)
                 .signed(sign(plane, &whereabouts)?)
         }
-        _ => Error::new(StatusCode::GONE, "offboarded", "the operator has offboarded this tenant"),
+        _ => Error::new(
+            StatusCode::GONE,
+            Problem::OFFBOARDED,
+            "the operator has offboarded this tenant",
+        ),
     })
 }
 

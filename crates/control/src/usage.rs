@@ -15,9 +15,10 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 use crate::gate::{Action, Caller, Work};
-use crate::http::page::{Page, Paging};
+use crate::http::page::{Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{column, record};
+use crate::stored::Stored;
 use crate::{Entitlement, Error, Metric, Query, Result};
 
 /// Counts one unit for each item, under its instance.
@@ -73,6 +74,8 @@ pub(crate) struct EntitlementUse {
     pub(crate) entitlement: Entitlement,
     /// The whole tenant's `executions` and `events` in this calendar month (UTC).
     pub(crate) used: BTreeMap<String, i64>,
+    #[serde(flatten)]
+    stored: Stored,
 }
 
 pub(crate) async fn entitlement(caller: &Caller) -> Result<EntitlementUse> {
@@ -86,8 +89,9 @@ pub(crate) async fn entitlement(caller: &Caller) -> Result<EntitlementUse> {
         used.insert(column(&row, "metric")?, column(&row, "quantity")?);
     }
     let entitlement = work.standing.tenant.entitlement.clone();
+    let stored = Stored::count(&mut work).await?;
     work.commit_unrecorded().await?;
-    Ok(EntitlementUse { entitlement, used })
+    Ok(EntitlementUse { entitlement, used, stored })
 }
 
 record! {
@@ -119,15 +123,20 @@ pub(crate) async fn ledger(
     period: &Period,
     paging: &Paging,
 ) -> Result<Page<Usage>> {
-    const SQL: &str = "
-        SELECT id, to_char(day, 'YYYY-MM-DD') AS day, metric, business_instance_id, quantity FROM metering.usage u
-        WHERE tenant_id = $1 AND day BETWEEN coalesce($4::date, '-infinity') AND coalesce($5::date, 'infinity')
-          AND ($2 IS NULL OR (day, id) > (SELECT day, id FROM metering.usage WHERE tenant_id = $1 AND id = $2))
-        ORDER BY u.day, id LIMIT $3";
+    // Under row security an index takes a bound from a subquery, but not from `coalesce` or a cast.
+    const SQL: &str = paged!(
+        "SELECT id, to_char(day, 'YYYY-MM-DD') AS day, metric, business_instance_id, quantity FROM metering.usage u
+         WHERE tenant_id = $1 AND day <= (SELECT coalesce($5::date, 'infinity'))
+           AND day >= (SELECT greatest($4::date, max(day), '-infinity') FROM metering.usage WHERE tenant_id = $1 AND id = $2)
+           AND ($2 IS NULL OR (day, id) > (SELECT day, id FROM metering.usage WHERE tenant_id = $1 AND id = $2))
+         ORDER BY u.day, id LIMIT $3"
+    );
     let after = Some(paging.after_or(Uuid::nil())?).filter(|id| !id.is_nil());
     let [from, to] = [period.from, period.to].map(|day| day.map(|day| day.to_string()));
     let params: [&dyn Param; _] = [&after, &paging.fetch()?, &from, &to];
-    paging.page(&caller.read(Action::UsageRead, "", SQL, &params).await?, |usage: &Usage| usage.id)
+    paging.page(&caller.read_page(Action::UsageRead, "", SQL, &params).await?, |usage: &Usage| {
+        usage.id
+    })
 }
 
 pub(crate) fn routes() -> OpenApiRouter<Plane> {

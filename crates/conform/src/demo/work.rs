@@ -35,7 +35,6 @@ pub(super) async fn worker(agent: Api) {
         let claim = json!({"wait_seconds": 20, "lease_seconds": 3600});
         let claimed = agent.post("/v1/tasks/claim", claim).await.map(|reply| reply.json);
         match claimed.ok().and_then(|claimed| claimed["tasks"].get(0).cloned()) {
-            // A task that waits for an approval must not hold up the others.
             Some(task) => drop(tokio::spawn(perform(agent.clone(), task))),
             None => tokio::time::sleep(EFFORT).await,
         }
@@ -45,13 +44,15 @@ pub(super) async fn worker(agent: Api) {
 async fn perform(agent: Api, task: Value) -> Result<()> {
     let lease = json!({"task_id": task["task_id"], "lease_id": task["lease_id"]});
     let step = json!({"action": task["action"], "input": task["input"], "lease": lease,
-                      "correlation_id": task["graph_id"], "wait_seconds": 30});
+                      "correlation_id": task["graph_id"]});
     let answer = loop {
         let request = agent.request(Method::POST, "/v1/steps").json(&step);
-        let answer = Reply::to(request.header("Idempotency-Key", text(&task["lease_id"]))).await?;
-        // Awaiting approval, or paused: the same key resumes the same step.
-        if !matches!(answer.status, 202 | 503) {
-            break answer;
+        let answer = Reply::to(request.header("Idempotency-Key", "only")).await?;
+        match answer.status {
+            // The task is parked, and is claimed again once a person has approved.
+            202 => return Ok(()),
+            503 => tokio::time::sleep(EFFORT).await,
+            _ => break answer,
         }
     };
     let mut completion = lease;
@@ -59,6 +60,8 @@ async fn perform(agent: Api, task: Value) -> Result<()> {
         tokio::time::sleep(EFFORT).await;
         let path = format!("/v1/steps/{}/outcome", text(&answer.json["step_id"]));
         agent.post(&path, json!({"outcome": "succeeded"})).await?;
+    }
+    if answer.status == 201 || answer.json["outcome"] == "succeeded" {
         completion["outcome"] = json!("succeeded");
     } else {
         (completion["outcome"], completion["error"]) = (json!("failed"), json!(answer.to_string()));

@@ -31,7 +31,7 @@ impl Files {
                    "destination": {"id": format!("des_{name}"), "type": "HTTP", "config": config}})
         };
         let files = Self {
-            declaration: json!({"control_plane": {"variant": "pooled"}, "tenants": [tenant("a"), tenant("b")]}),
+            declaration: json!({"allow_from": [], "control_plane": {"variant": "pooled"}, "tenants": [tenant("a"), tenant("b")]}),
             export: json!({"models": [connection("a"), connection("b")]}),
         };
         let (status, _) = files.check(bench).await?;

@@ -27,7 +27,7 @@ async fn network() -> Result<[Host; 2]> {
 async fn render(lab: &Lab) -> Result<[String; 2]> {
     let instance = json!({"business_instance_id": "main", "deployment_mode": "cloud",
                           "data_plane_operator": "synedrix", "data_plane": "a", "networks": [TENANT]});
-    let declaration = json!({"control_plane": {"variant": "pooled", "networks": [CONTROL]},
+    let declaration = json!({"allow_from": [], "control_plane": {"variant": "pooled", "networks": [CONTROL]},
                              "tenants": [{"tenant_id": "tenant-a", "instances": [instance]}]});
     let (file, out) = (lab.write("deployment.json", declaration)?, lab.path("rendered"));
     lab.run(&["deployment", "render", &file, "--out", &out]).await?.success()?;

@@ -15,12 +15,12 @@ use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
 use maud::{Markup, html};
 use url::{Url, form_urlencoded};
 
+use crate::http::FORM_BYTES;
 use crate::record::digest;
 use crate::{Error, Result};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; \
     form-action 'self'; frame-ancestors 'none'; base-uri 'none'; require-trusted-types-for 'script'";
-const FORM_BYTES: usize = 64 << 10;
 const FORM_TOKEN: &str = "form_token";
 
 /// A file whose address changes with its text, so that browsers may keep it for good.

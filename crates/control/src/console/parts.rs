@@ -30,7 +30,8 @@ pub(super) fn tone(state: &str) -> Tone {
             Tone::Good
         }
         "failed" | "denied" | "deny" | "rejected" | "timed_out" | "leaks" => Tone::Bad,
-        "awaiting_approval" | "unknown" | "suspended" | "unproven" | "deleted" => Tone::Warn,
+        "awaiting_approval" | "parked" | "stopped" | "unknown" | "suspended" | "unproven"
+        | "deleted" => Tone::Warn,
         "running" | "arriving" | "closing" => Tone::Busy,
         _ => Tone::Quiet,
     }

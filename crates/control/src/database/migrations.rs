@@ -14,6 +14,8 @@ struct Migration {
     version: i32,
     name: &'static str,
     sql: &'static str,
+    /// It only rewrites tenants' rows, so an import of earlier rows needs it too.
+    rewrites_rows: bool,
 }
 
 macro_rules! migration {
@@ -22,6 +24,7 @@ macro_rules! migration {
             version: $version,
             name: $name,
             sql: include_str!(concat!("../../migrations/", $name, ".sql")),
+            rewrites_rows: false,
         }
     };
 }
@@ -34,7 +37,33 @@ const MIGRATIONS: &[Migration] = &[
     migration!(3, "0003_retention"),
     migration!(5, "0005_console"),
     migration!(6, "0006_placement_triggers"),
+    migration!(7, "0007_task_steps"),
+    Migration { rewrites_rows: true, ..migration!(8, "0008_makers") },
+    migration!(9, "0009_shares"),
+    migration!(10, "0010_offboarding"),
 ];
+
+/// What brings up to date the rows that were written under these migrations.
+pub(crate) fn rewrites_since(applied: &[i32]) -> impl Iterator<Item = &'static str> {
+    MIGRATIONS
+        .iter()
+        .filter(|it| it.rewrites_rows && !applied.contains(&it.version))
+        .map(|it| it.sql)
+}
+
+/// Lets the owner reach every tenant's rows around `sql`, which no other transaction sees.
+async fn across_tenants(client: &impl GenericClient, sql: &str) -> Result<String> {
+    const FORCED: &str = "
+        SELECT oid::regclass::text FROM pg_class
+        WHERE relforcerowsecurity AND relowner = 'partywall_owner'::regrole ORDER BY oid";
+    let (mut lift, mut restore) = (String::new(), String::new());
+    for row in client.query_typed(FORCED, &[]).await? {
+        let table: &str = row.try_get(0)?;
+        lift += &format!("ALTER TABLE {table} NO FORCE ROW LEVEL SECURITY;");
+        restore += &format!("ALTER TABLE {table} FORCE ROW LEVEL SECURITY;");
+    }
+    Ok(format!("{lift} {sql}; {restore}"))
+}
 
 pub(super) async fn apply(admin: &Endpoint, variant: Variant) -> Result<Vec<&'static str>> {
     let mut client = admin.connect().await?;
@@ -50,7 +79,11 @@ pub(super) async fn apply(admin: &Endpoint, variant: Variant) -> Result<Vec<&'st
     transaction.batch_execute("SET LOCAL ROLE partywall_owner").await?;
 
     let pending = pending(&transaction, variant).await?;
-    for Migration { version, name, sql } in &pending {
+    for Migration { version, name, sql, rewrites_rows } in &pending {
+        let sql = match rewrites_rows {
+            true => across_tenants(&transaction, sql).await?,
+            false => (*sql).to_owned(),
+        };
         // With row security off, a statement that a policy would silently narrow fails instead.
         let script = format!(
             "SET LOCAL row_security = off; {sql};

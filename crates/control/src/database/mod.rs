@@ -3,13 +3,19 @@
 pub(crate) mod logins;
 mod migrations;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use partywall_embedded::{Installation, Options, Server, Settings};
 use partywall_store::Endpoint;
 use partywall_tenancy::Variant;
 
 use self::logins::{APP, OPERATIONS, PUBLISHER};
+pub(crate) use self::migrations::rewrites_since;
 use crate::DataDir;
+
+/// How long a replica that has stopped can keep others waiting for its locks.
+pub(crate) const STALL: Duration = Duration::from_secs(5);
 
 const EMBEDDED_DATABASE: &str = "partywall";
 
@@ -88,6 +94,11 @@ impl Database {
         };
         migrations::expect_current(&database.operations, args.variant()).await?;
         Ok(database)
+    }
+
+    pub(crate) async fn has_tenants(&self) -> Result<bool> {
+        let client = self.operations.connect().await?;
+        Ok(!client.query_typed("SELECT FROM tenancy.tenants LIMIT 1", &[]).await?.is_empty())
     }
 
     /// The superuser's way into the embedded server, through a socket that only we can reach.

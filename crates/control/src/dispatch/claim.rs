@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use itertools::Itertools;
 use partywall_store::{Param, Row};
 use partywall_tenancy::{AgentVersion, Claim, Claimed, ClaimedTask, InstanceId};
@@ -34,7 +35,8 @@ pub(super) async fn claim(caller: &Caller, claim: &Claim) -> Result<Claimed> {
     const LOOK: &str = "
         SELECT EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'ready' AND due_at <= now()
                          AND (cardinality($2) = 0 OR action = ANY ($2))) AS ready,
-               EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running' AND due_at <= now()) AS lapsed,
+               EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running' AND due_at <= now())
+               OR EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'parked' AND due_at <= now()) AS lapsed,
                $3 IS NOT NULL AND EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running'
                          AND due_at > now() AND claim_id = $3) AS held";
     const HELD: &str = concat!(
@@ -69,23 +71,29 @@ async fn lease(caller: &Caller, claim: &Claim) -> Result<Vec<ClaimedTask>> {
     // By `ctid`, for the reason that `settle` gives. A row that changed before it was locked waits for the next claim.
     const SQL: &str = concat!(
         "WITH next AS (
-             SELECT ctid AS place, input_bytes FROM runtime.tasks
+             SELECT ctid AS place, input_bytes, parked_lease IS NOT NULL AS woken FROM runtime.tasks
              WHERE tenant_id = $1 AND state = 'ready' AND due_at <= now() AND (cardinality($2) = 0 OR action = ANY ($2))
+               AND ($8 OR parked_lease IS NOT NULL)
              ORDER BY due_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED
          )
          UPDATE runtime.tasks
-         SET state = 'running', attempt = attempt + 1, lease_id = gen_random_uuid(), claim_id = $5, worker = $6,
+         SET state = 'running', attempt = attempt + (NOT woken)::integer, lease_id = gen_random_uuid(), claim_id = $5,
+             worker = $6, lease_seconds = $4, lapsed_lease = NULL, parked_lease = NULL,
              started_at = now(), due_at = now() + least($4, timeout_seconds) * interval '1 second'
-         FROM (SELECT place, sum(input_bytes) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM next) sized
+         FROM (SELECT place, woken, sum(input_bytes) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM next) sized
          WHERE tasks.ctid = place AND bytes <= $7
-         RETURNING ",
+         RETURNING woken, ",
         claimed_columns!()
     );
     let mut work = caller.begin(Action::TaskClaim, "").await?;
-    let most = usage::remaining(&mut work, Metric::Executions)
-        .await?
-        .unwrap_or(i64::MAX)
-        .min(claim.max_tasks.into());
+    let (left, used_up) = match usage::remaining(&mut work, Metric::Executions).await {
+        Ok(left) => (left, None),
+        Err(error) if error.problem().status == StatusCode::TOO_MANY_REQUESTS => {
+            (None, Some(error))
+        }
+        Err(error) => return Err(error),
+    };
+    let most = left.unwrap_or(i64::MAX).min(claim.max_tasks.into());
     let params: [&dyn Param; _] = [
         &claim.actions,
         &most,
@@ -93,20 +101,28 @@ async fn lease(caller: &Caller, claim: &Claim) -> Result<Vec<ClaimedTask>> {
         &claim.claim_id,
         &work.subject(),
         &PAGE_BYTES,
+        &used_up.is_none(),
     ];
-    let tasks = claimed(&work.query(SQL, &params).await?)?;
+    let rows = work.query(SQL, &params).await?;
+    let tasks = claimed(&rows)?;
     if tasks.is_empty() {
-        return Ok(tasks);
+        return used_up.map_or(Ok(tasks), Err);
     }
     let own = work.instance();
-    let instances = tasks
-        .iter()
-        .map(|it| it.business_instance_id.as_ref().or(own.as_ref()).map(InstanceId::as_str));
+    // A task that was parked goes on with the attempt that has been counted, also past the quota.
+    let mut started = Vec::new();
+    for row in &rows {
+        if !column::<bool>(row, "woken")? {
+            started
+                .push(column::<Option<InstanceId>>(row, "business_instance_id")?.or(own.clone()));
+        }
+    }
+    let instances = started.iter().map(|it| it.as_ref().map(InstanceId::as_str));
     usage::count(&mut work, Metric::Executions, instances.collect()).await?;
     work.entry.detail =
         Some(json!({"tasks": tasks.iter().map(|task| task.task_id).collect::<Vec<Uuid>>()}));
     work.commit().await?;
-    caller.plane().metrics.count_usage(Metric::Executions, tasks.len());
+    caller.plane().metrics.count_usage(Metric::Executions, started.len());
     Ok(tasks)
 }
 

@@ -1,9 +1,12 @@
 //! Dispatch: tasks go out under leases, at least once, on any number of replicas.
 //!
-//! Claims skip locked rows and never wait. All that changes a running task takes the tenant's turn
+//! Claims skip locked rows and never wait. All that changes a running or parked task takes the tenant's turn
 //! first, so two batches cannot deadlock over the tasks that they share.
 
 mod claim;
+mod dependents;
+pub(crate) mod parking;
+mod retry;
 mod settle;
 
 use axum::Json;
@@ -11,12 +14,23 @@ use partywall_tenancy::{Claim, Claimed, Completions, Heartbeat, LeaseReceipts};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub(crate) use self::settle::cancel;
+pub(crate) use self::retry::{Done, Retry, retry};
+pub(crate) use self::settle::{cancel, forfeit};
 use crate::gate::Caller;
 use crate::plane::Plane;
 use crate::{Body, Result};
 
-const TURN: &str = "dispatch";
+pub(crate) const TURN: &str = "dispatch";
+
+/// Joins the task `wanted.task_id` as `found`. The repeated condition has the planner expect one row.
+macro_rules! found {
+    () => {
+        ", LATERAL (SELECT ctid AS place, id, state, lease_id, has_steps FROM runtime.tasks
+                    WHERE tenant_id = $1 AND id = wanted.task_id OFFSET 0) found
+         WHERE found.id = wanted.task_id "
+    };
+}
+use found;
 
 pub(crate) fn routes() -> OpenApiRouter<Plane> {
     OpenApiRouter::new()

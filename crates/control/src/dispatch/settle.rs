@@ -16,27 +16,34 @@ use partywall_tenancy::{
 use serde_json::json;
 use uuid::Uuid;
 
-use super::TURN;
-use crate::Result;
+use super::{TURN, dependents, found, parking};
 use crate::gate::{Action, Caller, Work};
 use crate::graphs::{GRAPH, TaskGraph};
 use crate::record::{Record, column, record};
-
-/// Joins the task `wanted.task_id` as `found`. The repeated condition has the planner expect one row.
-macro_rules! found {
-    () => {
-        ", LATERAL (SELECT ctid AS place, id, state, lease_id FROM runtime.tasks
-                    WHERE tenant_id = $1 AND id = wanted.task_id OFFSET 0) found
-         WHERE found.id = wanted.task_id "
-    };
-}
+use crate::{Result, approvals, steps};
 
 /// How one attempt ended.
-struct Ending<'a> {
+#[derive(Clone)]
+pub(super) struct Ending<'a> {
     lease: Lease,
     outcome: &'a str,
     output: Option<&'a str>,
     error: Option<&'a str>,
+    finished_at: Option<Timestamp>,
+}
+
+impl<'a> Ending<'a> {
+    /// An end that no worker reported.
+    pub(super) fn imposed(lease: Lease, outcome: &'a str, error: &'a str) -> Self {
+        Self { lease, outcome, output: None, error: Some(error), finished_at: None }
+    }
+
+    fn lapse(lease: Lease, timed_out: bool) -> Self {
+        match timed_out {
+            true => Self::imposed(lease, "timed_out", "the attempt timed out"),
+            false => Self::imposed(lease, "expired", "the lease ran out"),
+        }
+    }
 }
 
 record! {
@@ -45,6 +52,13 @@ record! {
         lease_id: Uuid,
         state: String,
         has_dependents: bool,
+        has_steps: bool,
+    }
+}
+
+impl Ended {
+    fn lease(&self) -> Lease {
+        Lease { task_id: self.task_id, lease_id: self.lease_id }
     }
 }
 
@@ -52,27 +66,58 @@ pub(super) async fn complete(caller: &Caller, completions: &[Completion]) -> Res
     check_batch("completions", completions)?;
     completions.iter().try_for_each(Completion::validate)?;
     let endings = completions.iter().map(|it| Ending {
-        lease: Lease { task_id: it.task_id, lease_id: it.lease_id },
+        lease: it.lease(),
         outcome: it.outcome.into(),
         output: it.output.as_ref().map(Payload::as_str),
         error: it.error.as_deref(),
+        finished_at: it.finished_at,
     });
-    let endings = endings.collect_vec();
+    let mut endings = endings.collect_vec();
     let leases = endings.iter().map(|it| it.lease).collect_vec();
 
     let mut work = caller.begin(Action::TaskReport, "").await?;
     work.take_turn(TURN).await?;
-    let ended = end(&mut work, &endings).await?;
-    let accepted = ended
-        .iter()
-        .map(|it| (Lease { task_id: it.task_id, lease_id: it.lease_id }, None))
-        .collect();
+    let mut ended = end(&mut work, &endings).await?;
+    if ended.len() < endings.len() {
+        let current: HashSet<Lease> = ended.iter().map(Ended::lease).collect();
+        endings.retain(|it| !current.contains(&it.lease));
+        ended.extend(end_lapsed(&mut work, endings).await?);
+    }
+    let accepted = ended.iter().map(|it| (it.lease(), None)).collect();
     let receipts = receipts(&mut work, &leases, accepted, LeaseStatus::Duplicate).await?;
     commit(caller, work, &ended).await?;
     Ok(receipts)
 }
 
-/// Ends the attempts whose leases have run out. No timer does this: the tenant's next poll does.
+/// Takes the reports of leases that were reclaimed, where nobody has claimed the task since.
+async fn end_lapsed(work: &mut Work, endings: Vec<Ending<'_>>) -> Result<Vec<Ended>> {
+    // By key, since a claim may change a ready task without the turn.
+    const SQL: &str = "
+        UPDATE runtime.tasks SET state = 'running', lease_id = lapsed_lease, lapsed_lease = NULL
+        WHERE tenant_id = $1 AND id = $2 AND lapsed_lease = $3 AND state IN ('ready', 'failed')
+          AND least($4, now()) < started_at + timeout_seconds * interval '1 second'
+        RETURNING has_dependents";
+    let mut revived = Vec::new();
+    for ending in endings.into_iter().unique_by(|it| it.lease) {
+        let Lease { task_id, lease_id } = ending.lease;
+        if let [task] = &work.query(SQL, &[&task_id, &lease_id, &ending.finished_at]).await?[..] {
+            if column(task, "has_dependents")? {
+                dependents::restore(work, task_id).await?;
+            }
+            revived.push(ending);
+        }
+    }
+    if revived.is_empty() { Ok(Vec::new()) } else { end(work, &revived).await }
+}
+
+/// Keeps a lease that ran out from completing its task, since a step was refused under it.
+pub(crate) async fn forfeit(work: &mut Work, lease: Lease, timed_out: bool) -> Result<()> {
+    const SQL: &str = "UPDATE runtime.tasks SET lapsed_lease = NULL WHERE tenant_id = $1 AND id = $2 AND lapsed_lease = $3";
+    end(work, &[Ending::lapse(lease, timed_out)]).await?;
+    work.query(SQL, &[&lease.task_id, &lease.lease_id]).await.map(drop)
+}
+
+/// Ends the attempts whose leases or approvals have run out. No timer does this: the tenant's next poll does.
 pub(super) async fn reclaim(caller: &Caller) -> Result<()> {
     const SQL: &str = "
         SELECT id AS task_id, lease_id, due_at >= started_at + timeout_seconds * interval '1 second' AS timed_out
@@ -81,14 +126,12 @@ pub(super) async fn reclaim(caller: &Caller) -> Result<()> {
     let mut work = caller.begin(Action::TaskClaim, "").await?;
     work.entry.action = "task.reclaim";
     work.take_turn(TURN).await?;
-    let endings = Lapsed::all(&work.query(SQL, &[]).await?)?.into_iter().map(|it| Ending {
-        lease: Lease { task_id: it.task_id, lease_id: it.lease_id },
-        outcome: if it.timed_out { "timed_out" } else { "expired" },
-        output: None,
-        error: Some(if it.timed_out { "the attempt timed out" } else { "the lease ran out" }),
-    });
-    let endings = endings.collect_vec();
-    let ended = end(&mut work, &endings).await?;
+    let lapsed = Lapsed::all(&work.query(SQL, &[]).await?)?.into_iter();
+    let endings = lapsed
+        .map(|it| Ending::lapse(Lease { task_id: it.task_id, lease_id: it.lease_id }, it.timed_out))
+        .collect_vec();
+    let mut ended = end(&mut work, &endings).await?;
+    ended.extend(parking::expire(&mut work).await?);
     commit(caller, work, &ended).await
 }
 
@@ -105,31 +148,43 @@ async fn commit(caller: &Caller, mut work: Work, ended: &[Ended]) -> Result<()> 
     Ok(())
 }
 
-async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<Ended>> {
+/// A success is a failure if it leaves a step undone. A `stopped` attempt fails its task, whatever attempts remain.
+pub(super) async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<Ended>> {
     const SQL: &str = concat!(
-        "WITH e AS MATERIALIZED (
-            SELECT wanted.*, place FROM unnest($2, $3, $4, $5, $6) AS wanted(task_id, lease_id, outcome, output, error)",
+        "WITH reported AS MATERIALIZED (
+            SELECT wanted.*, place, CASE WHEN has_steps AND outcome = 'succeeded' THEN (",
+        steps::left_undone!("wanted.task_id", "wanted.lease_id"),
+        ") END AS undone
+            FROM unnest($2, $3, $4, $5, $6, $7) AS wanted(task_id, lease_id, outcome, output, error, finished_at)",
         found!(),
         "AND found.lease_id = wanted.lease_id
+        ), e AS (
+            SELECT task_id, lease_id, place, finished_at, coalesce(undone, error) AS error,
+                   CASE WHEN undone IS NULL THEN outcome ELSE 'failed' END AS outcome,
+                   CASE WHEN undone IS NULL THEN output END AS output
+            FROM reported
         ), ended AS (
             UPDATE runtime.tasks t
-            SET state = CASE WHEN e.outcome = 'succeeded' THEN 'succeeded'
+            SET state = CASE WHEN e.outcome = 'succeeded' THEN 'succeeded' WHEN e.outcome = 'stopped' THEN 'failed'
                              WHEN e.outcome = 'released' OR attempt < max_attempts THEN 'ready' ELSE 'failed' END,
                 max_attempts = max_attempts + (e.outcome = 'released')::integer,
                 due_at = CASE WHEN e.outcome IN ('succeeded', 'released') THEN now()
                               ELSE least(due_at, now())
                                    + least(backoff_seconds * 2 ^ least(attempt - 1, 12), 3600) * interval '1 second' END,
+                lapsed_lease = CASE WHEN e.outcome IN ('expired', 'timed_out') THEN e.lease_id END,
                 lease_id = NULL, claim_id = NULL, output = e.output::json, error = e.error
             FROM e
-            WHERE t.ctid = e.place AND (due_at > clock_timestamp() OR e.outcome IN ('expired', 'timed_out'))
-            RETURNING e.task_id, e.lease_id, e.outcome, e.error, state, has_dependents, business_instance_id, attempt,
-                      worker, started_at
+            WHERE t.ctid = e.place AND (e.outcome IN ('expired', 'timed_out', 'stopped')
+                  OR least(e.finished_at, clock_timestamp()) < started_at + timeout_seconds * interval '1 second')
+            RETURNING e.task_id, e.lease_id, e.outcome, e.error, state, has_dependents, has_steps, business_instance_id,
+                      attempt, worker, started_at
         ), recorded AS (
             INSERT INTO runtime.executions
                 (tenant_id, id, task_id, business_instance_id, attempt, worker, outcome, error, started_at)
             SELECT $1, lease_id, task_id, business_instance_id, attempt, worker, outcome, error, started_at FROM ended
+            ON CONFLICT (tenant_id, id) DO UPDATE SET outcome = excluded.outcome, error = excluded.error, ended_at = now()
         )
-        SELECT task_id, lease_id, state, has_dependents FROM ended");
+        SELECT task_id, lease_id, state, has_dependents, has_steps FROM ended");
     let endings = endings.iter().unique_by(|it| it.lease).collect_vec();
     let params: [&dyn Param; _] = [
         &endings.iter().map(|it| it.lease.task_id).collect_vec(),
@@ -137,66 +192,17 @@ async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<Ended>> {
         &endings.iter().map(|it| it.outcome).collect_vec(),
         &endings.iter().map(|it| it.output).collect_vec(),
         &endings.iter().map(|it| it.error).collect_vec(),
+        &endings.iter().map(|it| it.finished_at).collect_vec(),
     ];
     let ended = Ended::all(&work.query(SQL, &params).await?)?;
-    let needed = |state| {
-        ended
-            .iter()
-            .filter(|it| it.has_dependents && it.state == state)
-            .map(|it| it.task_id)
-            .collect()
+    let those = |test: fn(&Ended) -> bool| {
+        ended.iter().filter(|it| test(it)).map(|it| it.task_id).collect()
     };
-    let (succeeded, failed) = (needed("succeeded"), needed("failed"));
-    release_dependents(work, succeeded).await?;
-    skip_dependents(work, failed).await?;
+    dependents::release(work, those(|it| it.has_dependents && it.state == "succeeded")).await?;
+    dependents::skip(work, those(|it| it.has_dependents && it.state == "failed")).await?;
+    approvals::withdraw(work, those(|it| it.has_steps && it.state != "ready"), "its task ended")
+        .await?;
     Ok(ended)
-}
-
-async fn release_dependents(work: &mut Work, succeeded: Vec<Uuid>) -> Result<()> {
-    const EDGES: &str = "
-        SELECT dependent_id FROM unnest($2) needed, LATERAL (
-            SELECT dependent_id FROM runtime.task_edges WHERE tenant_id = $1 AND needed_id = needed OFFSET 0) edges";
-    const MEET: &str = concat!(
-        "WITH waiting AS MATERIALIZED (SELECT place FROM unnest($2) wanted(task_id)",
-        found!(),
-        "AND state = 'waiting')
-         UPDATE runtime.tasks t
-         SET unmet = unmet - $3, due_at = now(), state = CASE WHEN unmet = $3 THEN 'ready' ELSE state END
-         FROM waiting WHERE t.ctid = place"
-    );
-    if succeeded.is_empty() {
-        return Ok(());
-    }
-    let rows = work.query(EDGES, &[&succeeded]).await?;
-    let dependents: Vec<Uuid> = rows.iter().map(|row| column(row, "dependent_id")).try_collect()?;
-    let by_needs_met = dependents
-        .into_iter()
-        .counts()
-        .into_iter()
-        .map(|(id, met)| (met as i32, id))
-        .into_group_map();
-    for (met, tasks) in by_needs_met {
-        work.query(MEET, &[&tasks, &met]).await?;
-    }
-    Ok(())
-}
-
-async fn skip_dependents(work: &mut Work, failed: Vec<Uuid>) -> Result<()> {
-    const SQL: &str = concat!(
-        "WITH RECURSIVE doomed(id) AS (
-            SELECT unnest($2)
-            UNION
-            SELECT dependent_id FROM doomed, LATERAL (
-                SELECT dependent_id FROM runtime.task_edges WHERE tenant_id = $1 AND needed_id = doomed.id OFFSET 0) edges
-        ), waiting AS MATERIALIZED (SELECT place FROM unnest(ARRAY(TABLE doomed)) wanted(task_id)",
-        found!(),
-        "AND state = 'waiting')
-        UPDATE runtime.tasks t SET state = 'skipped' FROM waiting WHERE t.ctid = place"
-    );
-    if !failed.is_empty() {
-        work.query(SQL, &[&failed]).await?;
-    }
-    Ok(())
 }
 
 pub(super) async fn heartbeat(caller: &Caller, heartbeat: &Heartbeat) -> Result<LeaseReceipts> {
@@ -214,6 +220,9 @@ pub(super) async fn heartbeat(caller: &Caller, heartbeat: &Heartbeat) -> Result<
         heartbeat.leases.iter().map(|it| (it.task_id, it.lease_id)).unzip();
     let mut work = caller.begin(Action::TaskReport, "").await?;
     work.take_turn(TURN).await?;
+    if heartbeat.waiting {
+        parking::note_waiters(&mut work, &heartbeat.leases).await?;
+    }
     let mut extended = HashMap::new();
     for row in work.query(SQL, &[&tasks, &leases, &i64::from(heartbeat.lease_seconds)]).await? {
         let lease =
@@ -234,15 +243,24 @@ async fn receipts(
 ) -> Result<LeaseReceipts> {
     const SQL: &str = "
         SELECT found.* FROM unnest($2) lease, LATERAL (
-            SELECT task_id, id, outcome FROM runtime.executions WHERE tenant_id = $1 AND id = lease OFFSET 0) found";
-    let refused =
-        leases.iter().filter(|it| !accepted.contains_key(it)).map(|it| it.lease_id).collect_vec();
+            SELECT task_id, id, outcome FROM runtime.executions WHERE tenant_id = $1 AND id = lease OFFSET 0) found
+        UNION ALL
+        SELECT found.* FROM unnest($3) task, LATERAL (
+            SELECT id, parked_lease, state FROM runtime.tasks WHERE tenant_id = $1 AND id = task OFFSET 0) found
+        WHERE parked_lease IS NOT NULL";
+    let (refused, tasks): (Vec<_>, Vec<_>) = leases
+        .iter()
+        .filter(|it| !accepted.contains_key(it))
+        .map(|it| (it.lease_id, it.task_id))
+        .unzip();
     let mut finished = HashMap::new();
     if !refused.is_empty() {
-        for row in work.query(SQL, &[&refused]).await? {
+        for row in work.query(SQL, &[&refused, &tasks]).await? {
             let status = match column::<String>(&row, "outcome")?.as_str() {
                 "cancelled" => LeaseStatus::Cancelled,
-                "expired" | "timed_out" => LeaseStatus::Stale,
+                "parked" => LeaseStatus::Parked,
+                "ready" => LeaseStatus::Woken,
+                "expired" | "timed_out" | "stopped" => LeaseStatus::Stale,
                 _ => LeaseStatus::Duplicate,
             };
             finished.insert(
@@ -268,15 +286,19 @@ async fn receipts(
 pub(crate) async fn cancel(caller: &Caller, graph: Uuid) -> Result<TaskGraph> {
     // Two statements, so that the second sees a task that was claimed while the first waited for it.
     const STOP: &str = "
-        UPDATE runtime.tasks SET state = 'cancelled'
-        WHERE tenant_id = $1 AND graph_id = $2 AND state IN ('waiting', 'ready', 'running')";
+        UPDATE runtime.tasks SET state = 'cancelled', lease_id = coalesce(lease_id, parked_lease), parked_lease = NULL
+        WHERE tenant_id = $1 AND graph_id = $2 AND state IN ('waiting', 'ready', 'running', 'parked')
+        RETURNING id, has_steps";
     const END_LEASES: &str = "
         WITH ended AS (
             INSERT INTO runtime.executions (tenant_id, id, task_id, business_instance_id, attempt, worker, outcome, started_at)
             SELECT $1, lease_id, id, business_instance_id, attempt, worker, 'cancelled', started_at
             FROM runtime.tasks WHERE tenant_id = $1 AND graph_id = $2 AND lease_id IS NOT NULL
+            ON CONFLICT DO NOTHING
         )
-        UPDATE runtime.tasks SET lease_id = NULL WHERE tenant_id = $1 AND graph_id = $2 AND lease_id IS NOT NULL";
+        UPDATE runtime.tasks SET lease_id = NULL, lapsed_lease = NULL
+        WHERE tenant_id = $1 AND graph_id = $2 AND coalesce(lease_id, lapsed_lease) IS NOT NULL";
+    record! { Stopped { id: Uuid, has_steps: bool, } }
     let mut work = caller.begin(Action::TaskGraphCancel, &graph.to_string()).await?;
     let owner =
         TaskGraph::from_rows(&work.query(GRAPH, &[&graph]).await?)?.head.business_instance_id;
@@ -284,9 +306,12 @@ pub(crate) async fn cancel(caller: &Caller, graph: Uuid) -> Result<TaskGraph> {
         return Err(work.deny("a graph of the whole tenant is cancelled only with a credential for the whole tenant").await);
     }
     work.take_turn(TURN).await?;
-    work.query(STOP, &[&graph]).await?;
+    let stopped = Stopped::all(&work.query(STOP, &[&graph]).await?)?;
     work.query(END_LEASES, &[&graph]).await?;
+    let with_steps = stopped.iter().filter(|it| it.has_steps).map(|it| it.id).collect();
+    approvals::withdraw(&mut work, with_steps, "its graph was cancelled").await?;
     let cancelled = TaskGraph::from_rows(&work.query(GRAPH, &[&graph]).await?)?;
     work.commit().await?;
+    caller.lane().approval_decided.notify_waiters();
     Ok(cancelled)
 }

@@ -1,6 +1,7 @@
 //! Whether a retained backup can restore a deleted tenant.
 //!
 //! Any backup from before the deletion can, even one from before the tenant, by replaying the archived WAL.
+//! A later one copies the dead bytes, so only those from after the scrub are clear.
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -9,23 +10,23 @@ use serde::Deserialize;
 use tokio::process::Command;
 use tokio_postgres::Client;
 
-use super::{Cleared, Kind, Place};
+use super::{Kind, Place, Point};
 
 const NAME: &str = "backups";
 
 /// `oldest` is the operator's word on when the oldest backup began.
 pub(super) async fn examine(
     client: &Client,
-    cleared: &Cleared,
+    scrub: Option<&Point>,
     oldest: Option<Timestamp>,
 ) -> Result<Vec<Place>> {
     const EARLIER: &str =
         "SELECT earlier_backups_until FROM retention.substrate WHERE tenant_id = 'platform'";
-    let mut places = vec![as_declared(client, cleared, oldest).await?];
+    let mut places = vec![as_declared(client, scrub, oldest).await?];
     if let Some(due) = client.query_one_scalar::<Option<Timestamp>, _>(EARLIER, &[]).await? {
         let detail = "they were declared before; once none is left, repeat `partywall retention backups` with --earlier-gone";
         let until = Some(due).filter(|due| *due > Timestamp::now());
-        places.push(match by_word(cleared, oldest) {
+        places.push(match by_word(scrub, oldest) {
             Ok(word) => Place::clear(Kind::Backups, "earlier backups", word),
             Err(_) => Place { until, ..Place::holding(Kind::Backups, "earlier backups", detail) },
         });
@@ -33,21 +34,28 @@ pub(super) async fn examine(
     Ok(places)
 }
 
-/// The operator's word that every backup is later than the deletion, or why it does not count.
-fn by_word(cleared: &Cleared, oldest: Option<Timestamp>) -> Result<String, String> {
+/// The operator's word that every backup is later than the scrub, or why it does not count.
+fn by_word(scrub: Option<&Point>, oldest: Option<Timestamp>) -> Result<String, String> {
+    let scrub = scrub.ok_or("each one from before the scrub holds the tenant or its dead bytes")?;
     match oldest {
-        None => Err("partywall cannot list them; once all are later than the deletion, give --oldest-backup".into()),
-        Some(oldest) if oldest > Timestamp::now() => Err(format!("--oldest-backup {oldest} is in the future")),
-        Some(oldest) if oldest <= cleared.at => {
-            Err(format!("the oldest began at {oldest}, which is not after the deletion at {}", cleared.at))
+        None => Err(
+            "partywall cannot list them; once all are later than the scrub, give --oldest-backup"
+                .into(),
+        ),
+        Some(oldest) if oldest > Timestamp::now() => {
+            Err(format!("--oldest-backup {oldest} is in the future"))
         }
+        Some(oldest) if oldest <= scrub.at => Err(format!(
+            "the oldest began at {oldest}, which is not after the scrub at {}",
+            scrub.at
+        )),
         Some(oldest) => Ok(format!("the operator states that the oldest began at {oldest}")),
     }
 }
 
 async fn as_declared(
     client: &Client,
-    cleared: &Cleared,
+    scrub: Option<&Point>,
     oldest: Option<Timestamp>,
 ) -> Result<Place> {
     const SQL: &str = "
@@ -60,17 +68,19 @@ async fn as_declared(
     let Some(days) = row.try_get::<_, Option<i32>>(0)? else {
         return Ok(unknown("not declared; run `partywall retention backups`"));
     };
-    let due = cleared.at.checked_add(SignedDuration::from_hours(24 * i64::from(days)))?;
-    let holding = |detail: String| match due > Timestamp::now() {
-        true => Place { until: Some(due), ..unknown(&detail) },
-        false => unknown(&format!("{detail}; the declared {days} days have passed")),
+    let kept = SignedDuration::from_hours(24 * i64::from(days));
+    let due = scrub.map(|scrub| scrub.at.checked_add(kept)).transpose()?;
+    let holding = |detail: String| match due {
+        None => unknown(&format!("{detail}; the declared {days} days start at the scrub")),
+        Some(due) if due > Timestamp::now() => Place { until: Some(due), ..unknown(&detail) },
+        Some(_) => unknown(&format!("{detail}; the declared {days} days have passed")),
     };
     Ok(match row.try_get::<_, Option<&str>>(1)? {
         Some(stanza) => {
             let system = row.try_get::<_, i64>(4)?.cast_unsigned();
-            match list(stanza, row.try_get(2)?).await.and_then(|it| it.holders(system, cleared)) {
+            match list(stanza, row.try_get(2)?).await.and_then(|it| it.holders(system, scrub)) {
                 Ok(held) if held.is_empty() => {
-                    clear("pgBackRest keeps nothing from before the deletion".into())
+                    clear("pgBackRest keeps nothing from before the scrub".into())
                 }
                 Ok(held) => holding(format!("pgBackRest keeps {}", held.join(", "))),
                 Err(error) => holding(format!("not examined: {error:#}")),
@@ -80,7 +90,7 @@ async fn as_declared(
             unknown("none are declared, but the server archives its WAL")
         }
         None if days == 0 => clear("the operator declares that none are taken".into()),
-        None => by_word(cleared, oldest).map_or_else(holding, clear),
+        None => by_word(scrub, oldest).map_or_else(holding, clear),
     })
 }
 
@@ -160,7 +170,7 @@ struct Archive {
 }
 
 impl Stanza {
-    fn holders(&self, system: u64, cleared: &Cleared) -> Result<Vec<String>> {
+    fn holders(&self, system: u64, scrub: Option<&Point>) -> Result<Vec<String>> {
         // 2 is a repository that was read, and has no backup yet.
         let unread = self.repo.iter().filter(|it| ![0, 2].contains(&it.status.code));
         let unread = unread.map(|it| &it.status.message).join(", ");
@@ -173,10 +183,11 @@ impl Stanza {
         let is_ours =
             |key: &DatabaseKey| self.db.iter().any(|it| it.key == *key && it.system == system);
         // The first eight digits are the timeline. Positions rise across timelines.
-        let is_early = |segment: &str| segment.get(8..) <= cleared.segment.get(8..);
+        let is_early =
+            |segment: &str| scrub.is_none_or(|it| segment.get(8..) <= it.segment.get(8..));
         let backups = self.backup.iter().filter(|backup| match &backup.archive.start {
             Some(segment) if is_ours(&backup.database) => is_early(segment),
-            _ => backup.timestamp.start <= cleared.at.as_second(),
+            _ => scrub.is_none_or(|it| backup.timestamp.start <= it.at.as_second()),
         });
         let archives = self.archive.iter().filter_map(|archive| {
             archive.min.as_ref().filter(|first| !is_ours(&archive.database) || is_early(first))

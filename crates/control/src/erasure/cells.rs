@@ -25,13 +25,16 @@ pub(super) async fn examine_others(
         EXCEPT (SELECT CASE phase WHEN 'done' THEN to_cell ELSE from_cell END FROM tenancy.moves
                 WHERE tenant_id = $1 ORDER BY number DESC LIMIT 1)
         ORDER BY 1";
-    const UNASKED: &str = "
-        SELECT other ->> 'name' FROM tenancy.cell, json_array_elements(others) other
-        WHERE other ->> 'name' <> ALL ($1) ORDER BY 1";
+    const KNOWN: &str =
+        "SELECT other ->> 'name' FROM tenancy.cell, json_array_elements(others) other ORDER BY 1";
     let unexamined =
         |name, why: String| Place::holding(Kind::Live, name, format!("not examined: {why}"));
     let left: Vec<String> = home.query_scalar(LEFT, &[&tenant.as_str()]).await?;
-    let listed = fleet.unwrap_or_default().iter().map(|name| (*name).to_owned());
+    let known: Vec<String> = home.query_scalar(KNOWN, &[]).await?;
+    // A file that leaves out a cell does not show that the cell is gone.
+    let listed = fleet
+        .into_iter()
+        .flat_map(|names| names.iter().map(|name| (*name).to_owned()).chain(known.iter().cloned()));
     let mut all = Vec::new();
     for name in left.iter().cloned().chain(listed).unique() {
         let there = async {
@@ -46,12 +49,9 @@ pub(super) async fn examine_others(
         }));
     }
     if fleet.is_none() {
-        let unasked: Vec<String> = home.query_scalar(UNASKED, &[&left]).await?;
+        let unasked = known.iter().filter(|name| !left.contains(name)).join(", ");
         if !unasked.is_empty() {
-            let why = format!(
-                "give --fleet, since an import may have taken it to {}",
-                unasked.join(", ")
-            );
+            let why = format!("give --fleet, since an import may have taken it to {unasked}");
             all.push((vec![unexamined("other cells", why)], None));
         }
     }
@@ -65,10 +65,10 @@ async fn examine_one(
     tenant: &TenantId,
     how: &Verification,
 ) -> Result<Option<Examined>> {
-    const KNOWN: &str = "SELECT FROM retention.erasures WHERE tenant_id = $1";
+    const DELETED: &str = "SELECT FROM retention.erasures WHERE tenant_id = $1";
     let own = client.query_opt_scalar::<String, _>("SELECT name FROM tenancy.cell", &[]).await?;
     ensure!(own.is_none_or(|own| own == name), "the database given for it is another cell's");
-    let was_there = was_there || client.query_opt(KNOWN, &[&tenant.as_str()]).await?.is_some();
+    let was_there = was_there || client.query_opt(DELETED, &[&tenant.as_str()]).await?.is_some();
     match presence(client, tenant).await?.as_deref() {
         Some("here" | "arriving" | "closing") => {
             let place = Place::holding(

@@ -2,25 +2,24 @@
 
 mod backups;
 mod cells;
+mod offboard;
 mod places;
 mod scrub;
 
-use std::path::Path;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use partywall_tenancy::TenantId;
-use partywall_tenancy::limits::check_name;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 use tokio_postgres::{Client, Row};
 use utoipa::ToSchema;
 
+pub use self::offboard::offboard;
 pub use self::places::{Kind, Place};
 pub use self::scrub::clear_statistics;
-use crate::export;
-use crate::upkeep::{Admin, Inventory, presence, reserve};
+use crate::upkeep::{Admin, Inventory, presence};
 
+const DEAD_BYTES: &str = "dead bytes";
 const PURPOSE: &str = "reading the planner's statistics";
 
 /// The record of an offboarded tenant, with what the last verification found.
@@ -41,7 +40,7 @@ pub struct Erasure {
 #[non_exhaustive]
 pub struct Findings {
     pub verdict: Verdict,
-    /// When the last backup that holds it is due to expire. Null if it is erased, or if no date is known.
+    /// When the last place that holds it is due to be clear. Null if it is erased, or if any of them has no date.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub recoverable_until: Option<Timestamp>,
     /// When dead bytes were cleared from the files. Null unless that ran in every cell that had the tenant.
@@ -56,7 +55,7 @@ pub struct Findings {
 pub enum Verdict {
     #[default]
     Deleted,
-    /// No query and no restore can bring it back.
+    /// No query and no restore can bring it back, and the database's files no longer hold it.
     Erased,
 }
 
@@ -68,80 +67,41 @@ impl Erasure {
             policy_reference: row.try_get("policy_reference")?,
             deleted_at: row.try_get("deleted_at")?,
             verified_at: row.try_get("verified_at")?,
-            findings: findings.map(|it| it.0).unwrap_or_default(),
+            findings: findings.map(|it| it.0.reconsidered()).unwrap_or_default(),
         })
     }
 }
 
-/// Stops the tenant's writes, exports it, deletes it and keeps its tombstone. Run it again if it was interrupted.
-pub async fn offboard(
-    admin: &Admin,
-    tenant: &TenantId,
-    export_to: Option<&Path>,
-    policy_reference: &str,
-) -> Result<()> {
-    const RECORD: &str = "
-        WITH tombstone AS (UPDATE tenancy.absences SET state = 'deleted', since = now() WHERE tenant_id = $1),
-             keys AS (DELETE FROM identity.carried_keys WHERE tenant_id = $1)
-        INSERT INTO retention.erasures (tenant_id, policy_reference) VALUES ($1, $2)";
-    check_name("policy", policy_reference)?;
-    let mut client = admin.operations().await?;
-    reserve(&client, tenant).await?;
-    let inventory = Inventory::read(&client).await?;
-    let export_to = export_to.map(std::path::absolute).transpose()?;
-    match presence(&client, tenant).await?.as_deref() {
-        Some("here") => {
-            if let Some(path) = &export_to {
-                ensure!(!path.exists(), "{} exists already", path.display());
-            }
-            close(&mut client, tenant).await?;
+impl Findings {
+    fn of(places: Vec<Place>, scrubbed_at: Option<Timestamp>) -> Self {
+        let ends: Vec<_> = places.iter().filter(|it| !it.clear).map(|it| it.until).collect();
+        Self {
+            verdict: if ends.is_empty() { Verdict::Erased } else { Verdict::Deleted },
+            recoverable_until: ends
+                .into_iter()
+                .collect::<Option<Vec<_>>>()
+                .into_iter()
+                .flatten()
+                .max(),
+            scrubbed_at,
+            places,
         }
-        Some("closing") => {}
-        Some("deleted") => {
-            bail!("`{tenant}` was offboarded before; see `partywall erasure verify`")
-        }
-        _ => bail!("there is no tenant `{tenant}` here"),
     }
-    if let Some(path) = &export_to
-        && let Err(error) = export::write(&mut client, tenant, path).await
-    {
-        client
-            .execute("DELETE FROM tenancy.absences WHERE tenant_id = $1", &[&tenant.as_str()])
-            .await?;
-        return Err(error.context("nothing was deleted, and the tenant is served again"));
-    }
-    let deletion = client.transaction().await?;
-    inventory.delete(&deletion, tenant).await?;
-    // An earlier stay in this cell may have left a record.
-    deletion
-        .execute("DELETE FROM retention.erasures WHERE tenant_id = $1", &[&tenant.as_str()])
-        .await?;
-    deletion.execute(RECORD, &[&tenant.as_str(), &policy_reference]).await?;
-    deletion.commit().await?;
-    admin.resample(&inventory, tenant).await
-}
 
-async fn close(client: &mut Client, tenant: &TenantId) -> Result<()> {
-    const MOVING: &str = "SELECT FROM tenancy.moves WHERE tenant_id = $1 AND finished_at IS NULL";
-    const CLOSE: &str = "
-        WITH revised AS (UPDATE tenancy.tenants SET revision = revision + 1 WHERE tenant_id = $1)
-        INSERT INTO tenancy.absences (tenant_id, state) VALUES ($1, 'closing')";
-    let (closing, id) = (client.transaction().await?, tenant.as_str());
-    ensure!(
-        closing.query(MOVING, &[&id]).await?.is_empty(),
-        "`{tenant}` is moving; finish or abandon that first"
-    );
-    closing
-        .execute("SELECT FROM pg_advisory_xact_lock(hashtextextended($1 || ' fence', 0))", &[&id])
-        .await?;
-    closing.execute(CLOSE, &[&id]).await?;
-    Ok(closing.commit().await?)
+    /// Version 0.1.0 stored verdicts that left dead bytes out.
+    fn reconsidered(mut self) -> Self {
+        if self.places.iter().all(|place| place.name != DEAD_BYTES) {
+            let detail = "not examined; run `partywall erasure verify` again";
+            self.places.push(Place::holding(Kind::Derived, DEAD_BYTES, detail));
+        }
+        Self::of(self.places, self.scrubbed_at)
+    }
 }
 
 /// How to verify.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Verification {
-    /// Also clear dead bytes from the files. This rewrites every table, and stops all tenants meanwhile
+    /// Clear dead bytes from the files, once, as "erased" needs. This rewrites every table, and stops all tenants meanwhile
     #[arg(long)]
     pub scrub: bool,
     /// For backups that partywall cannot list: your word on when the oldest began, in RFC 3339
@@ -170,13 +130,7 @@ pub async fn verify(
         places.extend(found);
         scrubbed_at = scrubbed_at.zip(scrubbed).map(|(one, other)| one.max(other));
     }
-    let is_erased = places.iter().all(|place| place.clear);
-    let findings = Findings {
-        verdict: if is_erased { Verdict::Erased } else { Verdict::Deleted },
-        recoverable_until: places.iter().filter_map(|place| place.until).max(),
-        scrubbed_at,
-        places,
-    };
+    let findings = Findings::of(places, scrubbed_at);
     Erasure::from_row(&client.query_one(RECORD, &[&tenant.as_str(), &Json(findings)]).await?)
 }
 
@@ -186,27 +140,71 @@ async fn examine(
     tenant: &TenantId,
     how: &Verification,
 ) -> Result<(Vec<Place>, Option<Timestamp>)> {
-    const SQL: &str = "
-        SELECT cleared_at, cleared_lsn::text, pg_walfile_name(cleared_lsn), scrubbed_at
-        FROM retention.erasures WHERE tenant_id = $1";
     let inventory = Inventory::read(client).await?;
     clear_statistics(client, &inventory, tenant).await?;
-    if how.scrub {
-        scrub::scrub(client, &inventory, tenant).await?;
+    let Record { cleared, mut scrubbed } = Record::read(client, tenant).await?;
+    let scrubs = how.scrub && scrubbed.is_none();
+    if scrubs {
+        scrub::await_readers(client, tenant, cleared.at).await?;
     }
-    let row = client.query_opt(SQL, &[&tenant.as_str()]).await?;
-    let row = row.context("it has no record of deleting the tenant")?;
-    let cleared = Cleared { at: row.try_get(0)?, lsn: row.try_get(1)?, segment: row.try_get(2)? };
-    let mut places = places::in_database(client, &inventory, tenant, &cleared).await?;
+    let erasable = inventory.erasable();
+    let mut places = places::in_database(client, &erasable, tenant, &cleared).await?;
+    let is_readable = places.iter().any(|place| !place.clear);
+    if is_readable {
+        // Removing what was found leaves dead bytes again.
+        scrub::forget(client, tenant).await?;
+        scrubbed = None;
+    } else if scrubs {
+        scrub::scrub(client, &inventory, tenant).await?;
+        scrubbed = Record::read(client, tenant).await?.scrubbed;
+    }
+    places.push(match &scrubbed {
+        Some(scrub) => {
+            Place::clear(Kind::Derived, DEAD_BYTES, format!("scrubbed at {:.0}", scrub.at))
+        }
+        None => {
+            let first = if is_readable { "clear the places above, and " } else { "" };
+            let detail = format!(
+                "they stay in the table and WAL files; {first}run `partywall erasure verify {tenant} --scrub`"
+            );
+            Place::holding(Kind::Derived, DEAD_BYTES, detail)
+        }
+    });
+    places.push(places::replicas(client, &erasable, scrubbed.as_ref().unwrap_or(&cleared)).await?);
     places.extend(places::export_files(client, tenant).await?);
-    places.extend(backups::examine(client, &cleared, how.oldest_backup).await?);
-    Ok((places, row.try_get(3)?))
+    places.extend(backups::examine(client, scrubbed.as_ref(), how.oldest_backup).await?);
+    Ok((places, scrubbed.map(|scrub| scrub.at)))
 }
 
-/// The point in a database's history from which no query finds the tenant.
-struct Cleared {
+/// A point in a database's history.
+struct Point {
     at: Timestamp,
     lsn: String,
     /// The name of the WAL segment that it is in.
     segment: String,
+}
+
+/// What one cell knows of deleting the tenant.
+struct Record {
+    /// From here on no query finds it.
+    cleared: Point,
+    /// From here on no file holds it.
+    scrubbed: Option<Point>,
+}
+
+impl Record {
+    async fn read(client: &Client, tenant: &TenantId) -> Result<Self> {
+        const SQL: &str = "
+            SELECT cleared_at, cleared_lsn::text, pg_walfile_name(cleared_lsn),
+                   scrubbed_at, scrubbed_lsn::text, pg_walfile_name(scrubbed_lsn)
+            FROM retention.erasures WHERE tenant_id = $1";
+        let row = client.query_opt(SQL, &[&tenant.as_str()]).await?;
+        let row = row.context("it has no record of deleting the tenant")?;
+        let point = |first: usize| -> Result<Option<Point>> {
+            let Some(lsn) = row.try_get(first + 1)? else { return Ok(None) };
+            Ok(Some(Point { at: row.try_get(first)?, lsn, segment: row.try_get(first + 2)? }))
+        };
+        let cleared = point(0)?.context("the tenant's rows are being deleted there")?;
+        Ok(Self { cleared, scrubbed: point(3)? })
+    }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::Client;
 use utoipa::ToSchema;
 
-use super::Cleared;
+use super::Point;
 use crate::export;
 use crate::upkeep::Inventory;
 
@@ -73,7 +73,7 @@ const STATISTICS: &str = "
                     AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' END
       AND concat_ws(' ', stavalues1, stavalues2, stavalues3, stavalues4, stavalues5) ~* $1";
 
-const OTHER_RELATIONS: &str = "
+pub(super) const OTHER_RELATIONS: &str = "
     SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE (c.relkind = 'm' AND c.relispopulated OR c.relkind = 'r' AND c.relowner <> 'partywall_owner'::regrole)
       AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
@@ -89,11 +89,12 @@ const REPLICATION: &str = "
     SELECT DISTINCT 'subscribers of ' || pubname FROM pg_publication_tables
     WHERE format('%I.%I', schemaname, tablename) = ANY ($2) AND pubname !~ '^partywall_move_'";
 
+/// The places that a query can reach.
 pub(super) async fn in_database(
     client: &Client,
     inventory: &Inventory,
     tenant: &TenantId,
-    cleared: &Cleared,
+    cleared: &Point,
 ) -> Result<Vec<Place>> {
     let id = tenant.as_str();
     let pattern = mention_of(id);
@@ -116,13 +117,20 @@ pub(super) async fn in_database(
         }
     }
     let statistics = client.query_scalar(STATISTICS, &[&pattern, &names]).await?;
-    let replicas = client.query_scalar(REPLICATION, &[&cleared.lsn, &names]).await?;
     Ok(vec![
         Place::unless_in(Kind::Live, "tables", &tables),
         Place::unless_in(Kind::Derived, "planner statistics", &statistics),
         Place::unless_in(Kind::Derived, "other tables and materialised views", &copies),
-        Place::unless_in(Kind::Derived, "replication", &replicas),
     ])
+}
+
+pub(super) async fn replicas(
+    client: &Client,
+    inventory: &Inventory,
+    past: &Point,
+) -> Result<Place> {
+    let behind = client.query_scalar(REPLICATION, &[&past.lsn, &inventory.names()]).await?;
+    Ok(Place::unless_in(Kind::Derived, "replication", &behind))
 }
 
 /// A pattern for the id in the text of a row, and in the bytes of a `bytea`, which that text shows in hex.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use partywall_tenancy::TenantId;
 use tokio_postgres::Client;
 
-use super::places::OLD_SNAPSHOTS;
+use super::places::{OLD_SNAPSHOTS, OTHER_RELATIONS};
 use crate::upkeep::Inventory;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,9 +44,18 @@ pub async fn clear_statistics(
     Ok(())
 }
 
-pub(super) async fn scrub(client: &Client, inventory: &Inventory, tenant: &TenantId) -> Result<()> {
-    const CLEARED: &str = "SELECT cleared_at FROM retention.erasures WHERE tenant_id = $1";
-    // A rewrite copies each dead row that a snapshot, a standby or a slot may still want.
+pub(super) async fn forget(client: &Client, tenant: &TenantId) -> Result<()> {
+    let sql = "UPDATE retention.erasures SET scrubbed_at = NULL, scrubbed_lsn = NULL WHERE tenant_id = $1";
+    client.execute(sql, &[&tenant.as_str()]).await?;
+    Ok(())
+}
+
+/// A rewrite copies each dead row that a snapshot, a standby or a slot may still want.
+pub(super) async fn await_readers(
+    client: &Client,
+    tenant: &TenantId,
+    cleared_at: Timestamp,
+) -> Result<()> {
     const HOLDERS: &str = "
         WITH erasure AS (SELECT age(xmin) AS age FROM retention.erasures WHERE tenant_id = $1)
         SELECT 'process ' || pid FROM pg_stat_activity, erasure
@@ -56,18 +65,27 @@ pub(super) async fn scrub(client: &Client, inventory: &Inventory, tenant: &Tenan
         UNION ALL SELECT 'the prepared transaction ' || gid FROM pg_prepared_xacts, erasure
         WHERE age(transaction) >= erasure.age";
     let id = tenant.as_str();
-    let Some(cleared_at) = client.query_opt_scalar::<Timestamp, _>(CLEARED, &[&id]).await? else {
-        return Ok(());
-    };
+    if !client.query(OTHER_RELATIONS, &[]).await?.is_empty() {
+        // Copies in those may have been deleted just now, so the record is made as young.
+        forget(client, tenant).await?;
+    }
     wait_until_none(async || {
         let mut holders = client.query_scalar(OLD_SNAPSHOTS, &[&cleared_at]).await?;
         holders.extend(client.query_scalar::<String, _>(HOLDERS, &[&id]).await?);
         Ok(holders)
     })
-    .await?;
+    .await
+}
+
+pub(super) async fn scrub(client: &Client, inventory: &Inventory, tenant: &TenantId) -> Result<()> {
+    const DONE: &str = "UPDATE retention.erasures SET scrubbed_at = now(), scrubbed_lsn = $2::text::pg_lsn WHERE tenant_id = $1";
     tracing::info!("rewriting every table; each is locked meanwhile");
-    let tables = inventory.names().into_iter().chain(["pg_statistic", "pg_statistic_ext_data"]);
-    client.batch_execute(&format!("VACUUM FULL {}", { tables }.join(", "))).await?;
+    let others: Vec<String> = client.query_scalar(OTHER_RELATIONS, &[]).await?;
+    let tables = inventory.names().into_iter().chain(others.iter().map(String::as_str));
+    let tables = tables.chain(["pg_statistic", "pg_statistic_ext_data"]).join(", ");
+    client.batch_execute(&format!("VACUUM FULL {tables}")).await?;
+    let lsn: String =
+        client.query_one_scalar("SELECT pg_current_wal_insert_lsn()::text", &[]).await?;
 
     // Otherwise an old segment is renamed for later use, with its bytes in it.
     let recycles: bool =
@@ -80,9 +98,7 @@ pub(super) async fn scrub(client: &Client, inventory: &Inventory, tenant: &Tenan
         configure(client, "RESET wal_recycle").await?;
     }
     cycled?;
-    client
-        .execute("UPDATE retention.erasures SET scrubbed_at = now() WHERE tenant_id = $1", &[&id])
-        .await?;
+    client.execute(DONE, &[&tenant.as_str(), &lsn]).await?;
     Ok(())
 }
 
@@ -98,7 +114,7 @@ async fn cycle_wal(client: &Client) -> Result<()> {
     const REACHED: &str = "SELECT right(pg_walfile_name(pg_current_wal_insert_lsn()), 16) > $1";
     const LEFT: &str = "
         SELECT 'the WAL segment ' || name || ', which archiving, a slot or wal_keep_size keeps' FROM pg_ls_waldir()
-        WHERE name ~ '^[0-9A-F]{24}' AND substr(name, 9, 16) <= $1 ORDER BY name LIMIT 1";
+        WHERE name ~ '^[0-9A-F]{24}([.]partial)?$' AND substr(name, 9, 16) <= $1 ORDER BY name LIMIT 1";
     // The first checkpoint also makes sure that the checkpointer has read the new setting.
     client.batch_execute("CHECKPOINT").await?;
     let last: String = client.query_one_scalar(LAST, &[]).await?;

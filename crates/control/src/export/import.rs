@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use tokio_postgres::Transaction;
 
 use super::{FORMAT, Header, VERSION, carried_as, exported, files};
+use crate::database::rewrites_since;
 use crate::upkeep::{Admin, Inventory, Table, presence, reserve};
 
 const LINE_BYTES: u64 = 64 << 20;
@@ -93,8 +94,8 @@ pub async fn import(admin: &Admin, path: &Path) -> Result<Imported> {
     let transaction = client.transaction().await?;
     let inventory = Inventory::read(&transaction).await?;
     ensure!(
-        inventory.migrations == header.migrations,
-        "{} is from another schema; import it with the version of partywall that wrote it, and upgrade afterwards",
+        !header.migrations.is_empty() && inventory.migrations.starts_with(&header.migrations),
+        "{} is from another schema; import it with the version of partywall that wrote it, or a later one",
         path.display()
     );
     let state = presence(&transaction, tenant).await?;
@@ -115,6 +116,12 @@ pub async fn import(admin: &Admin, path: &Path) -> Result<Imported> {
 
     let rows = load(&transaction, &inventory, &mut lines, tenant, variant).await?;
     ensure!(presence(&transaction, tenant).await?.is_some(), "{} holds no tenant", path.display());
+    for rewrite in rewrites_since(&header.migrations) {
+        transaction
+            .execute("SELECT set_config('app.tenant_id', $1, true)", &[&tenant.as_str()])
+            .await?;
+        transaction.batch_execute(rewrite).await.context("cannot bring the rows up to date")?;
+    }
     if let Some(file) = path.canonicalize().ok().filter(|file| file.is_file()) {
         files::record(&transaction, tenant, &file).await?;
     }
@@ -186,9 +193,7 @@ async fn load(
         let is_own = row.get("tenant_id").is_some_and(|id| id == tenant.as_str());
         ensure!(is_own, "{}: the row does not belong to `{tenant}`", lines.place());
         adapt(&name, &mut row, variant, &plans);
-        batch
-            .get_or_insert_with(|| Batch { table, start: lines.place(), rows: String::new() })
-            .push(row);
+        batch.get_or_insert_with(|| Batch::new(table, &row, lines.place())).push(row);
         count += 1;
     }
 }
@@ -206,13 +211,21 @@ fn adapt(table: &str, row: &mut Map<String, Value>, variant: Variant, plans: &[S
 
 struct Batch<'a> {
     table: &'a Table,
+    /// Those that the export has. One that a later migration added takes its default.
+    columns: Vec<&'a (String, String)>,
     /// Its first line, for messages.
     start: String,
     /// JSON objects between commas.
     rows: String,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    fn new(table: &'a Table, first: &Map<String, Value>, start: String) -> Self {
+        let columns =
+            table.columns.iter().filter(|(name, _)| first.contains_key(name.trim_matches('"')));
+        Self { table, columns: columns.collect(), start, rows: String::new() }
+    }
+
     fn push(&mut self, row: Map<String, Value>) {
         if !self.rows.is_empty() {
             self.rows.push(',');
@@ -221,10 +234,10 @@ impl Batch<'_> {
     }
 
     async fn insert(self, transaction: &Transaction<'_>) -> Result<()> {
-        let Table { name, columns, .. } = self.table;
+        let (name, columns) = (&self.table.name, &self.columns);
         let sql = format!(
             "INSERT INTO {name} ({}) SELECT {} FROM json_to_recordset($1::text::json) AS t({})",
-            self.table.column_list(),
+            columns.iter().map(|(name, _)| name).join(", "),
             columns.iter().map(|(name, kind)| format!("{name}::{kind}")).join(", "),
             columns.iter().map(|(name, kind)| format!("{name} {}", carried_as(kind))).join(", "),
         );

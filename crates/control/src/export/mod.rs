@@ -65,7 +65,10 @@ async fn expect_exportable(client: &impl GenericClient, tenant: &TenantId) -> Re
 
 pub(crate) async fn write(client: &mut Client, tenant: &TenantId, path: &Path) -> Result<u64> {
     let unwritable = || format!("cannot write {}", path.display());
+    // A link on the way may go, while the file stays where it is.
     let absolute = std::path::absolute(path).with_context(unwritable)?;
+    let (folder, name) = absolute.parent().zip(absolute.file_name()).with_context(unwritable)?;
+    let absolute = folder.canonicalize().with_context(unwritable)?.join(name);
     expect_exportable(client, tenant).await?;
     // First, so that not even a killed export leaves rows where nobody looks.
     files::record(client, tenant, &absolute).await?;

@@ -84,11 +84,13 @@ actions! {
     SessionRead       "session.read"        ANYBODY,            [Exempt];
     SessionStart      "session.start"       PEOPLE,             [Live, Exempt];
     StepDecide        "step.decide"         &[DataPlane],       [Exempt];
+    StepReport        "step.report"         &[DataPlane],       [Exempt];
     TaskClaim         "task.claim"          &[DataPlane],       [];
     TaskReport        "task.report"         &[DataPlane],       [Exempt];
     TaskGraphCancel   "task_graph.cancel"   &[Admin, Member],   [Live];
     TaskGraphCreate   "task_graph.create"   &[Admin, Member],   [];
     TaskGraphRead     "task_graph.read"     ANYBODY,            [];
+    TaskGraphRetry    "task_graph.retry"    &[Admin, Member],   [Live];
     UsageRead         "usage.read"          PEOPLE,             [];
     UserRead          "user.read"           &[Admin],           [Whole];
     UserWrite         "user.write"          &[Admin],           [Live, Whole];

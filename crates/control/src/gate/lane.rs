@@ -1,42 +1,70 @@
-//! Each tenant's share of this replica: its rate, its connections, and who is waiting for its work.
+//! Each tenant's share of this replica, which holds whether or not its plan sets a limit.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::sync::Cache;
 use parking_lot::Mutex;
+use partywall_listener::{Budget, QUEUE, Room};
 use partywall_tenancy::{TenantId, TenantKey};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::{Error, Limits, Result};
+use crate::{Config, Error, Limits, Result};
 
 const RATE_QUEUE: Duration = Duration::from_millis(250);
-const CONNECTION_QUEUE: Duration = Duration::from_secs(3);
 const IDLE: Duration = Duration::from_secs(600);
+const MOST_REQUESTS: usize = 1024;
+/// Of large bodies, and again of large answers. While it is worked on, each takes a few times its size.
+const MEMORY_BYTES: usize = 12 << 20;
 
 pub(crate) struct Lanes {
     lanes: Cache<TenantKey, Arc<Lane>>,
-    default_connections: usize,
+    sizes: Sizes,
+}
+
+/// What every lane gets.
+#[derive(Clone)]
+struct Sizes {
+    requests: usize,
+    memory: usize,
+    cores: usize,
+    connections: usize,
+    /// All tenants' database connections beyond each one's first. So tenants that hang leave some for the others.
+    further_connections: Budget,
 }
 
 impl Lanes {
-    pub(crate) fn new(default_connections: usize) -> Self {
-        Self { lanes: Cache::builder().time_to_idle(IDLE).build(), default_connections }
+    /// `sockets` is how many connections the replica can have open.
+    pub(crate) fn new(config: &Config, sockets: usize) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let (requests, memory, cores) = match config.database.pooled {
+            true => (MOST_REQUESTS.min(sockets / 2), MEMORY_BYTES, (cores / 2).max(1)),
+            false => (sockets * 3 / 4, 4 * MEMORY_BYTES, cores),
+        };
+        let connections = config.connections_per_tenant();
+        let further_connections =
+            Budget::new(usize::from(config.pool_size / 2).max(connections - 1));
+        Self {
+            lanes: Cache::builder().time_to_idle(IDLE).build(),
+            sizes: Sizes { requests, memory, cores, connections, further_connections },
+        }
     }
 
     /// `known` gives a new lane its limits, since an idle one is dropped sooner than a caller's standing.
     pub(crate) fn of(&self, tenant: &TenantId, known: Option<&Limits>) -> Arc<Lane> {
+        let sizes = &self.sizes;
         self.lanes.get_with(tenant.key(()), || {
             Arc::new(Lane {
-                share: Mutex::new(Arc::new(Share::new(
-                    known.unwrap_or(&Limits::default()),
-                    self.default_connections,
-                ))),
-                default_connections: self.default_connections,
+                plan: Mutex::new(Arc::new(Plan::new(known.unwrap_or(&Limits::default()), sizes))),
+                sizes: sizes.clone(),
+                requests: Budget::new(sizes.requests),
+                first_connection: Budget::new(1),
+                bodies: Budget::new(sizes.memory),
+                answers: Budget::new(sizes.memory),
+                cores: Budget::new(sizes.cores),
                 tasks_ready: Notify::new(),
                 approval_decided: Notify::new(),
             })
@@ -45,59 +73,78 @@ impl Lanes {
 }
 
 pub(crate) struct Lane {
-    share: Mutex<Arc<Share>>,
-    default_connections: usize,
+    plan: Mutex<Arc<Plan>>,
+    sizes: Sizes,
+    requests: Budget,
+    first_connection: Budget,
+    pub(super) bodies: Budget,
+    /// Rows on their way to the caller, and JSON that is unpacked for a policy.
+    pub(super) answers: Budget,
+    pub(super) cores: Budget,
     /// These wake long polls on this replica. Other replicas notice when they next look.
     pub(crate) tasks_ready: Notify,
     pub(crate) approval_decided: Notify,
 }
 
-struct Share {
+/// The part of the share that a plan can set.
+struct Plan {
     limits: Limits,
     /// Behind a fair lock, so that waiters go in order and only the first one wakes for each free place.
     rate: Option<tokio::sync::Mutex<DefaultDirectRateLimiter>>,
-    connections: Arc<Semaphore>,
+    connections: Budget,
+    /// The operator has given this tenant more connections than others get.
+    is_favoured: bool,
 }
 
-impl Share {
-    fn new(limits: &Limits, default_connections: usize) -> Self {
+impl Plan {
+    fn new(limits: &Limits, sizes: &Sizes) -> Self {
         let rate = limits.requests_per_second.and_then(|rate| NonZeroU32::new(rate.unsigned_abs()));
         let connections =
-            limits.connections.map_or(default_connections, |it| it.unsigned_abs() as usize);
+            limits.connections.map_or(sizes.connections, |it| it.unsigned_abs() as usize);
         Self {
             limits: limits.clone(),
             rate: rate.map(|rate| RateLimiter::direct(Quota::per_second(rate)).into()),
-            connections: Arc::new(Semaphore::new(connections)),
+            connections: Budget::new(connections),
+            is_favoured: connections > sizes.connections,
         }
     }
 }
 
 impl Lane {
     pub(super) fn follow(&self, limits: &Limits) {
-        let mut share = self.share.lock();
-        if share.limits != *limits {
-            *share = Arc::new(Share::new(limits, self.default_connections));
+        let mut plan = self.plan.lock();
+        if plan.limits != *limits {
+            *plan = Arc::new(Plan::new(limits, &self.sizes));
         }
     }
 
-    /// Counts one request against the tenant's rate.
-    pub(super) async fn enter(&self) -> Result<()> {
-        let share = Arc::clone(&self.share.lock());
-        let Some(rate) = &share.rate else { return Ok(()) };
-        timeout(RATE_QUEUE, async { rate.lock().await.until_ready().await })
-            .await
-            .map_err(|_| too_many("the plan's rate of requests is used up"))
+    /// Counts one request against the tenant's rate, and as under way for as long as the result is kept.
+    pub(super) async fn enter(&self) -> Result<Room> {
+        let place = (self.requests.try_one())
+            .ok_or_else(|| Error::too_many("this tenant has too many requests under way"))?;
+        let plan = Arc::clone(&self.plan.lock());
+        if let Some(rate) = &plan.rate {
+            timeout(RATE_QUEUE, async { rate.lock().await.until_ready().await })
+                .await
+                .map_err(|_| Error::too_many("the plan's rate of requests is used up"))?;
+        }
+        Ok(place)
     }
 
     /// The right to use one database connection.
-    pub(super) async fn connection(&self) -> Result<OwnedSemaphorePermit> {
-        let connections = Arc::clone(&self.share.lock().connections);
-        let permit =
-            timeout(CONNECTION_QUEUE, connections.acquire_owned()).await.ok().and_then(Result::ok);
-        permit.ok_or_else(|| too_many("this tenant's database connections are all in use"))
+    pub(super) async fn connection(&self) -> Result<Arc<(Room, Option<Room>)>> {
+        let plan = Arc::clone(&self.plan.lock());
+        let rights = async {
+            let own = plan.connections.wait_for(1).await;
+            let of_pool = tokio::select! {
+                biased;
+                first = self.first_connection.wait_for(1) => Some(first),
+                () = async {}, if plan.is_favoured => None,
+                further = self.sizes.further_connections.wait_for(1) => Some(further),
+            };
+            Arc::new((own, of_pool))
+        };
+        let rights = timeout(QUEUE, rights).await;
+        rights.map_err(|_| Error::too_many("this tenant's database connections are all in use"))
     }
-}
-
-fn too_many(detail: &str) -> Error {
-    Error::new(StatusCode::TOO_MANY_REQUESTS, "too-many-requests", detail).retry_after(1)
 }

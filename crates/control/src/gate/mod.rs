@@ -1,5 +1,6 @@
 //! The one enforcement point. A service gets to the database by naming an action to its [`Caller`].
 
+pub(crate) mod account;
 mod action;
 mod lane;
 mod session;
@@ -12,14 +13,15 @@ use std::time::Duration;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use partywall_store::{Issuer, Param, Row, TenantPool};
-use partywall_tenancy::{TenantId, TenantKey, Verdict};
+use partywall_tenancy::{TenantId, Verdict};
 use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 pub(crate) use self::action::{Action, Mark};
 pub(crate) use self::lane::{Lane, Lanes};
-pub(crate) use self::standing::{REVISION, Standing, Standings, TenantStanding, revise};
+use self::standing::CallerKey;
+pub(crate) use self::standing::{REVISION, Standing, Standings, Unparsed, new_revision, revise};
 pub(crate) use self::work::Work;
 use crate::audit::Entry;
 use crate::http::extract::bearer;
@@ -38,7 +40,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 pub(crate) struct Caller {
     plane: Plane,
     verified: Arc<Verified>,
-    key: TenantKey<[u8; 32]>,
+    key: CallerKey,
     lane: Arc<Lane>,
     request_id: Option<Uuid>,
 }
@@ -47,8 +49,20 @@ impl FromRequestParts<Plane> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, plane: &Plane) -> Result<Self> {
-        Self::authenticate(plane, bearer(&parts.headers)?, parts.extensions.get().copied()).await
+        let (token, request) = (bearer(&parts.headers)?, parts.extensions.get().copied());
+        let caller = Self::authenticate(plane, token, request).await?;
+        // Before a body is waited for, so that a revoked token holds nothing of its tenant's share.
+        if !parts.method.is_safe() && caller.known().is_none() {
+            caller.look_up().await?;
+        }
+        Ok(caller)
     }
+}
+
+#[derive(Clone, Copy)]
+enum Select {
+    Rows(&'static str),
+    Page(&'static str),
 }
 
 /// A decision that allowed an action.
@@ -66,14 +80,15 @@ impl Caller {
         request: Option<RequestId>,
     ) -> Result<Self> {
         // The tenant is not verified yet, but only a token that was verified before has an entry under its digest.
-        let key = Issuer::named_by(token)?.1.key(digest(token.as_bytes()));
-        let known = plane.standings.callers.get(&key);
+        let tenant = Issuer::named_by(token)?.1;
+        let key = tenant.key(digest(token.as_bytes()));
+        let known = plane.standings.of(&key, &tenant);
         let verified = match &known {
             Some(known) if plane.verifier.still_trusts(&known.verified) => {
                 Arc::clone(&known.verified)
             }
             _ => {
-                plane.standings.callers.invalidate(&key);
+                plane.standings.forget(&key);
                 Arc::new(plane.verifier.verify(&plane.pool, token).await?)
             }
         };
@@ -94,7 +109,7 @@ impl Caller {
     async fn enter(
         plane: &Plane,
         verified: Arc<Verified>,
-        key: TenantKey<[u8; 32]>,
+        key: CallerKey,
         known: Option<&Standing>,
         request: Option<RequestId>,
     ) -> Result<Self> {
@@ -102,8 +117,11 @@ impl Caller {
         let lane = plane
             .lanes
             .of(verified.principal.tenant(), known.map(|it| &it.tenant.entitlement.limits));
-        lane.enter().await?;
-        Ok(Self { plane: plane.clone(), verified, key, lane, request_id: request.map(|id| id.0) })
+        let place = lane.enter().await?;
+        let request_id = request.map(|id| id.0);
+        let caller = Self { plane: plane.clone(), verified, key, lane, request_id };
+        account::open(&caller, place);
+        Ok(caller)
     }
 
     pub(crate) fn plane(&self) -> &Plane {
@@ -131,7 +149,18 @@ impl Caller {
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Vec<Row>> {
-        Ok(self.confirmed_read(action, resource, sql, params).await?.0)
+        Ok(self.confirmed_read(action, resource, Select::Rows(sql), params).await?.0)
+    }
+
+    /// Like [`read`](Self::read), for a statement that [`paged`](crate::http::page::paged) made.
+    pub(crate) async fn read_page(
+        &self,
+        action: Action,
+        resource: &str,
+        sql: &'static str,
+        params: &[&dyn Param],
+    ) -> Result<Vec<Row>> {
+        Ok(self.confirmed_read(action, resource, Select::Page(sql), params).await?.0)
     }
 
     /// Rows that were read under a standing that has since changed are thrown away, and the action is decided again.
@@ -139,14 +168,19 @@ impl Caller {
         &self,
         action: Action,
         resource: &str,
-        sql: &'static str,
+        select: Select,
         params: &[&dyn Param],
     ) -> Result<(Vec<Row>, Arc<Standing>)> {
         let mut live = false;
         loop {
             let permit = self.permit(action, resource, live).await?;
-            let read = self.share().await?.read(&permit.standing.principal, sql, params).await?;
+            let (share, principal) = (self.share().await?, &permit.standing.principal);
+            let read = match select {
+                Select::Rows(sql) => share.read(principal, sql, params).await?,
+                Select::Page(sql) => share.page(principal, sql, params).await?,
+            };
             if permit.holds_at(read.revision) {
+                account::rows(&read.rows).await?;
                 return Ok((read.rows, permit.standing));
             }
             live = true;
@@ -155,13 +189,25 @@ impl Caller {
 
     /// Decides, and starts a transaction.
     pub(crate) async fn begin(&self, action: Action, resource: &str) -> Result<Work> {
+        Ok(self.begin_after(action, resource, |_| async { Ok(()) }).await?.0)
+    }
+
+    /// The same, after slow work that needs only the standing, and so should hold no connection.
+    pub(crate) async fn begin_after<T, F: Future<Output = Result<T>>>(
+        &self,
+        action: Action,
+        resource: &str,
+        prepare: impl Fn(Arc<Standing>) -> F,
+    ) -> Result<(Work, T)> {
         let mut live = false;
         loop {
             let permit = self.permit(action, resource, live).await?;
+            let prepared = prepare(Arc::clone(&permit.standing)).await?;
             let transaction = self.share().await?.begin(&permit.standing.principal).await?;
             if permit.holds_at(transaction.revision()) {
                 let entry = self.entry(&permit.standing, action, resource, permit.reason);
-                return Ok(Work::new(self.plane.clone(), transaction, permit.standing, entry));
+                let work = Work::new(self.plane.clone(), transaction, permit.standing, entry);
+                return Ok((work, prepared));
             }
             live = true;
         }
@@ -169,7 +215,7 @@ impl Caller {
 
     /// Decides, for an action that needs nothing from the database but the caller's standing.
     pub(crate) async fn standing_for(&self, action: Action) -> Result<Arc<Standing>> {
-        Ok(self.confirmed_read(action, "", "SELECT", &[]).await?.1)
+        Ok(self.confirmed_read(action, "", Select::Rows("SELECT"), &[]).await?.1)
     }
 
     /// Pauses a long poll, and says whether to look again. Get `woken` before looking, so that no wake is missed.
@@ -188,10 +234,24 @@ impl Caller {
         Ok(self.plane.pool.holding(self.lane.connection().await?))
     }
 
+    fn known(&self) -> Option<Arc<Standing>> {
+        self.plane.standings.of(&self.key, self.tenant())
+    }
+
+    /// Fails if the token no longer stands.
+    async fn confirm(&self) -> Result<()> {
+        let revision =
+            self.share().await?.read(&self.verified.principal, "SELECT", &[]).await?.revision;
+        if self.known().is_none_or(|known| revision != Some(known.tenant.revision)) {
+            self.look_up().await?;
+        }
+        Ok(())
+    }
+
     async fn permit(&self, action: Action, resource: &str, live: bool) -> Result<Permit> {
         if !live
             && !action.is(Mark::Live)
-            && let Some(standing) = self.plane.standings.callers.get(&self.key)
+            && let Some(standing) = self.known()
             && let Ok(Ruling { allowed: true, reason, .. }) =
                 self.decide(&standing, action, resource).await
         {
@@ -214,12 +274,13 @@ impl Caller {
 
     async fn look_up(&self) -> Result<Arc<Standing>> {
         let share = self.lane.connection().await?;
-        let standing = Arc::new(Standing::load(&self.plane, &self.verified).await?);
+        let standing = Standing::load(&self.plane, &self.verified).await;
+        let standing = Arc::new(standing.inspect_err(|_| self.plane.standings.forget(&self.key))?);
         drop(share);
         // After the revision was read, so that the keys are never older than it says.
         self.plane.verifier.confirm(&self.plane.pool, &self.verified).await?;
         self.lane.follow(&standing.tenant.entitlement.limits);
-        self.plane.standings.callers.insert(self.key.clone(), Arc::clone(&standing));
+        self.plane.standings.remember(self.key.clone(), &standing);
         Ok(standing)
     }
 
@@ -241,7 +302,7 @@ impl Caller {
         } else if action.is(Mark::Exempt) || !engine.has_a_say(rules, action.name()) {
             Ruling::by_role(standing.role)
         } else {
-            engine.decide(rules, &Question::of_action(standing, action, resource)).await
+            engine.decide(rules, &Question::of_action(standing, action, resource)).await?
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, Caller, Standing};
+use super::{Action, Caller, Select, Standing};
 use crate::http::observe::RequestId;
 use crate::plane::Plane;
 use crate::record::digest;
@@ -18,14 +18,17 @@ impl Caller {
         let verified = Arc::new(plane.verifier.verify_session(cookie)?);
         // Under its plain digest, the cookie would pass for a bearer token that was verified before.
         let key = verified.principal.tenant().key(digest(&digest(cookie.as_bytes())));
-        let known = plane.standings.callers.get(&key);
+        let known = plane.standings.of(&key, verified.principal.tenant());
         Self::enter(plane, verified, key, known.as_deref(), request).await
     }
 
     pub(crate) async fn in_session(&self, cookie: &str) -> Result<Arc<Standing>> {
         const SQL: &str = "SELECT FROM identity.sessions WHERE tenant_id = $1 AND digest = $2";
         let digest = digest(cookie.as_bytes());
-        match self.confirmed_read(Action::SessionRead, "", SQL, &[&&digest[..]]).await? {
+        match self
+            .confirmed_read(Action::SessionRead, "", Select::Rows(SQL), &[&&digest[..]])
+            .await?
+        {
             (rows, _) if rows.is_empty() => Err(Error::unauthenticated("the session has ended")),
             (_, standing) => Ok(standing),
         }

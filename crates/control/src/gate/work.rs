@@ -5,7 +5,7 @@ use std::sync::Arc;
 use partywall_store::{Param, Row, Transaction};
 use partywall_tenancy::{InstanceId, Verdict};
 
-use super::Standing;
+use super::{Standing, account};
 use crate::audit::Entry;
 use crate::plane::Plane;
 use crate::{Error, Metric, Result};
@@ -35,11 +35,36 @@ impl Work {
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Vec<Row>> {
-        Ok(self.transaction.query(sql, params).await?)
+        let rows = self.transaction.query(sql, params).await?;
+        account::rows(&rows).await?;
+        Ok(rows)
+    }
+
+    /// Reaches the tenant's rows that a narrowed credential does not, in order to count them.
+    pub(crate) async fn query_whole_tenant(
+        &mut self,
+        sql: &'static str,
+        params: &[&dyn Param],
+    ) -> Result<Vec<Row>> {
+        let own = &self.standing.principal;
+        let whole = self.plane.keys.current().act_for(own.tenant().clone(), "metering");
+        self.transaction.rebind(&whole).await?;
+        let rows = self.transaction.query(sql, params).await?;
+        self.transaction.rebind(own).await?;
+        Ok(rows)
+    }
+
+    pub(crate) fn plane(&self) -> &Plane {
+        &self.plane
     }
 
     pub(crate) fn subject(&self) -> String {
         self.standing.principal.subject().to_owned()
+    }
+
+    /// The makers of a credential or user that the caller makes.
+    pub(crate) fn as_maker(&self) -> Vec<String> {
+        self.standing.origin.passed_on(self.standing.principal.subject())
     }
 
     /// The one instance that the credential is held to.
@@ -49,6 +74,11 @@ impl Work {
 
     pub(crate) fn quota(&self, metric: Metric) -> Option<i64> {
         self.plane.fleet.as_ref()?.quota(&self.standing.tenant.entitlement, metric)
+    }
+
+    /// How long a new approval may be decided and used.
+    pub(crate) fn approval_seconds(&self) -> i32 {
+        self.plane.approval_seconds
     }
 
     /// Waits until no other transaction of this tenant holds `topic`, on any replica, and holds it to the end.

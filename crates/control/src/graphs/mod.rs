@@ -13,16 +13,16 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 pub(crate) use self::read::{
-    Execution, GRAPH, GraphState, GraphSummary, Task, TaskDetail, TaskGraph, executions, get, list,
-    task,
+    Execution, GRAPH, GraphState, GraphSummary, TASK, Task, TaskDetail, TaskGraph, TaskStep,
+    executions, get, graph_of, list, steps, task,
 };
 pub(crate) use self::request::NewGraph;
 pub(crate) use self::submit::submit;
+use crate::dispatch::Retry;
 use crate::gate::Caller;
-use crate::http::extract::WorkBody;
 use crate::http::page::{Order, Page, Paging};
 use crate::plane::Plane;
-use crate::{Error, Path, Query, Result, dispatch};
+use crate::{Body, Error, Path, Query, Result, dispatch};
 
 pub(crate) fn routes() -> OpenApiRouter<Plane> {
     OpenApiRouter::new()
@@ -32,6 +32,8 @@ pub(crate) fn routes() -> OpenApiRouter<Plane> {
         .routes(routes!(post_cancel))
         .routes(routes!(get_task))
         .routes(routes!(get_executions))
+        .routes(routes!(get_steps))
+        .routes(routes!(post_retry))
 }
 
 /// Submit a task graph
@@ -41,7 +43,7 @@ pub(crate) fn routes() -> OpenApiRouter<Plane> {
 async fn post_graph(
     caller: Caller,
     headers: HeaderMap,
-    WorkBody(mut graph): WorkBody<NewGraph>,
+    Body(mut graph): Body<NewGraph>,
 ) -> Result<(StatusCode, Json<TaskGraph>)> {
     if let Some(key) = headers.get("idempotency-key") {
         let key = std::str::from_utf8(key.as_bytes())
@@ -69,7 +71,7 @@ struct CreatedGraphs {
     responses((status = CREATED, body = CreatedGraphs)))]
 async fn post_batch(
     caller: Caller,
-    batch: WorkBody<NewGraphs>,
+    batch: Body<NewGraphs>,
 ) -> Result<(StatusCode, Json<CreatedGraphs>)> {
     Ok((
         StatusCode::CREATED,
@@ -103,7 +105,7 @@ async fn get_graph(caller: Caller, id: Path<Uuid>) -> Result<Json<TaskGraph>> {
 
 /// Cancel a graph's unfinished tasks
 ///
-/// A worker learns of it at its next heartbeat, and its task's steps are denied at once.
+/// A worker learns of it at its next heartbeat. Its task's steps are denied at once, and their approvals withdrawn.
 #[utoipa::path(post, path = "/v1/task-graphs/{id}/cancel", tag = "work", params(("id" = Uuid, Path)),
     responses((status = OK, body = TaskGraph)))]
 async fn post_cancel(caller: Caller, id: Path<Uuid>) -> Result<Json<TaskGraph>> {
@@ -126,4 +128,28 @@ async fn get_executions(
     paging: Query<Paging>,
 ) -> Result<Json<Page<Execution>>> {
     executions(&caller, id.0, &paging.0).await.map(Json)
+}
+
+/// List a task's steps, over all its attempts
+#[utoipa::path(get, path = "/v1/tasks/{id}/steps", tag = "work", params(("id" = Uuid, Path), Paging),
+    responses((status = OK, body = Page<TaskStep>)))]
+async fn get_steps(
+    caller: Caller,
+    id: Path<Uuid>,
+    paging: Query<Paging>,
+) -> Result<Json<Page<TaskStep>>> {
+    steps(&caller, id.0, &paging.0).await.map(Json)
+}
+
+/// Run a failed task again, and then those that were skipped for it
+///
+/// A step that succeeded is not repeated. One that a person denied asks for approval again, and shows the denial.
+#[utoipa::path(post, path = "/v1/tasks/{id}/retry", tag = "work", params(("id" = Uuid, Path)),
+    request_body = Retry, responses((status = OK, body = TaskDetail)))]
+async fn post_retry(
+    caller: Caller,
+    id: Path<Uuid>,
+    retry: Body<Retry>,
+) -> Result<Json<TaskDetail>> {
+    dispatch::retry(&caller, id.0, &retry.0).await.map(Json)
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::Result;
 use crate::gate::{Action, Caller};
-use crate::http::page::{Order, Page, Paging, ordered};
+use crate::http::page::{Order, Page, Paging, ordered, paged};
 use crate::record::{Names, Record, Time, column, record};
 
 record! {
@@ -35,7 +35,8 @@ record! {
         needs: Names,
         agent: Option<String>,
         agent_version: Option<i32>,
-        /// `waiting`, `ready`, `running`, `succeeded`, `failed`, `skipped` (something it needs failed) or `cancelled`.
+        /// `waiting`, `ready`, `running`, `parked` (a step awaits approval), `succeeded`, `failed`, `skipped`
+        /// (something it needs failed) or `cancelled`.
         state: String,
         /// How many attempts have started.
         attempt: i32,
@@ -59,8 +60,8 @@ pub(crate) enum GraphState {
 
 impl GraphState {
     fn of(has: impl Fn(&str) -> bool) -> Self {
-        if has("waiting") || has("ready") || has("running") {
-            if has("running") || has("succeeded") || has("failed") {
+        if has("waiting") || has("ready") || has("running") || has("parked") {
+            if has("running") || has("parked") || has("succeeded") || has("failed") {
                 Self::Running
             } else {
                 Self::Pending
@@ -141,14 +142,18 @@ pub(crate) async fn list(
 ) -> Result<Page<GraphSummary>> {
     let sql = ordered!(
         order,
-        "SELECT g.*, (SELECT coalesce(json_object_agg(state, tasks), '{}') FROM (
-                          SELECT state, count(*) AS tasks FROM runtime.tasks
-                          WHERE tenant_id = $1 AND graph_id = g.id GROUP BY state) counts) AS task_counts
-         FROM runtime.task_graphs g WHERE tenant_id = $1",
-        "id"
+        "SELECT g.id, g.tenant_id, g.business_instance_id, g.name, g.created_by, g.created_at, c.*
+         FROM runtime.task_graphs g, LATERAL (
+             SELECT coalesce(json_object_agg(state, tasks), '{}') AS task_counts, coalesce(sum(tasks), 0)::bigint AS tasks
+             FROM (SELECT state, count(*) AS tasks FROM runtime.tasks
+                   WHERE tenant_id = $1 AND graph_id = g.id GROUP BY state) counts) c
+         WHERE tenant_id = $1",
+        "id",
+        // Counting a task is work, although it adds nothing to the answer.
+        "32 * tasks"
     );
     let rows = caller
-        .read(Action::TaskGraphRead, "", sql, &[&paging.after_id(order)?, &paging.fetch()?])
+        .read_page(Action::TaskGraphRead, "", sql, &[&paging.after_id(order)?, &paging.fetch()?])
         .await?;
     paging.page(&rows, |graph: &GraphSummary| graph.head.id)
 }
@@ -171,26 +176,66 @@ impl Record for TaskDetail {
     }
 }
 
+pub(crate) async fn graph_of(caller: &Caller, task: Uuid) -> Result<Uuid> {
+    record! { Parent { graph_id: Uuid, } }
+    let sql = "SELECT graph_id FROM runtime.tasks WHERE tenant_id = $1 AND id = $2";
+    Ok(Parent::found(&caller.read(Action::TaskGraphRead, "", sql, &[&task]).await?)?.graph_id)
+}
+
 /// Policies name graphs, so reading a task is decided as reading its graph.
-async fn read_in_graph(
+async fn page_in_graph(
     caller: &Caller,
     task: Uuid,
     sql: &'static str,
     params: &[&dyn Param],
 ) -> Result<Vec<Row>> {
-    record! { Parent { graph_id: Uuid, } }
-    let parent = "SELECT graph_id FROM runtime.tasks WHERE tenant_id = $1 AND id = $2";
-    let parent = Parent::found(&caller.read(Action::TaskGraphRead, "", parent, &[&task]).await?)?;
-    caller.read(Action::TaskGraphRead, &parent.graph_id.to_string(), sql, params).await
+    caller
+        .read_page(Action::TaskGraphRead, &graph_of(caller, task).await?.to_string(), sql, params)
+        .await
 }
 
+/// The task `$2`, as a [`TaskDetail`].
+pub(crate) const TASK: &str = concat!(
+    "SELECT graph_id, output, ",
+    task_columns!(),
+    " FROM runtime.tasks t WHERE tenant_id = $1 AND id = $2"
+);
+
 pub(crate) async fn task(caller: &Caller, id: Uuid) -> Result<TaskDetail> {
-    const SQL: &str = concat!(
-        "SELECT graph_id, output, ",
-        task_columns!(),
-        " FROM runtime.tasks t WHERE tenant_id = $1 AND id = $2"
-    );
-    TaskDetail::found(&read_in_graph(caller, id, SQL, &[&id]).await?)
+    let graph = graph_of(caller, id).await?.to_string();
+    TaskDetail::found(&caller.read(Action::TaskGraphRead, &graph, TASK, &[&id]).await?)
+}
+
+record! {
+    TaskStep {
+        /// The same for every run, and so the idempotency key of the system that it acts on.
+        id: Uuid,
+        key: Option<String>,
+        action: String,
+        /// `unstarted`, `awaiting_approval`, `rejected`, `running`, `succeeded`, `failed` or `unknown`.
+        state: String,
+        /// Of its last decision.
+        reason: Option<String>,
+        approval_id: Option<Uuid>,
+        result: Option<Payload>,
+    }
+}
+
+pub(crate) async fn steps(caller: &Caller, task: Uuid, paging: &Paging) -> Result<Page<TaskStep>> {
+    const SQL: &str = paged!(
+       "SELECT s.id, s.key, s.action, s.reason, a.id AS approval_id, s.result,
+               CASE WHEN s.state = 'running' AND s.run_lease IS DISTINCT FROM coalesce(t.lease_id, t.parked_lease) THEN 'unknown'
+                    WHEN s.state NOT IN ('unstarted', 'failed') THEN s.state
+                    WHEN s.decision = 'deny' OR (a.state = 'denied' AND NOT a.superseded) THEN 'rejected'
+                    WHEN a.state = 'pending' AND NOT a.superseded THEN 'awaiting_approval' ELSE s.state END AS state
+        FROM (SELECT * FROM policy.steps WHERE tenant_id = $1 AND task_id = $2 AND id > $3 ORDER BY id LIMIT $4) s
+        JOIN runtime.tasks t ON t.tenant_id = $1 AND t.id = $2
+        LEFT JOIN LATERAL (SELECT id, state, superseded FROM policy.approvals
+                           WHERE tenant_id = $1 AND step_id = s.id ORDER BY id DESC LIMIT 1) a ON true
+        ORDER BY s.id");
+    let params: [&dyn Param; _] = [&task, &paging.after_id(Order::Asc)?, &paging.fetch()?];
+    let rows = page_in_graph(caller, task, SQL, &params).await?;
+    paging.page(&rows, |step: &TaskStep| step.id)
 }
 
 record! {
@@ -200,7 +245,7 @@ record! {
         attempt: i32,
         /// The subject of the data plane that held the lease.
         worker: String,
-        /// `succeeded`, `failed`, `released`, `expired`, `timed_out` or `cancelled`.
+        /// `succeeded`, `failed`, `released`, `expired`, `timed_out`, `cancelled`, or `stopped` for a person.
         outcome: String,
         error: Option<String>,
         started_at: Time,
@@ -213,10 +258,11 @@ pub(crate) async fn executions(
     task: Uuid,
     paging: &Paging,
 ) -> Result<Page<Execution>> {
-    const SQL: &str = "
-        SELECT * FROM runtime.executions WHERE tenant_id = $1 AND task_id = $2 AND attempt > $3 ORDER BY attempt LIMIT $4";
+    const SQL: &str = paged!(
+        "SELECT * FROM runtime.executions WHERE tenant_id = $1 AND task_id = $2 AND attempt > $3 ORDER BY attempt LIMIT $4"
+    );
     let rows =
-        read_in_graph(caller, task, SQL, &[&task, &paging.after_or(0_i32)?, &paging.fetch()?])
+        page_in_graph(caller, task, SQL, &[&task, &paging.after_or(0_i32)?, &paging.fetch()?])
             .await?;
     paging.page(&rows, |execution: &Execution| execution.attempt)
 }

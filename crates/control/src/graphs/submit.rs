@@ -106,8 +106,8 @@ fn plan(work: &Work, mut graph: NewGraph, edges: Vec<Vec<usize>>) -> Result<Plan
 async fn insert_graphs(work: &mut Work, plans: &[Planned]) -> Result<HashMap<Uuid, Time>> {
     // In the order of the keys, so that batches that share some do not deadlock.
     const SQL: &str = "
-        INSERT INTO runtime.task_graphs (tenant_id, created_by, id, business_instance_id, name, idempotency_key, fingerprint)
-        SELECT $1, $2, * FROM unnest($3, $4, $5, $6, $7) AS g(id, instance, name, key, fingerprint) ORDER BY key, id
+        INSERT INTO runtime.task_graphs (tenant_id, created_by, submitter_makers, id, business_instance_id, name, idempotency_key, fingerprint)
+        SELECT $1, $2, $8, * FROM unnest($3, $4, $5, $6, $7) AS g(id, instance, name, key, fingerprint) ORDER BY key, id
         ON CONFLICT (tenant_id, idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
         RETURNING id, created_at";
     let params: [&dyn Param; _] = [
@@ -117,6 +117,7 @@ async fn insert_graphs(work: &mut Work, plans: &[Planned]) -> Result<HashMap<Uui
         &plans.iter().map(|it| it.graph.name.as_str()).collect_vec(),
         &plans.iter().map(|it| it.repeatable.as_ref().map(|digests| &digests.0[..])).collect_vec(),
         &plans.iter().map(|it| it.repeatable.as_ref().map(|digests| &digests.1[..])).collect_vec(),
+        &work.standing.origin.other_names(),
     ];
     work.query(SQL, &params)
         .await?

@@ -1,19 +1,14 @@
 //! The parts of a request, refused with problem documents.
 
-use std::time::Duration;
-
-use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
-use partywall_tenancy::limits::BODY_BYTES;
-use partywall_tenancy::{BodyError, Extras, read_request};
+use partywall_tenancy::{BodyError, read_request};
 use serde::de::DeserializeOwned;
 
+use crate::gate::account;
 use crate::{Error, Result};
-
-const BODY_TIME: Duration = Duration::from_secs(60);
 
 /// A JSON body, whatever its `Content-Type`. An empty one is `{}`.
 pub struct Body<T>(pub T);
@@ -21,38 +16,13 @@ pub struct Body<T>(pub T);
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        read(request, state, Extras::None).await.map(Self)
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        parse(&account::body(request.into_body()).await?).map(Self)
     }
 }
 
-/// A [`Body`] that a workload sends.
-pub(crate) struct WorkBody<T>(pub(crate) T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for WorkBody<T> {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        read(request, state, Extras::Scalars).await.map(Self)
-    }
-}
-
-async fn read<T: DeserializeOwned>(
-    request: Request,
-    state: &(impl Send + Sync),
-    extras: Extras,
-) -> Result<T> {
-    let bytes = tokio::time::timeout(BODY_TIME, Bytes::from_request(request, state)).await;
-    let bytes = bytes.map_err(|_| {
-        Error::new(StatusCode::REQUEST_TIMEOUT, "too-slow", "the body did not arrive")
-    })?;
-    let bytes = bytes.map_err(|refused| match refused.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            Error::new(status, "too-large", format!("a body is at most {BODY_BYTES} bytes"))
-        }
-        _ => Error::malformed(refused.body_text()),
-    })?;
-    read_request(&bytes, extras).map_err(|error| match error {
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    read_request(bytes).map_err(|error| match error {
         BodyError::Invalid(_) => Error::invalid(error.to_string()),
         BodyError::Malformed(_) => Error::malformed(error.to_string()),
     })

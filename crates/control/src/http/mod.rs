@@ -1,5 +1,6 @@
 //! The tenant listener's routes, and what both listeners wrap theirs in.
 
+mod described;
 pub(crate) mod extract;
 pub(crate) mod observe;
 pub(crate) mod outbound;
@@ -14,7 +15,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use partywall_tenancy::{Problem, limits};
+use partywall_tenancy::Problem;
 use serde_json::{Value, json};
 use tower_http::catch_panic::CatchPanicLayer;
 use utoipa::OpenApi;
@@ -23,6 +24,9 @@ use utoipa_axum::routes;
 
 use crate::plane::Plane;
 use crate::{Error, Result};
+
+/// Of the console's forms, which are read outside any tenant's share.
+pub(crate) const FORM_BYTES: usize = 64 << 10;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -63,6 +67,7 @@ pub(crate) fn described<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S> 
 }
 
 /// Adds `/openapi.json`, in which each route needs a token unless it says otherwise, and may answer with a problem.
+/// A route then refuses whatever that description does not give it.
 pub(crate) fn with_description<S: Clone + Send + Sync + 'static>(
     routes: OpenApiRouter<S>,
 ) -> Router<S> {
@@ -84,11 +89,13 @@ pub(crate) fn with_description<S: Clone + Send + Sync + 'static>(
     }
     // An optional value is described as one of itself and null, which fails for one that may be null itself.
     let document = Bytes::from(api.to_string().replace("\"oneOf\":", "\"anyOf\":"));
+    let operations = Arc::new(described::Operations::of(&api));
     router
+        .route_layer(axum::middleware::from_fn_with_state(operations, described::refuse_unknown))
         .route("/openapi.json", get(async move || ([(CONTENT_TYPE, "application/json")], document)))
 }
 
-/// Makes every error a problem document, and adds the body limit, request ids, logs and metrics.
+/// Makes every error a problem document, and adds accounts, request ids, logs and metrics.
 pub(crate) fn finish(router: Router, metrics: Arc<observe::Metrics>) -> Router {
     router
         .fallback(async || Error::not_found())
@@ -100,13 +107,14 @@ pub(crate) fn finish(router: Router, metrics: Arc<observe::Metrics>) -> Router {
             CatchPanicLayer::custom(|_| {
                 Error::internal(anyhow::anyhow!("a handler panicked")).into_response()
             }),
-            DefaultBodyLimit::max(limits::BODY_BYTES),
+            axum::middleware::from_fn(crate::gate::account::keep),
+            DefaultBodyLimit::max(FORM_BYTES),
         ))
 }
 
 /// Say whether requests can be served
 #[utoipa::path(get, path = "/healthz", tag = "operation", security(()), responses((status = OK, body = Value)))]
 async fn health(State(plane): State<Plane>) -> Result<axum::Json<Value>> {
-    plane.pool.ping().await?;
+    plane.probe.ping().await?;
     Ok(axum::Json(json!({"status": "ready"})))
 }

@@ -8,8 +8,10 @@ use axum::http::{HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::Response;
 use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tracing::Instrument;
@@ -60,9 +62,18 @@ impl Metrics {
         self.steps.get_or_create(&[("decision", verdict.into())]).inc();
     }
 
-    pub(crate) fn text(&self) -> Result<String> {
+    pub(crate) fn text(&self, gauges: Vec<crate::Gauge>) -> Result<String> {
+        let mut measured = Registry::with_prefix("partywall");
+        for crate::Gauge { name, help, samples } in gauges {
+            let family = Family::<Vec<(&str, String)>, Gauge>::default();
+            for (labels, value) in samples {
+                family.get_or_create(&labels).set(value);
+            }
+            measured.register(name, help, family);
+        }
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+        encode_registry(&mut text, &self.registry)
+            .and_then(|()| encode(&mut text, &measured))
             .map_err(Error::internal)?;
         Ok(text)
     }

@@ -11,8 +11,14 @@ use uuid::Uuid;
 use crate::record::Record;
 use crate::{Error, Result};
 
-/// Bytes of tenants' JSON after which a page or a claim ends early.
-pub(crate) const PAGE_BYTES: i64 = 16 << 20;
+/// Bytes of rows after which a page or a claim ends early.
+macro_rules! page_bytes {
+    () => {
+        4_194_304
+    };
+}
+pub(crate) use page_bytes;
+pub(crate) const PAGE_BYTES: i64 = page_bytes!();
 
 /// One page of a list.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -43,17 +49,34 @@ pub(crate) enum Order {
     Desc,
 }
 
-/// The statement that pages in `$order` by `$key`, from the cursor `$2`, with `$3` as its limit.
+/// Ends the rows of `$select` one past those that fit a page, and adds their number as `fitting` if some do not.
+/// The server reads no further than that. `$cost` is what a row counts for besides its bytes.
+macro_rules! paged {
+    ($select:expr $(, $cost:literal)?) => {
+        concat!(
+            "WITH page AS MATERIALIZED (", $select, "), cut AS MATERIALIZED (
+                 SELECT greatest(place - 1, 1) AS fitting
+                 FROM (SELECT count(*) OVER so_far AS place,
+                              sum(octet_length(page::text)", $(" + ", $cost,)? ") OVER so_far AS bytes
+                       FROM page WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) sized
+                 WHERE bytes > ", $crate::http::page::page_bytes!(), " LIMIT 1)
+             SELECT *, (TABLE cut) AS fitting FROM page LIMIT (TABLE cut) + 1"
+        )
+    };
+}
+pub(crate) use paged;
+
+/// The [`paged`] statement that goes in `$order` by `$key`, from the cursor `$2`, with `$3` as its limit.
 /// `$select` ends in a `WHERE` clause.
 macro_rules! ordered {
-    ($order:expr, $select:expr, $key:literal) => {
+    ($order:expr, $select:expr, $key:literal $(, $cost:literal)?) => {
         match $order {
-            $crate::http::page::Order::Asc => {
-                concat!($select, " AND ", $key, " > $2 ORDER BY ", $key, " LIMIT $3")
-            }
-            $crate::http::page::Order::Desc => {
-                concat!($select, " AND ", $key, " < $2 ORDER BY ", $key, " DESC LIMIT $3")
-            }
+            $crate::http::page::Order::Asc => $crate::http::page::paged!(
+                concat!($select, " AND ", $key, " > $2 ORDER BY ", $key, " LIMIT $3") $(, $cost)?
+            ),
+            $crate::http::page::Order::Desc => $crate::http::page::paged!(
+                concat!($select, " AND ", $key, " < $2 ORDER BY ", $key, " DESC LIMIT $3") $(, $cost)?
+            ),
         }
     };
 }
@@ -95,16 +118,7 @@ impl Paging {
         rows: &[Row],
         key: impl Fn(&T) -> K,
     ) -> Result<Page<T>> {
-        self.page_of_at_most(rows.len(), rows, key)
-    }
-
-    pub(crate) fn page_of_at_most<T: Record, K: ToString>(
-        &self,
-        most: usize,
-        rows: &[Row],
-        key: impl Fn(&T) -> K,
-    ) -> Result<Page<T>> {
-        self.cut(most, rows, T::from_row, key)
+        self.page_with(rows, T::from_row, key)
     }
 
     /// The page in `rows`, which were fetched with [`fetch`](Self::fetch) as their limit and in the order of `key`.
@@ -114,20 +128,20 @@ impl Paging {
         read: impl Fn(&Row) -> Result<T>,
         key: impl Fn(&T) -> K,
     ) -> Result<Page<T>> {
-        self.cut(rows.len(), rows, read, key)
-    }
-
-    fn cut<T, K: ToString>(
-        &self,
-        most: usize,
-        rows: &[Row],
-        read: impl Fn(&Row) -> Result<T>,
-        key: impl Fn(&T) -> K,
-    ) -> Result<Page<T>> {
-        let items: Vec<T> =
-            rows.iter().take(most.min(self.size())).map(read).collect::<Result<_>>()?;
+        let fitting = rows.first().and_then(|row| row.try_get::<_, i64>("fitting").ok());
+        let most = fitting.map_or(self.size(), |fitting| self.size().min(fitting as usize));
+        let items: Vec<T> = rows.iter().take(most).map(read).collect::<Result<_>>()?;
         let next =
             items.last().filter(|_| rows.len() > items.len()).map(|last| key(last).to_string());
         Ok(Page { items, next })
+    }
+
+    /// A page of a short list that is computed whole. Its cursor is a position.
+    pub fn page_of<T>(&self, all: Vec<T>) -> Result<Page<T>> {
+        self.fetch()?;
+        let start = self.after_or(0_usize)?;
+        let end = start.saturating_add(self.size());
+        let next = (end < all.len()).then(|| end.to_string());
+        Ok(Page { items: all.into_iter().skip(start).take(self.size()).collect(), next })
     }
 }

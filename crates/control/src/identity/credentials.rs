@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json, extract::State};
 use partywall_store::{KeyRing, Param, Transaction};
-use partywall_tenancy::limits::{check_name, check_range};
+use partywall_tenancy::limits::{HEADER_BYTES, check_name, check_range};
 use partywall_tenancy::{Claims, InstanceId, Renewed, Role, TenantId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -16,15 +16,18 @@ use crate::audit::Entry;
 use crate::gate::{Action, Caller, revise};
 use crate::http::extract::bearer;
 use crate::http::observe::RequestId;
-use crate::http::page::{Order, Page, Paging};
+use crate::http::page::{Order, Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{Record, Time, column, record};
+use crate::stored::{Before, Kind};
 use crate::{Body, Error, Path, Query, Result};
 
 const DAY: i32 = 24 * 3600;
+const TOKEN_BYTES: usize = HEADER_BYTES * 3 / 4;
 
-pub(crate) const LIST: &str =
-    "SELECT * FROM identity.credentials WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
+pub(crate) const LIST: &str = paged!(
+    "SELECT * FROM identity.credentials WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3"
+);
 
 /// What a token is to stand for.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -104,11 +107,12 @@ pub(crate) async fn issue(
     entry: &mut Entry,
     keys: &KeyRing,
     new: &NewCredential,
+    makers: Vec<String>,
 ) -> Result<Issued> {
     const SQL: &str = "
         INSERT INTO identity.credentials
-            (tenant_id, id, subject, role, business_instance_id, domain_packs, lifetime_seconds, created_by, expires_at)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, date_trunc('second', now()) + ($7 + 1) * interval '1 second')
+            (tenant_id, id, subject, role, business_instance_id, domain_packs, lifetime_seconds, created_by, makers, expires_at)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, date_trunc('second', now()) + ($7 + 1) * interval '1 second')
         RETURNING *";
     let lifetime = new.lifetime_seconds.unwrap_or(30 * DAY);
     let subject = new
@@ -130,12 +134,20 @@ pub(crate) async fn issue(
         &new.domain_packs,
         &lifetime,
         &entry.actor,
+        &makers,
     ];
     let credential = Credential::found(&transaction.query(SQL, &params).await?)?;
     entry.resources = vec![credential.id.to_string()];
     entry.detail =
         Some(json!({"subject": subject, "role": new.role, "business_instance_id": instance}));
-    Ok(Issued { token: credential.token(keys)?, credential })
+    let token = credential.token(keys)?;
+    if token.len() > TOKEN_BYTES {
+        return Err(Error::invalid(format!(
+            "`domain_packs` makes the token longer than {TOKEN_BYTES} bytes, which no request could carry"
+        )));
+    }
+    revise(transaction).await?;
+    Ok(Issued { token, credential })
 }
 
 async fn only_instance(transaction: &mut Transaction) -> Result<String> {
@@ -185,7 +197,12 @@ async fn get_credentials(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Credential>>> {
     let rows = caller
-        .read(Action::CredentialRead, "", LIST, &[&paging.after_id(Order::Asc)?, &paging.fetch()?])
+        .read_page(
+            Action::CredentialRead,
+            "",
+            LIST,
+            &[&paging.after_id(Order::Asc)?, &paging.fetch()?],
+        )
         .await?;
     paging.page(&rows, |credential: &Credential| credential.id).map(Json)
 }
@@ -198,9 +215,17 @@ async fn post_credential(
     new: Body<NewCredential>,
 ) -> Result<(StatusCode, Json<Issued>)> {
     let mut work = caller.begin(Action::CredentialIssue, "").await?;
-    let issued =
-        issue(&mut work.transaction, &mut work.entry, &caller.plane().keys.current(), &new.0)
-            .await?;
+    let before = Before::writing(&mut work, Kind::Credentials).await?;
+    let makers = work.as_maker();
+    let issued = issue(
+        &mut work.transaction,
+        &mut work.entry,
+        &caller.plane().keys.current(),
+        &new.0,
+        makers,
+    )
+    .await?;
+    before.expect_room(&mut work).await?;
     work.commit().await?;
     Ok((StatusCode::CREATED, Json(issued)))
 }

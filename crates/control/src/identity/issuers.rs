@@ -7,8 +7,8 @@ use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::gate::{Action, Caller, revise};
-use crate::http::page::{Page, Paging};
+use crate::gate::{Action, Caller, account, revise};
+use crate::http::page::{Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{Record, record};
 use crate::{Body, Error, Path, Query, Result};
@@ -50,11 +50,12 @@ async fn get_issuers(
     caller: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<BoundIssuer>>> {
-    const SQL: &str =
-        "SELECT * FROM identity.issuers WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3";
+    const SQL: &str = paged!(
+        "SELECT * FROM identity.issuers WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3"
+    );
     let params: [&dyn Param; _] = [&paging.after_name(), &paging.fetch()?];
     paging
-        .page(&caller.read(Action::IssuerRead, "", SQL, &params).await?, |it: &BoundIssuer| {
+        .page(&caller.read_page(Action::IssuerRead, "", SQL, &params).await?, |it: &BoundIssuer| {
             it.name.clone()
         })
         .map(Json)
@@ -68,14 +69,18 @@ async fn get_issuers(
 async fn put_keys(
     caller: Caller,
     Path(name): Path<String>,
-    jwks: Body<Value>,
+    jwks: Body<Payload>,
 ) -> Result<Json<BoundIssuer>> {
     const SQL: &str = "
-        UPDATE identity.issuers SET jwks = CASE WHEN jwks_url IS NULL THEN $3::json END
+        UPDATE identity.issuers SET jwks = CASE WHEN jwks_url IS NULL THEN $3::json END, key_makers = $4
         WHERE tenant_id = $1 AND name = $2 RETURNING *";
-    let keys = checked_keys(&jwks.0)?;
+    // Unpacked only once it is known to be short.
+    jwks.0.check("body")?;
+    let _room = account::unpack(&jwks.0).await?;
+    let jwks = serde_json::from_str(jwks.0.as_str());
+    let keys = checked_keys(&jwks.map_err(|error| Error::invalid(error.to_string()))?)?;
     let mut work = caller.begin(Action::IssuerWrite, &name).await?;
-    let issuer = BoundIssuer::found(&work.query(SQL, &[&name, &keys]).await?)?;
+    let issuer = BoundIssuer::found(&work.query(SQL, &[&name, &keys, &work.as_maker()]).await?)?;
     if issuer.jwks_url.is_some() {
         return Err(Error::conflict(
             "this issuer's keys are fetched from the address that the operator gave",

@@ -3,6 +3,7 @@
 pub(crate) mod credentials;
 pub(crate) mod issuers;
 mod keys;
+mod origin;
 mod users;
 mod verifier;
 
@@ -17,6 +18,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub(crate) use self::keys::Keys;
+pub(crate) use self::origin::Origin;
 pub(crate) use self::verifier::{IdToken, SESSION_AUDIENCE, Verified, Verifier};
 use crate::Result;
 use crate::gate::{Action, Caller};

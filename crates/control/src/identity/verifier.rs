@@ -36,6 +36,16 @@ pub(crate) struct Verified {
     basis: Basis,
 }
 
+impl Verified {
+    /// Of the token, if that is kept.
+    pub(crate) fn kept_bytes(&self) -> usize {
+        match &self.basis {
+            Basis::OurKeys(_) => 0,
+            Basis::TheirKeys { token, .. } => token.len(),
+        }
+    }
+}
+
 enum Basis {
     OurKeys(Arc<KeyRing>),
     /// The token is kept to be verified again whenever the tenant's issuers may have changed.

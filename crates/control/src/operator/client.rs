@@ -14,6 +14,7 @@ use crate::http::outbound;
 use crate::http::page::Page;
 
 const ANSWER_TIME: Duration = Duration::from_secs(120);
+const JOB_TIME: Duration = Duration::from_secs(24 * 3600);
 
 /// A path is given as its segments after `/v1`, which are escaped. A refusal is an error that holds a [`Problem`].
 #[derive(Clone)]
@@ -62,6 +63,16 @@ impl OperatorClient {
         body: &impl Serialize,
     ) -> Result<T> {
         Ok(send(self.request(Method::POST, path).json(body)).await?.json().await?)
+    }
+
+    /// Like [`post`](Self::post), for work that takes as long as there are rows.
+    pub async fn run<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T> {
+        let request = self.request(Method::POST, path).json(body).timeout(JOB_TIME);
+        Ok(send(request).await?.json().await?)
     }
 
     pub async fn put<T: DeserializeOwned>(

@@ -28,7 +28,8 @@ impl Operator {
         let mut transaction = self.operations.begin(tenant.as_str()).await?;
         let mut entry = super::entry("credential.issue", "");
         let issued =
-            credentials::issue(&mut transaction, &mut entry, &self.keys.current(), new).await?;
+            credentials::issue(&mut transaction, &mut entry, &self.keys.current(), new, Vec::new())
+                .await?;
         entry.commit(transaction).await?;
         Ok(issued)
     }
@@ -52,7 +53,7 @@ async fn get_credentials(
 ) -> Result<Json<Page<Credential>>> {
     operator.tenant(&tenant).await?;
     let params: [&dyn Param; _] = [&paging.after_id(Order::Asc)?, &paging.fetch()?];
-    let rows = operator.operations.query(tenant.as_str(), credentials::LIST, &params).await?;
+    let rows = operator.operations.page(tenant.as_str(), credentials::LIST, &params).await?;
     paging.page(&rows, |credential: &Credential| credential.id).map(Json)
 }
 
@@ -83,7 +84,7 @@ async fn delete_credential(
         .map(|()| StatusCode::NO_CONTENT)
 }
 
-/// With neither `jwks_url` nor `jwks`, the tenant uploads the keys.
+/// With neither `jwks_url` nor `jwks`, the tenant uploads the keys, and those that it has uploaded stay.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct IssuerBinding {
@@ -130,7 +131,10 @@ async fn put_issuer(
     // A name keeps its issuer: the subjects of another one are other people, and must not inherit the users' roles.
     const SQL: &str = "
         INSERT INTO identity.issuers AS i (tenant_id, name, issuer, audience, jwks_url, jwks) VALUES ($1, $2, $3, $4, $5, $6::json)
-        ON CONFLICT (tenant_id, name) DO UPDATE SET audience = $4, jwks_url = $5, jwks = $6::json WHERE i.issuer = $3
+        ON CONFLICT (tenant_id, name) DO UPDATE SET audience = $4, jwks_url = $5,
+            jwks = CASE WHEN $5 IS NULL THEN coalesce($6::json, i.jwks) END,
+            key_makers = CASE WHEN $5 IS NULL AND $6 IS NULL THEN i.key_makers ELSE '{}' END
+        WHERE i.issuer = $3
         RETURNING *";
     check_name("name", &name)?;
     binding.validate()?;

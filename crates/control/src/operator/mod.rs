@@ -21,7 +21,7 @@ use utoipa_axum::routes;
 
 use crate::audit::Entry;
 use crate::database::Database;
-use crate::gate::revise;
+use crate::gate::{new_revision, revise};
 use crate::http::extract::bearer;
 use crate::http::observe::Metrics;
 use crate::identity::Keys;
@@ -44,6 +44,7 @@ pub struct Powers {
     variant: Variant,
     outside_engine: bool,
     metrics: Arc<Metrics>,
+    fleet: Option<Arc<dyn Fleet>>,
     /// What this start proved, and when.
     pub(crate) proof: (Time, Report),
 }
@@ -62,11 +63,13 @@ impl Operator {
         database: &Database,
         keys: Arc<Keys>,
         metrics: Arc<Metrics>,
+        fleet: Option<Arc<dyn Fleet>>,
         proof: Report,
     ) -> Self {
         let pool = |endpoint: &partywall_store::Endpoint, size| {
             let mut options = PoolOptions::default();
             (options.size, options.prepare) = (size, !config.no_prepared_statements);
+            options.stall = Some(crate::database::STALL);
             UnboundPool::new(endpoint.clone(), options)
         };
         Self(Arc::new(Powers {
@@ -77,6 +80,7 @@ impl Operator {
             variant: config.database.variant(),
             outside_engine: config.pdp_url.is_some(),
             metrics,
+            fleet,
             proof: (Time(jiff::Timestamp::now()), proof),
         }))
     }
@@ -125,7 +129,7 @@ impl Operator {
                 &[],
             )
             .await?;
-        transaction.query("UPDATE tenancy.tenants SET revision = revision + 1", &[]).await?;
+        transaction.query(new_revision!(), &[]).await?;
         Ok(transaction)
     }
 }
@@ -163,7 +167,11 @@ async fn guard(State(expected): State<[u8; 32]>, request: Request, next: Next) -
 #[utoipa::path(get, path = "/metrics", tag = "operation", responses((status = OK, body = String)))]
 async fn get_metrics(State(operator): State<Operator>) -> Result<Response> {
     let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(CONTENT_TYPE, kind)], operator.metrics.text()?).into_response())
+    let gauges = match &operator.fleet {
+        Some(fleet) => fleet.gauges(&operator).await,
+        None => Vec::new(),
+    };
+    Ok(([(CONTENT_TYPE, kind)], operator.metrics.text(gauges)?).into_response())
 }
 
 /// Show the proof of isolation that this replica started with

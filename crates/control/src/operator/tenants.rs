@@ -107,7 +107,7 @@ impl Operator {
     pub(crate) async fn tenants(&self, paging: &Paging) -> Result<Page<Tenant>> {
         let sql = tenants!("WHERE tenant_id > $2 ORDER BY tenant_id LIMIT $3");
         let rows =
-            self.operations.query(PLATFORM, sql, &[&paging.after_name(), &paging.fetch()?]).await?;
+            self.operations.page(PLATFORM, sql, &[&paging.after_name(), &paging.fetch()?]).await?;
         paging.page(&rows, |tenant: &Tenant| tenant.tenant_id.clone())
     }
 

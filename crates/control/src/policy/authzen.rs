@@ -6,22 +6,27 @@ use axum::Json;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use partywall_listener::Room;
 use partywall_tenancy::limits::{check_batch, check_name};
-use partywall_tenancy::{Invalid, Payload};
+use partywall_tenancy::{Exact, Invalid, Payload};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Question;
 use super::question::{Party, Properties, Verb};
-use crate::gate::{Action, Caller, Standing};
+use super::{Question, cost};
+use crate::gate::{Action, Caller, Standing, account};
 use crate::plane::Plane;
 use crate::{Body, Error, Result};
 
 /// A body as AuthZEN wants it: declared as JSON, and 400 whatever is wrong with it.
-struct Strict<T>(T);
+struct Strict<T> {
+    body: T,
+    beyond_doubles: bool,
+    _room: Option<Room>,
+}
 
 impl<T: serde::de::DeserializeOwned> FromRequest<Plane> for Strict<T> {
     type Rejection = Error;
@@ -37,9 +42,13 @@ impl<T: serde::de::DeserializeOwned> FromRequest<Plane> for Strict<T> {
         let read = async {
             let Body::<Payload>(body) = Body::from_request(request, plane).await?;
             body.check("body")?;
-            serde_json::from_str(body.as_str()).map_err(|error| Error::invalid(error.to_string()))
+            let _room = account::unpack(&body).await?;
+            let Exact { value, beyond_doubles, .. } = Exact::read(&body, "body")?;
+            let body =
+                serde_json::from_value(value).map_err(|error| Error::invalid(error.to_string()))?;
+            Ok(Self { body, beyond_doubles, _room })
         };
-        read.await.map(Self).map_err(as_bad_request)
+        read.await.map_err(as_bad_request)
     }
 }
 
@@ -125,14 +134,30 @@ fn check(question: &Question) -> Result<(), Invalid> {
     check_name("action.name", &question.action.name)
 }
 
-async fn answer(caller: &Caller, standing: &Arc<Standing>, question: Question) -> Result<Answer> {
-    check(&question).map_err(|invalid| Error::malformed(invalid.to_string()))?;
-    let ruling = caller
-        .plane()
-        .engine
-        .decide(&standing.tenant.rules, &question.asked_by(caller.tenant()))
-        .await;
-    Ok(Answer { decision: ruling.allowed, context: json!({"reason": ruling.reason}) })
+/// The questions of one request, which share a limit on their cost.
+struct Asking<'a> {
+    caller: &'a Caller,
+    standing: Arc<Standing>,
+    spent: u64,
+}
+
+impl<'a> Asking<'a> {
+    async fn start(caller: &'a Caller) -> Result<Self> {
+        Ok(Self { caller, standing: caller.standing_for(Action::PolicyEvaluate).await?, spent: 0 })
+    }
+
+    async fn answer(&mut self, question: Question) -> Result<Answer> {
+        check(&question).map_err(|invalid| Error::malformed(invalid.to_string()))?;
+        let (rules, question) =
+            (&self.standing.tenant.rules, question.asked_by(self.caller.tenant()));
+        let cost = rules.cost(&question);
+        self.spent = self.spent.saturating_add(cost);
+        if cost > cost::MOST || self.spent > cost::MOST_IN_BATCH {
+            return Err(Error::invalid(cost::REFUSAL));
+        }
+        let ruling = self.caller.plane().engine.decide(rules, &question).await?;
+        Ok(Answer { decision: ruling.allowed, context: json!({"reason": ruling.reason}) })
+    }
 }
 
 pub(super) fn routes() -> OpenApiRouter<Plane> {
@@ -146,8 +171,11 @@ pub(super) fn routes() -> OpenApiRouter<Plane> {
 #[utoipa::path(post, path = "/access/v1/evaluation", tag = "authzen", request_body = Question,
     responses((status = OK, body = Answer)))]
 async fn post_evaluation(caller: Caller, question: Strict<Question>) -> Result<Json<Answer>> {
-    let standing = caller.standing_for(Action::PolicyEvaluate).await?;
-    answer(&caller, &standing, question.0).await.map(Json)
+    let mut asking = Asking::start(&caller).await?;
+    asking
+        .answer(Question { beyond_doubles: question.beyond_doubles, ..question.body })
+        .await
+        .map(Json)
 }
 
 /// Evaluate several access requests
@@ -155,23 +183,24 @@ async fn post_evaluation(caller: Caller, question: Strict<Question>) -> Result<J
     responses((status = OK, body = Answers)))]
 async fn post_evaluations(
     caller: Caller,
-    Strict(batch): Strict<Questions>,
+    Strict { body: batch, beyond_doubles, _room }: Strict<Questions>,
 ) -> Result<Json<Answers>> {
     let items = batch.evaluations.as_deref().unwrap_or_default();
     check_batch("evaluations", items).map_err(|invalid| Error::malformed(invalid.to_string()))?;
-    let standing = caller.standing_for(Action::PolicyEvaluate).await?;
+    let mut asking = Asking::start(&caller).await?;
+    let question = |item: &Value| batch.complete(item).map(|it| Question { beyond_doubles, ..it });
     if items.is_empty() {
-        return Ok(Json(Answers::Single(
-            answer(&caller, &standing, batch.complete(&json!({}))?).await?,
-        )));
+        return Ok(Json(Answers::Single(asking.answer(question(&json!({}))?).await?)));
     }
     let mut evaluations = Vec::with_capacity(items.len());
     for item in items {
-        let answered = async { answer(&caller, &standing, batch.complete(item)?).await };
-        let answer = answered.await.unwrap_or_else(|error| Answer {
-            decision: false,
-            context: json!({"error": {"status": error.problem().status, "message": error.to_string()}}),
-        });
+        let answer = match async { asking.answer(question(item)?).await }.await {
+            Err(error) if error.problem().status == StatusCode::BAD_REQUEST => Answer {
+                decision: false,
+                context: json!({"error": {"status": error.problem().status, "message": error.to_string()}}),
+            },
+            answered => answered?,
+        };
         let decides = matches!(
             (batch.options.evaluations_semantic, answer.decision),
             (Semantic::DenyOnFirstDeny, false) | (Semantic::PermitOnFirstPermit, true)
@@ -180,8 +209,10 @@ async fn post_evaluations(
         if decides {
             break;
         }
-        // One tenant's long batch must not keep a thread from the others.
-        tokio::task::yield_now().await;
+        // Many light questions are heavy together.
+        if asking.spent > cost::LIGHT {
+            account::compute().await?;
+        }
     }
     Ok(Json(Answers::Batch { evaluations }))
 }

@@ -3,7 +3,7 @@
 //! Cedar skips a policy that fails to evaluate. Here that denies.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::Context as _;
 use cedar_policy::{
@@ -13,16 +13,28 @@ use cedar_policy::{
 use itertools::Itertools;
 use moka::sync::Cache;
 use partywall_store::Transaction;
+use partywall_tenancy::TenantId;
 use serde_json::{Number, Value};
 
+use super::cost::{Cost, Sizes};
 use super::question::{Party, Properties};
-use super::{Question, Ruling, STARTER, validate};
+use super::spelling::Spellings;
+use super::{Question, Ruling, STARTER, parse};
+use crate::gate::account;
 use crate::record::{Record, digest, record};
 use crate::{Error, Result};
 
+const PLATFORMS: &str = "the platform's ";
+/// About how much memory a byte of a policy takes once it is parsed.
+const PARSED_BYTES: usize = 48;
+const MOST_DOCUMENTS: u64 = 100_000;
+
+/// A document's owner, unless it is the platform's text, and the digest of that text.
+type DocumentKey = (Option<TenantId>, [u8; 32]);
+
 pub(crate) struct Cedar {
-    /// The platform's own texts, parsed once for all tenants. Nothing that a tenant wrote is here.
-    platform: Cache<[u8; 32], Arc<Parsed>>,
+    /// The documents that some [`Rules`] still hold, so that a change parses only what has changed.
+    parsed: Cache<DocumentKey, Weak<Parsed>>,
 }
 
 #[derive(Default)]
@@ -31,54 +43,84 @@ struct Parsed {
     permits: PolicySet,
     /// The actions that a `forbid` names; `None` stands for all.
     forbidden: HashSet<Option<String>>,
+    steps: Spellings,
+    costs: Vec<Cost>,
+    /// The length of its text, unless all tenants share it.
+    own_bytes: usize,
 }
 
-/// Every policy that applies to one tenant, each under the words that a ruling names it by.
+/// Every policy that applies to one tenant, the platform's first, each under the words that a ruling names it by.
 #[derive(Clone, Default)]
 pub(crate) struct Rules(Arc<[(String, Arc<Parsed>)]>);
 
 record! { Stored { shared: bool, name: String, cedar: String, } }
 
-impl Cedar {
-    pub(super) fn new() -> Self {
-        Self { platform: Cache::new(1000) }
-    }
+/// The same policies, as they are stored.
+#[derive(Default)]
+pub(crate) struct Texts(Vec<Stored>);
 
-    pub(super) async fn load(&self, transaction: &mut Transaction) -> Result<Rules> {
+impl Texts {
+    pub(super) async fn read(transaction: &mut Transaction) -> Result<Self> {
         const SQL: &str = "
             SELECT tenant_id = 'platform' AS shared, name, cedar FROM policy.policies
             WHERE tenant_id IN ($1, 'platform') ORDER BY shared DESC, name";
+        Stored::all(&transaction.query(SQL, &[]).await?).map(Self)
+    }
+}
+
+impl Cedar {
+    pub(super) fn new() -> Self {
+        let lru = moka::policy::EvictionPolicy::lru();
+        Self { parsed: Cache::builder().max_capacity(MOST_DOCUMENTS).eviction_policy(lru).build() }
+    }
+
+    pub(super) async fn parse(&self, tenant: &TenantId, texts: Texts) -> Result<Rules> {
         let mut rules = Vec::new();
-        for Stored { shared, name, cedar } in Stored::all(&transaction.query(SQL, &[]).await?)? {
-            let key = (shared || cedar == STARTER).then(|| digest(cedar.as_bytes()));
-            let parsed = match key.and_then(|key| self.platform.get(&key)) {
-                Some(known) => known,
-                None => {
-                    let parsed = tokio::task::spawn_blocking(move || Parsed::new(&cedar)).await;
-                    let parsed =
-                        Arc::new(parsed.map_err(Error::internal)?.map_err(Error::internal)?);
-                    key.into_iter().for_each(|key| self.platform.insert(key, Arc::clone(&parsed)));
-                    parsed
-                }
-            };
+        for Stored { shared, name, cedar } in texts.0 {
+            let owner = (!shared && cedar != STARTER).then(|| tenant.clone());
+            let parsed = self.document((owner, digest(cedar.as_bytes())), &cedar).await?;
             rules.push((
-                format!("{}policy `{name}`", if shared { "the platform's " } else { "the " }),
+                format!("{}policy `{name}`", if shared { PLATFORMS } else { "the " }),
                 parsed,
             ));
         }
         Ok(Rules(rules.into()))
+    }
+
+    async fn document(&self, key: DocumentKey, text: &str) -> Result<Arc<Parsed>> {
+        let known = || self.parsed.get(&key)?.upgrade();
+        if known().is_none() {
+            account::compute().await?;
+        }
+        // Another request may have parsed it while this one waited.
+        if let Some(parsed) = known() {
+            return Ok(parsed);
+        }
+        let parsed = parse::with_stack(|| Parsed::new(text))?.map_err(Error::internal)?;
+        let own_bytes = if key.0.is_some() { text.len() } else { 0 };
+        let parsed = Arc::new(Parsed { own_bytes, ..parsed });
+        self.parsed.insert(key, Arc::downgrade(&parsed));
+        Ok(parsed)
     }
 }
 
 impl Parsed {
     fn new(text: &str) -> anyhow::Result<Self> {
         let mut parsed = Self::default();
-        for policy in validate::parse(text).context("a stored policy does not parse")?.policies() {
+        for policy in parse::shallow(text).context("a stored policy does not parse")?.policies() {
+            let (actions, json) = (named_actions(policy.action_constraint()), policy.to_json()?);
+            parsed.costs.push(Cost::of(&json, actions.as_deref()));
+            if actions
+                .as_ref()
+                .is_none_or(|all| all.iter().any(|it| it.id().unescaped() == Question::STEP))
+            {
+                parsed.steps.collect(&json);
+            }
             if policy.effect() == Effect::Permit {
                 parsed.permits.add(policy.clone())?;
                 continue;
             }
-            match named_actions(policy.action_constraint()) {
+            match actions {
                 Some(actions) => parsed
                     .forbidden
                     .extend(actions.iter().map(|it| Some(it.id().unescaped().to_owned()))),
@@ -99,13 +141,44 @@ pub(super) fn named_actions(constraint: ActionConstraint) -> Option<Vec<EntityUi
 }
 
 impl Rules {
+    /// About how much memory only this tenant's policies take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.iter().map(|(name, parsed)| name.len() + parsed.own_bytes * PARSED_BYTES).sum()
+    }
+
+    /// The most steps that deciding can take.
+    pub(super) fn cost(&self, question: &Question) -> u64 {
+        let mut sizes = Sizes::of(question);
+        let costs = self.0.iter().flat_map(|(_, parsed)| &parsed.costs);
+        costs.fold(sizes.translation(), |sum, cost| sum.saturating_add(cost.on(&mut sizes)))
+    }
+
     pub(super) fn may_forbid(&self, action: &str) -> bool {
         let mut forbidden = self.0.iter().flat_map(|(_, parsed)| &parsed.forbidden);
         forbidden.any(|name| name.as_deref().is_none_or(|name| name == action))
     }
 
     pub(super) fn decide(&self, question: &Question) -> Ruling {
+        if let Some(misspelt) = question.step().and_then(|action| self.misspelling(action)) {
+            return Ruling::deny(misspelt);
+        }
         self.evaluate(question).unwrap_or_else(|error| Ruling::failure(format!("{error:#}")))
+    }
+
+    /// A policy may name two spellings on purpose. A tenant's cannot excuse one that misses the platform's.
+    fn misspelling(&self, action: &str) -> Option<String> {
+        let same_owner = |a: &(String, _), b: &(String, _)| {
+            a.0.starts_with(PLATFORMS) == b.0.starts_with(PLATFORMS)
+        };
+        let mut unnamed = (self.0.chunk_by(same_owner))
+            .take_while(|policies| !policies.iter().any(|(_, parsed)| parsed.steps.names(action)))
+            .flatten();
+        unnamed.find_map(|(name, parsed)| {
+            let missed = parsed.steps.near_miss(action)?;
+            Some(format!(
+                "the action differs only by letter case or blanks from `{missed}` in {name}"
+            ))
+        })
     }
 
     fn evaluate(&self, question: &Question) -> anyhow::Result<Ruling> {

@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Engine, validate};
-use crate::gate::{Action, Caller, Work, revise};
+use super::{Engine, parse, validate};
+use crate::gate::{Action, Caller, Work, account, revise};
 use crate::http::page::{Page, Paging};
 use crate::plane::Plane;
 use crate::record::{Record, Time, column, digest, record};
@@ -66,11 +66,9 @@ pub(crate) struct StoredPolicy {
 impl PolicyText {
     pub(crate) async fn validate(self) -> Result<Valid> {
         let text = self.cedar.trim_start_matches('\u{feff}').to_owned();
-        tokio::task::spawn_blocking(move || {
-            validate::validate(&text).map(|warnings| Valid { text, warnings })
-        })
-        .await
-        .map_err(Error::internal)?
+        account::compute().await?;
+        let warnings = parse::with_stack(|| validate::validate(&text))??;
+        Ok(Valid { text, warnings })
     }
 }
 

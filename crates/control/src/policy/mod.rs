@@ -2,21 +2,25 @@
 
 mod authzen;
 mod cedar;
+mod cost;
 pub(crate) mod documents;
 mod outside;
+mod parse;
 mod question;
+mod spelling;
 mod validate;
 
 use partywall_store::Transaction;
-use partywall_tenancy::Role;
+use partywall_tenancy::{Role, TenantId};
 use url::Url;
 use utoipa_axum::router::OpenApiRouter;
 
 use self::cedar::Cedar;
-pub(crate) use self::cedar::Rules;
+pub(crate) use self::cedar::{Rules, Texts};
 use self::outside::Outside;
 pub(crate) use self::question::Question;
 use crate::Result;
+use crate::gate::account;
 use crate::plane::Plane;
 
 /// The policy that a new tenant starts with.
@@ -68,9 +72,16 @@ impl Engine {
     }
 
     /// The policies of the transaction's tenant, under the platform's.
-    pub(crate) async fn load(&self, transaction: &mut Transaction) -> Result<Rules> {
+    pub(crate) async fn read(&self, transaction: &mut Transaction) -> Result<Texts> {
         match self {
-            Self::Cedar(cedar) => cedar.load(transaction).await,
+            Self::Cedar(_) => Texts::read(transaction).await,
+            Self::Outside(_) => Ok(Texts::default()),
+        }
+    }
+
+    pub(crate) async fn parse(&self, tenant: &TenantId, texts: Texts) -> Result<Rules> {
+        match self {
+            Self::Cedar(cedar) => cedar.parse(tenant, texts).await,
             Self::Outside(_) => Ok(Rules::default()),
         }
     }
@@ -80,10 +91,19 @@ impl Engine {
         matches!(self, Self::Outside(_)) || rules.may_forbid(action)
     }
 
-    pub(crate) async fn decide(&self, rules: &Rules, question: &Question) -> Ruling {
-        match self {
-            Self::Cedar(_) => rules.decide(question),
+    /// Fails only if the tenant's share of processor time is in use.
+    pub(crate) async fn decide(&self, rules: &Rules, question: &Question) -> Result<Ruling> {
+        Ok(match self {
+            Self::Cedar(_) => match rules.cost(question) {
+                ..=cost::LIGHT => rules.decide(question),
+                cost if cost <= cost::MOST => account::compute().await.map(|()| rules.decide(question))?,
+                _ => Ruling::failure(format!("{}, which denies", cost::REFUSAL)),
+            },
+            // It may round the number, or pass over a rule that fails on its text.
+            Self::Outside(_) if question.beyond_doubles => Ruling::deny(
+                "a number has more digits than the decision point is sure to keep; send it as a string".into(),
+            ),
             Self::Outside(outside) => outside.decide(question).await,
-        }
+        })
     }
 }

@@ -1,12 +1,11 @@
 //! What an engine is asked. `validate` declares the same shapes to Cedar.
 
-use partywall_tenancy::{Role, StepRequest, TenantId};
+use partywall_tenancy::{Exact, Role, StepRequest, TenantId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::gate::{Action, Standing};
-use crate::{Error, Result};
 
 pub(super) type Properties = Map<String, Value>;
 
@@ -41,6 +40,9 @@ pub(crate) struct Question {
     /// The role that already permits it, so that a policy can only forbid.
     #[serde(skip)]
     pub(super) by_role: Option<Role>,
+    /// It holds a number that a double would round.
+    #[serde(skip)]
+    pub(super) beyond_doubles: bool,
 }
 
 impl Question {
@@ -55,23 +57,30 @@ impl Question {
         }
     }
 
-    pub(crate) fn of_step(standing: &Standing, step: &StepRequest, approved: bool) -> Result<Self> {
-        let input = step
-            .input
-            .as_ref()
-            .map(|input| serde_json::from_str::<Value>(input.as_str()))
-            .transpose();
-        let input = input
-            .map_err(|error| Error::invalid(format!("policy cannot read `input`: {error}")))?;
+    pub(crate) fn of_step(
+        standing: &Standing,
+        step: &StepRequest,
+        input: &Exact,
+        approved: bool,
+    ) -> Self {
         let context = json!({
             "action": step.action,
-            "input": input.filter(Value::is_object).unwrap_or_else(|| json!({})),
             "approved": approved,
             "correlation_id": step.correlation_id,
             "on_behalf_of": step.on_behalf_of,
         });
         let resource = (Self::STEP, &*step.step_id.to_string(), standing.principal.tenant());
-        Ok(Self::new(standing, Self::STEP, resource, context))
+        let mut question = Self::new(standing, Self::STEP, resource, context);
+        if input.value.is_object() {
+            question.context.insert("input".into(), input.value.clone());
+            question.beyond_doubles = input.beyond_doubles;
+        }
+        question
+    }
+
+    /// What a step is about to do, if the question is about one.
+    pub(super) fn step(&self) -> Option<&str> {
+        self.context.get("action")?.as_str().filter(|_| self.action.name == Self::STEP)
     }
 
     /// Put to the policies of `owner`, about a reader from another tenant.
@@ -113,8 +122,14 @@ impl Question {
             properties: properties(json!({"tenant_id": owner})),
         };
         let action = Verb { name: action.into(), properties: Map::new() };
-        let mut question =
-            Self { subject, action, resource, context: properties(context), by_role: None };
+        let mut question = Self {
+            subject,
+            action,
+            resource,
+            context: properties(context),
+            by_role: None,
+            beyond_doubles: false,
+        };
         question.context.insert("tenant_id".into(), owner.as_str().into());
         question.with_defaults()
     }

@@ -2,18 +2,16 @@
 
 use std::sync::LazyLock;
 
-use cedar_policy::{EntityUid, ParseErrors, Policy, PolicySet, Schema, ValidationMode, Validator};
+use cedar_policy::{EntityUid, Policy, PolicySet, Schema, ValidationMode, Validator};
 use itertools::Itertools;
 use miette::Diagnostic;
 
-use super::Question;
 use super::cedar::named_actions;
+use super::{Question, parse};
 use crate::gate::Action;
 use crate::{Error, Result};
 
 const POLICY_BYTES: usize = 64 << 10;
-/// Cedar recurses once for each level, so this keeps a policy from overflowing the stack.
-const POLICY_DEPTH: usize = 32;
 
 /// Mirrors what [`Question`] builds. `input` is the workload's own, so a policy must test it with `has`.
 static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
@@ -36,16 +34,12 @@ static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
     )
 });
 
-pub(super) fn parse(text: &str) -> Result<PolicySet, Box<ParseErrors>> {
-    Ok(PolicySet::from_str_with_depth_limit(text, POLICY_DEPTH)?)
-}
-
-/// Gives warnings about what is valid, but likely a mistake.
+/// Gives warnings about what is valid, but likely a mistake. Call it within [`parse::with_stack`].
 pub(super) fn validate(text: &str) -> Result<Vec<String>> {
     if text.len() > POLICY_BYTES {
         return Err(Error::invalid(format!("`cedar` must be at most {POLICY_BYTES} bytes long")));
     }
-    let policies = parse(text).map_err(|error| located(text, &*error, ""))?;
+    let policies = parse::as_written(text).map_err(|error| located(text, &*error, ""))?;
     if policies.num_of_templates() > 0 {
         return Err(Error::invalid(
             "`cedar` holds a template, which nothing would link; write out the policy",
@@ -54,6 +48,7 @@ pub(super) fn validate(text: &str) -> Result<Vec<String>> {
     if policies.is_empty() {
         return Err(Error::invalid("`cedar` holds no policy"));
     }
+    parse::shallow(text).map_err(|error| Error::invalid(format!("`cedar`: {error:#}")))?;
     // Other actions are the tenant's own, asked through AuthZEN, and we know nothing of their shape.
     let known = |action: &EntityUid| VALIDATOR.schema().actions().contains(action);
     let is_ours = |policy: &&Policy| {

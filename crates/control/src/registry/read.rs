@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::Kind;
 use crate::gate::{Action, Caller, Work};
-use crate::http::page::{Page, Paging};
+use crate::http::page::{Page, Paging, paged};
 use crate::record::{Record, Time, column, record};
 use crate::{Error, Result};
 
@@ -85,16 +85,25 @@ record! {
 }
 
 pub(crate) async fn list(caller: &Caller, kind: Kind, paging: &Paging) -> Result<Page<Definition>> {
-    const SQL: &str = concat!(
-        "SELECT id, tenant_id, kind, name, description, domain_pack, business_instance_id, latest_version, updated_at,
-                enabled, pinned_version FROM ",
-        definitions!("d.id > $2"),
-        " WHERE kind = $4 ORDER BY id LIMIT $3"
+    // Each owner's are read in the order of the key, and then merged.
+    const SQL: &str = paged!(
+        "SELECT d.*, coalesce(s.enabled, true) AS enabled, s.pinned_version
+         FROM (SELECT * FROM (
+                   (SELECT * FROM registry.definitions WHERE tenant_id = $1 AND id > $2 AND kind = $4 ORDER BY id LIMIT $3)
+                   UNION ALL
+                   (SELECT * FROM registry.definitions p WHERE tenant_id = 'platform' AND id > $2 AND kind = $4
+                      AND (SELECT true FROM registry.definitions WHERE tenant_id = $1 AND id = p.id) IS NULL
+                    ORDER BY id LIMIT $3)) either
+               ORDER BY id LIMIT $3) d
+         LEFT JOIN LATERAL (SELECT enabled, pinned_version FROM registry.settings
+                            WHERE tenant_id = $1 AND definition_scope = d.tenant_id AND definition_id = d.id LIMIT 1) s ON true
+         ORDER BY d.id"
     );
     let params: [&dyn Param; _] = [&paging.after_name(), &paging.fetch()?, &<&str>::from(kind)];
-    paging.page(&caller.read(Action::DefinitionRead, "", SQL, &params).await?, |it: &Definition| {
-        it.id.clone()
-    })
+    paging.page(
+        &caller.read_page(Action::DefinitionRead, "", SQL, &params).await?,
+        |it: &Definition| it.id.clone(),
+    )
 }
 
 pub(crate) async fn get(
@@ -108,15 +117,14 @@ pub(crate) async fn get(
 }
 
 pub(crate) async fn versions(caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Version>> {
-    const SQL: &str = concat!(
-        "SELECT v.version, v.created_by, v.created_at FROM ",
-        definitions!("d.id = $2"),
-        " JOIN registry.versions v ON v.tenant_id = d.tenant_id AND v.definition_id = d.id
-          WHERE v.version > $3 ORDER BY v.version LIMIT $4"
+    const SQL: &str = paged!(
+        "SELECT version, created_by, created_at FROM registry.versions
+         WHERE tenant_id = (SELECT coalesce(max(tenant_id), 'platform') FROM registry.definitions WHERE tenant_id = $1 AND id = $2)
+           AND definition_id = $2 AND version > $3 ORDER BY version LIMIT $4"
     );
     let after = paging.after_or(0_i32)?;
     let rows =
-        caller.read(Action::DefinitionRead, id, SQL, &[&id, &after, &paging.fetch()?]).await?;
+        caller.read_page(Action::DefinitionRead, id, SQL, &[&id, &after, &paging.fetch()?]).await?;
     if rows.is_empty() && after == 0 {
         return Err(Error::not_found());
     }

@@ -2,7 +2,7 @@
 
 use partywall_store::{Param, Transaction};
 use partywall_tenancy::limits::{check_name, check_text};
-use partywall_tenancy::{InstanceId, PLATFORM, Payload};
+use partywall_tenancy::{InstanceId, PLATFORM, Payload, present};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::{DETAIL, DefinitionDetail};
 use crate::gate::{Action, Caller};
 use crate::record::{Record, record};
+use crate::stored::{self, Before};
 use crate::{Error, Result};
 
 const RESERVED: &str = "os-agt-";
@@ -31,8 +32,8 @@ pub(crate) struct NewVersion {
     #[serde(default)]
     pub(crate) kind: Kind,
     pub(crate) name: String,
-    #[serde(default)]
-    pub(crate) description: String,
+    /// If it is left out, that of the earlier version stays.
+    pub(crate) description: Option<String>,
     pub(crate) domain_pack: Option<String>,
     /// Only graphs of this instance may use it. The credential's instance wins.
     pub(crate) business_instance_id: Option<InstanceId>,
@@ -52,7 +53,7 @@ impl NewVersion {
     fn validate(&self, id: &str) -> Result<()> {
         check_name("id", id)?;
         check_name("name", &self.name)?;
-        check_text("description", &self.description)?;
+        self.description.iter().try_for_each(|text| check_text("description", text))?;
         self.domain_pack.iter().try_for_each(|pack| check_name("domain_pack", pack))?;
         Ok(self.spec.check("spec")?)
     }
@@ -74,9 +75,9 @@ impl NewVersion {
             WHERE d.tenant_id = $1 AND d.id = $2";
         const CREATE: &str = "
             INSERT INTO registry.definitions (tenant_id, id, name, description, kind, domain_pack, business_instance_id)
-            VALUES ($1, $2, $3, $4, $5, $6, $7)";
+            VALUES ($1, $2, $3, coalesce($4, ''), $5, $6, $7)";
         const UPDATE: &str = "
-            UPDATE registry.definitions SET name = $3, description = $4, latest_version = $5, updated_at = now()
+            UPDATE registry.definitions SET name = $3, description = coalesce($4, description), latest_version = $5, updated_at = now()
             WHERE tenant_id = $1 AND id = $2";
         const VERSION: &str = "
             INSERT INTO registry.versions (tenant_id, definition_id, version, domain_pack, business_instance_id, spec, created_by)
@@ -130,18 +131,23 @@ pub(super) async fn publish(caller: &Caller, id: &str, mut new: NewVersion) -> R
             .await);
     }
     new.business_instance_id = work.instance().or(new.business_instance_id);
+    let before = Before::writing(&mut work, stored::Kind::Definitions).await?;
     let published = new.store(&mut work.transaction, id, &work.entry.actor).await?;
+    before.expect_room(&mut work).await?;
     work.entry.detail = Some(json!({"version": published.version}));
     work.commit().await?;
     Ok(published)
 }
 
+/// A member that is left out stays as it is, and `null` clears it.
 #[derive(Clone, Debug, Deserialize, ToSchema)]
 pub(crate) struct DefinitionSettings {
-    pub(crate) enabled: bool,
+    pub(crate) enabled: Option<bool>,
     /// New tasks get this version instead of the latest.
-    pub(crate) pinned_version: Option<i32>,
-    pub(crate) overrides: Option<Payload>,
+    #[serde(default, deserialize_with = "present")]
+    pub(crate) pinned_version: Option<Option<i32>>,
+    #[serde(default, deserialize_with = "present")]
+    pub(crate) overrides: Option<Option<Payload>>,
 }
 
 pub(super) async fn configure(
@@ -150,21 +156,32 @@ pub(super) async fn configure(
     settings: &DefinitionSettings,
 ) -> Result<DefinitionDetail> {
     const SQL: &str = "
-        INSERT INTO registry.settings (tenant_id, definition_scope, definition_id, enabled, pinned_version, overrides)
-        VALUES ($1, $2, $3, $4, $5, $6::json)
+        INSERT INTO registry.settings AS s (tenant_id, definition_scope, definition_id, enabled, pinned_version, overrides)
+        VALUES ($1, $2, $3, coalesce($4, true), $5, $6::json)
         ON CONFLICT (tenant_id, definition_scope, definition_id)
-        DO UPDATE SET enabled = $4, pinned_version = $5, overrides = $6::json";
-    settings.overrides.iter().try_for_each(|overrides| overrides.check("overrides"))?;
+        DO UPDATE SET enabled = coalesce($4, s.enabled), pinned_version = CASE WHEN $7 THEN $5 ELSE s.pinned_version END,
+                      overrides = CASE WHEN $8 THEN $6::json ELSE s.overrides END";
+    settings.overrides.iter().flatten().try_for_each(|overrides| overrides.check("overrides"))?;
     let mut work = caller.begin(Action::DefinitionSet, id).await?;
     let scope =
         super::resolve(&mut work, vec![id]).await?.remove(id).ok_or_else(Error::not_found)?.scope;
-    let overrides = settings.overrides.as_ref().map(Payload::as_str);
-    let params: [&dyn Param; _] =
-        [&scope, &id, &settings.enabled, &settings.pinned_version, &overrides];
+    let overrides = settings.overrides.iter().flatten().next().map(Payload::as_str);
+    let params: [&dyn Param; _] = [
+        &scope,
+        &id,
+        &settings.enabled,
+        &settings.pinned_version.flatten(),
+        &overrides,
+        &settings.pinned_version.is_some(),
+        &settings.overrides.is_some(),
+    ];
+    let before = Before::writing(&mut work, stored::Kind::Definitions).await?;
     work.query(SQL, &params).await?;
+    before.expect_room(&mut work).await?;
     let detail = DefinitionDetail::found(&work.query(DETAIL, &[&id, &None::<i32>]).await?)?;
-    work.entry.detail =
-        Some(json!({"enabled": settings.enabled, "pinned_version": settings.pinned_version}));
+    work.entry.detail = Some(
+        json!({"enabled": detail.definition.enabled, "pinned_version": detail.definition.pinned_version}),
+    );
     work.commit().await?;
     Ok(detail)
 }

@@ -17,6 +17,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub(super) struct Expired {
+    /// A graph counts as one, with all that belongs to it.
     removed: u64,
     /// Tenants left for the next run, such as one that is moving.
     postponed: Vec<TenantId>,
@@ -53,19 +54,22 @@ pub(super) async fn expire(operator: &Operator) -> Result<Expired> {
         for row in rows {
             let tenant: TenantId = column(&row, "tenant_id")?;
             after = tenant.to_string();
-            match expire_tenant(operator, &tenant, column(&row, "now")?).await {
-                Ok(removed) => expired.removed += removed,
-                Err(error) => {
-                    tracing::warn!(%tenant, "postponed the expiry of its rows: {error}");
-                    expired.postponed.push(tenant);
-                }
+            let now = column(&row, "now")?;
+            if let Err(error) = expire_tenant(operator, &tenant, now, &mut expired.removed).await {
+                tracing::warn!(%tenant, "postponed the expiry of its rows: {error}");
+                expired.postponed.push(tenant);
             }
         }
     }
 }
 
-async fn expire_tenant(operator: &Operator, tenant: &TenantId, now: Timestamp) -> Result<u64> {
-    let mut removed = 0;
+/// Adds each batch to `removed` as it is committed, since a later one may fail.
+async fn expire_tenant(
+    operator: &Operator,
+    tenant: &TenantId,
+    now: Timestamp,
+    removed: &mut u64,
+) -> Result<()> {
     for rule in operator.horizon(Some(tenant)).await?.datasets {
         let kept = SignedDuration::from_hours(24 * i64::from(rule.retention_days));
         let before = now.checked_sub(kept).map_err(Error::internal)?;
@@ -74,8 +78,8 @@ async fn expire_tenant(operator: &Operator, tenant: &TenantId, now: Timestamp) -
         while let Some((identifiers, transaction)) = removal.next().await? {
             let detail = json!({"removed": identifiers.len(), "days": rule.retention_days});
             operator.record(transaction, "retention.expire", &rule.dataset, detail).await?;
-            removed += identifiers.len() as u64;
+            *removed += identifiers.len() as u64;
         }
     }
-    Ok(removed)
+    Ok(())
 }

@@ -122,6 +122,8 @@ async fn get_retention(caller: Caller) -> Result<Json<Horizon>> {
 }
 
 /// Say how long a dataset is kept
+///
+/// Only the operator can lower the days of `audit`.
 #[utoipa::path(put, path = "/v1/retention/{dataset}", tag = "retention", params(("dataset" = inline(Dataset), Path)),
     request_body = Days, responses((status = OK, body = Horizon)))]
 async fn put_retention(
@@ -130,6 +132,18 @@ async fn put_retention(
     Body(Days { days }): Body<Days>,
 ) -> Result<Json<Horizon>> {
     let mut work = caller.begin(Action::RetentionWrite, dataset.into()).await?;
+    if dataset == Dataset::Audit {
+        work.take_turn("retention").await?;
+        let rules = Horizon::of(&work.query(RULES, &[]).await?)?.datasets;
+        let audit = rules.iter().find(|rule| rule.dataset == <&str>::from(dataset));
+        // Those whom the records are about must not be able to have them removed.
+        if let Some(kept) = audit.map(|rule| rule.retention_days).filter(|kept| days < *kept) {
+            let refusal = format!(
+                "audit records are kept for {kept} days, and only the operator can lower that"
+            );
+            return Err(work.deny(&refusal).await);
+        }
+    }
     let horizon = declare(&mut work.transaction, dataset, days).await?;
     work.entry.detail = Some(json!({"days": days}));
     work.commit().await.map(|()| Json(horizon))

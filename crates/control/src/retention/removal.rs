@@ -12,18 +12,23 @@ use crate::{Error, Operator, Result};
 /// its look at the removed ids and its insert, and be stored and counted again.
 pub(crate) const HOLD_OFF_REMOVAL: &str =
     "SELECT FROM pg_advisory_xact_lock_shared(hashtextextended($1 || ' removal', 0))";
-const TAKE_TURN: &str = "SELECT FROM pg_advisory_xact_lock(hashtextextended($1 || ' removal', 0))";
+/// `$2` is empty for events, which are all that the receiver waits for. It may wait only briefly for a replica that has stopped.
+const TAKE_TURN: &str = "
+    SELECT set_config('idle_in_transaction_session_timeout', '3s', true)
+    FROM pg_advisory_xact_lock(hashtextextended($1 || ' removal' || $2, 0))";
 /// A move compares the two copies of the large tables on the ground that they only grow.
 const MOVING: &str = "SELECT FROM tenancy.moves WHERE tenant_id = $1 AND phase = 'copying'";
 
 /// Most tenants have nothing due, which a small first look shows cheaply.
 const FIRST_BATCH: i64 = 32;
 const LARGEST_BATCH: i64 = 2048;
+/// A row weighs about as many rows as go with it.
+const BATCH_WEIGHT: i64 = 4096;
 
 /// One table of a dataset, walked in the order of a key.
 struct Part {
     /// Looks at `$3` rows after the key `$2`, and names those from before `$4` that belong to the
-    /// instance `$5`. If `$6`, it deletes them.
+    /// instance `$5`. If `$6`, it deletes them. It stops sooner once their weights add up to `$7`.
     sql: &'static str,
     /// Below every key.
     start: &'static str,
@@ -32,12 +37,17 @@ struct Part {
 }
 
 macro_rules! part {
-    ($table:literal by $key:literal $kind:literal, named $name:literal, dated $time:literal, when $due:literal $(, and $also:literal)?) => {
+    ($table:literal by $key:literal $kind:literal, named $name:literal, dated $time:literal, weighing $weight:literal, when $due:literal $(, and $also:literal)?) => {
         concat!(
-            "WITH seen AS MATERIALIZED (
-                SELECT ", $key, " AS key, ", $name, " AS name, ", $time, " < $4 AS old,
+            "WITH ahead AS MATERIALIZED (
+                SELECT ", $key, " AS key, ", $name, " AS name, ", $time, " < $4 AS old, ", $weight, " AS weight,
                        ($5 IS NULL OR business_instance_id = $5) AND ", $due, " AS chosen
                 FROM ", $table, " t WHERE tenant_id = $1 AND ", $key, " > $2::", $kind, " ORDER BY ", $key, " LIMIT $3
+            ), seen AS MATERIALIZED (
+                SELECT * FROM ahead LIMIT (
+                    SELECT place FROM (SELECT count(*) OVER so_far AS place, sum(weight) OVER so_far AS weight
+                                       FROM ahead WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) summed
+                    WHERE weight >= $7 LIMIT 1)
             ), due AS MATERIALIZED (
                 SELECT * FROM seen WHERE old AND chosen
             ), gone AS (
@@ -55,7 +65,8 @@ const NIL: &str = "00000000-0000-0000-0000-000000000000";
 fn parts(dataset: Dataset) -> &'static [Part] {
     match dataset {
         Dataset::Events => &[Part {
-            sql: part!("runtime.events" by "sequence" "bigint", named "event_id", dated "received_at", when "true",
+            sql: part!("runtime.events" by "sequence" "bigint", named "event_id", dated "received_at",
+                weighing "1 + data_bytes / 2048", when "true",
                 and "INSERT INTO retention.removed_events SELECT $1, name FROM due WHERE $6 ON CONFLICT DO NOTHING"),
             start: "0",
             by_time: true,
@@ -63,27 +74,31 @@ fn parts(dataset: Dataset) -> &'static [Part] {
         Dataset::Executions => &[
             Part {
                 sql: part!("runtime.task_graphs" by "id" "uuid", named "id", dated "created_at",
+                    weighing "(SELECT sum(1 + attempt + input_bytes / 2048 + json_array_length(needs))
+                               FROM runtime.tasks WHERE tenant_id = $1 AND graph_id = t.id)",
                     when "(SELECT true FROM runtime.tasks WHERE tenant_id = $1 AND graph_id = t.id
-                           AND state IN ('waiting', 'ready', 'running') LIMIT 1) IS NULL"),
+                           AND state IN ('waiting', 'ready', 'running', 'parked') LIMIT 1) IS NULL"),
                 start: NIL,
                 by_time: true,
             },
+            // A task's steps go with their graph, since a retry must find them.
             Part {
-                sql: part!("policy.steps" by "id" "uuid", named "id", dated "created_at",
-                    when "(SELECT true FROM policy.approvals WHERE tenant_id = $1 AND step_id = t.id
-                           AND state IN ('pending', 'approved') AND expires_at > now()) IS NULL"),
+                sql: part!("policy.steps" by "id" "uuid", named "id", dated "created_at", weighing "2",
+                    when "task_id IS NULL AND (SELECT true FROM policy.approvals WHERE tenant_id = $1 AND step_id = t.id
+                           AND state IN ('pending', 'approved') AND expires_at > now() LIMIT 1) IS NULL"),
                 start: NIL,
                 by_time: false,
             },
         ],
         Dataset::Audit => &[Part {
-            sql: part!("audit.records" by "sequence" "bigint", named "sequence", dated "time", when "true"),
+            sql: part!("audit.records" by "sequence" "bigint", named "sequence", dated "time", weighing "1", when "true"),
             start: "0",
             by_time: true,
         }],
         // The total of the running month stays, or a sweep would refill the quota.
         Dataset::Usage => &[Part {
-            sql: part!("metering.usage" by "id" "uuid", named "id", dated "day::timestamp AT TIME ZONE 'UTC'", when "true",
+            sql: part!("metering.usage" by "id" "uuid", named "id", dated "day::timestamp AT TIME ZONE 'UTC'",
+                weighing "1", when "true",
                 and "DELETE FROM metering.totals WHERE $6 AND tenant_id = $1 AND $5 IS NULL
                      AND month + interval '1 month' <= $4 AT TIME ZONE 'UTC'"),
             start: NIL,
@@ -104,6 +119,7 @@ record! {
 pub(super) struct Removal<'a> {
     operator: &'a Operator,
     tenant: &'a TenantId,
+    turn: &'static str,
     before: Timestamp,
     instance: Option<&'a str>,
     deletes: bool,
@@ -123,6 +139,7 @@ impl<'a> Removal<'a> {
         Self {
             operator,
             tenant,
+            turn: if dataset == Dataset::Events { "" } else { dataset.into() },
             before,
             instance: None,
             deletes: true,
@@ -140,10 +157,11 @@ impl<'a> Removal<'a> {
     pub(super) async fn next(&mut self) -> Result<Option<(Vec<String>, Transaction)>> {
         while let [part, rest @ ..] = self.parts {
             let mut transaction = self.operator.pool().begin(self.tenant.as_str()).await?;
-            transaction.query(TAKE_TURN, &[]).await?;
+            transaction.prefer_indexes().await?;
+            transaction.query(TAKE_TURN, &[&self.turn]).await?;
             let after = self.after.as_deref().unwrap_or(part.start);
             let params: [&dyn Param; _] =
-                [&after, &self.size, &self.before, &self.instance, &self.deletes];
+                [&after, &self.size, &self.before, &self.instance, &self.deletes, &BATCH_WEIGHT];
             let looked = Looked::found(&transaction.query(part.sql, &params).await?)?;
             // Asked after the statement has passed the fence, so a move that starts later waits for us.
             if !transaction.query(MOVING, &[]).await?.is_empty() {

@@ -6,6 +6,7 @@ use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use url::Url;
 
+use crate::stored::Amount;
 use crate::{DataDir, DatabaseArgs};
 
 #[derive(Clone, clap::Args)]
@@ -25,7 +26,7 @@ pub struct Config {
     /// The operator's credential, of at least 32 characters [default: DIR/operator.token]
     #[arg(long, env = "PARTYWALL_OPERATOR_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub operator_token: Option<String>,
-    /// The keys that sign tokens, created if absent. Replicas share it [default: DIR/signing.key]
+    /// The keys that sign tokens, created at the first start. Replicas share it [default: DIR/signing.key]
     #[arg(long, env = "PARTYWALL_SIGNING_KEY", value_name = "FILE")]
     pub signing_key: Option<PathBuf>,
     /// Serve HTTPS with this PEM certificate chain
@@ -46,7 +47,7 @@ pub struct Config {
         requires = "pdp_url"
     )]
     pub pdp_token: Option<String>,
-    /// Print no one-time links to the console, as when standard output goes to a log
+    /// Print no one-time links to the console, even on a terminal
     #[arg(long, env = "PARTYWALL_NO_SIGN_IN_LINKS", value_parser = BoolishValueParser::new())]
     pub no_sign_in_links: bool,
     /// How long an approval may be decided and used, in seconds
@@ -62,13 +63,24 @@ pub struct Config {
     /// with --pooled, otherwise all]
     #[arg(long, env = "PARTYWALL_TENANT_CONNECTIONS", value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub tenant_connections: Option<u16>,
+    /// With --pooled, how many objects of each kind one tenant may store: credentials, definitions and so on
+    #[arg(long, env = "PARTYWALL_TENANT_OBJECTS", value_name = "N", default_value_t = 5000)]
+    pub tenant_objects: u32,
+    /// And how many MiB those of one kind may take
+    #[arg(long, env = "PARTYWALL_TENANT_OBJECTS_MIB", value_name = "N", default_value_t = 64)]
+    pub tenant_objects_mib: u32,
     /// Use only unnamed statements, as PgBouncer before 1.21 needs in transaction mode
     #[arg(long, env = "PARTYWALL_NO_PREPARED_STATEMENTS", value_parser = BoolishValueParser::new())]
     pub no_prepared_statements: bool,
 }
 
 impl Config {
-    pub(super) fn connections_per_tenant(&self) -> usize {
+    pub(super) fn most_stored(&self) -> Option<Amount> {
+        let (objects, mib) = (self.tenant_objects.into(), i64::from(self.tenant_objects_mib));
+        self.database.pooled.then_some(Amount { objects, bytes: mib << 20 })
+    }
+
+    pub(crate) fn connections_per_tenant(&self) -> usize {
         let share = if self.database.pooled { self.pool_size.div_ceil(2) } else { self.pool_size };
         self.tenant_connections.unwrap_or(share).into()
     }

@@ -1,26 +1,26 @@
 //! Starting and stopping: the folder, the database, the proof, and then the listeners.
 
 mod config;
-mod listener;
 mod proof;
+mod sockets;
 
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use axum::Extension;
-use axum_server::tls_rustls::RustlsConfig;
 use partywall_check::Report;
-use partywall_store::{PoolOptions, TenantPool};
+use partywall_store::{KeyRing, PoolOptions, TenantPool};
 use partywall_tenancy::{Role, TenantId, Variant};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
-use self::listener::Listener;
+use self::sockets::Sockets;
 use crate::console::SignInLinks;
 use crate::console::operator::Door;
-use crate::database::Database;
+use crate::database::{Database, STALL};
 use crate::gate::{Lanes, REVISION, Standings};
 use crate::http::observe::Metrics;
 use crate::identity::{Keys, Verifier};
@@ -46,7 +46,7 @@ pub struct Server {
     first_token: Option<String>,
     links: Option<SignInLinks>,
     folder: DataDir,
-    listeners: JoinSet<std::io::Result<()>>,
+    listeners: JoinSet<()>,
     stopping: CancellationToken,
     database: Database,
     _lock: File,
@@ -54,7 +54,14 @@ pub struct Server {
 
 impl Server {
     /// Migrates, proves that tenants are isolated, and only then serves. `--pooled` needs a `fleet`.
-    pub async fn start(config: &Config, fleet: Option<Arc<dyn Fleet>>) -> Result<Self, StartError> {
+    ///
+    /// It needs Tokio's multi-threaded runtime.
+    /// The first token and the sign-in links are made only if a person `is_watching` to take them.
+    pub async fn start(
+        config: &Config,
+        fleet: Option<Arc<dyn Fleet>>,
+        is_watching: bool,
+    ) -> Result<Self, StartError> {
         if config.database.pooled && fleet.is_none() {
             return Err(anyhow!(
                 "this build has no `fleet` and serves one tenant; leave out --pooled"
@@ -64,20 +71,24 @@ impl Server {
         let fleet = fleet.filter(|_| config.database.pooled);
         let lock = config.folder.claim().await?;
         let sockets = Sockets::bind(config).await?;
-        let key_file = config
-            .signing_key
-            .clone()
-            .unwrap_or_else(|| config.folder.data_dir.join("signing.key"));
-        let keys = Arc::new(Keys::open(key_file)?);
         let database = Database::open(&config.database, &config.folder).await?;
         let proof = proof::prove(&database.app).await?;
-        Ok(Self::serve(config, fleet, Ready { lock, sockets, keys, database, proof }).await?)
+        let keys = match open_keys(config, &database).await {
+            Ok(keys) => Arc::new(keys),
+            Err(error) => {
+                database.close().await;
+                return Err(error.into());
+            }
+        };
+        Ok(Self::serve(config, fleet, Ready { lock, sockets, keys, database, proof }, is_watching)
+            .await?)
     }
 
     async fn serve(
         config: &Config,
         fleet: Option<Arc<dyn Fleet>>,
         ready: Ready,
+        is_watching: bool,
     ) -> anyhow::Result<Self> {
         let Ready { lock, sockets, keys, database, proof } = ready;
         let token =
@@ -87,11 +98,13 @@ impl Server {
             .public_url
             .as_ref()
             .map_or(&*sockets.tenants.url, |url| url.as_str().trim_end_matches('/'));
-        let plane = plane(config, &database, Arc::clone(&keys), fleet.clone(), url)?;
-        let operator = Operator::new(config, &database, keys, Arc::clone(&plane.metrics), proof);
+        let plane =
+            plane(config, &database, Arc::clone(&keys), fleet.clone(), url, sockets.capacity)?;
+        let metrics = Arc::clone(&plane.metrics);
+        let operator = Operator::new(config, &database, keys, metrics, fleet.clone(), proof);
         let (only_tenant, first_token) = match config.database.variant() {
             Variant::SelfOperated => {
-                only_tenant(&operator).await.map(|(id, token)| (Some(id), token))?
+                only_tenant(&operator, is_watching).await.map(|(id, token)| (Some(id), token))?
             }
             Variant::Pooled => (None, None),
         };
@@ -104,7 +117,7 @@ impl Server {
         };
 
         let door = Door::new(&contact, sockets.operator.as_ref().map(|it| it.url.as_str()));
-        let links = match config.no_sign_in_links {
+        let links = match config.no_sign_in_links || !is_watching {
             true => None,
             false => door.first_links(&operator, only_tenant.as_ref()).await,
         };
@@ -118,9 +131,10 @@ impl Server {
         let operator_router = operator::router(operator, fleet.as_deref(), &contact.operator_token)
             .layer(Extension(door));
         for socket in [Some(sockets.commands), sockets.operator].into_iter().flatten() {
-            listeners.spawn(socket.serve(operator_router.clone(), stopping.clone()));
+            listeners.spawn(socket.listener.serve(operator_router.clone(), stopping.clone()));
         }
-        listeners.spawn(sockets.tenants.serve(http::tenant_router(plane), stopping.clone()));
+        listeners
+            .spawn(sockets.tenants.listener.serve(http::tenant_router(plane), stopping.clone()));
         config.folder.announce(&contact)?;
         let folder = config.folder.clone();
         Ok(Self {
@@ -166,7 +180,7 @@ impl Server {
         while self.listeners.join_next().await.is_some() {}
         self.folder.withdraw();
         self.database.close().await;
-        failed.transpose()?.transpose().map(drop).context("a listener failed")
+        failed.transpose().map(drop).context("a listener failed")
     }
 }
 
@@ -178,36 +192,28 @@ struct Ready {
     proof: Report,
 }
 
-struct Sockets {
-    tenants: Listener,
-    /// The operator's API for commands on this machine.
-    commands: Listener,
-    operator: Option<Listener>,
+/// A new key would void every token of a database that is in use, while the server seemed well.
+async fn open_keys(config: &Config, database: &Database) -> anyhow::Result<Keys> {
+    let file = config.signing_key.clone().unwrap_or_else(|| config.folder.signing_key());
+    // In this order, since a replica that starts at the same time writes the key before any tenant.
+    let is_lost = database.has_tenants().await? && !KeyRing::exists(&file);
+    anyhow::ensure!(
+        !is_lost,
+        "the signing key {} is missing or empty, and this database's tokens were signed with it\n\
+         Put the file back, or name it with --signing-key. To replace it on purpose, which voids every token, run:\n\
+         partywall token new-key --signing-key {}",
+        file.display(),
+        shell_word(&file)
+    );
+    Keys::open(file)
 }
 
-impl Sockets {
-    async fn bind(config: &Config) -> anyhow::Result<Self> {
-        let tls = match config.tls_cert.as_ref().zip(config.tls_key.as_ref()) {
-            Some((certificate, key)) => {
-                Some(RustlsConfig::from_pem_file(certificate, key).await.with_context(|| {
-                    format!(
-                        "cannot use the certificate {} with the key {}",
-                        certificate.display(),
-                        key.display()
-                    )
-                })?)
-            }
-            None => None,
-        };
-        Ok(Self {
-            tenants: Listener::bind(&config.listen, tls.clone())?,
-            operator: config
-                .operator_listen
-                .as_ref()
-                .map(|address| Listener::bind(address, tls))
-                .transpose()?,
-            commands: Listener::bind("127.0.0.1:0", None)?,
-        })
+/// A path as a shell takes it.
+pub fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text.into_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }
 
@@ -217,18 +223,24 @@ fn plane(
     keys: Arc<Keys>,
     fleet: Option<Arc<dyn Fleet>>,
     public_url: &str,
+    sockets: usize,
 ) -> anyhow::Result<Plane> {
     let mut options = PoolOptions::default();
     options.size = config.pool_size.into();
     options.prepare = !config.no_prepared_statements;
     options.revision = Some(REVISION);
+    options.stall = Some(STALL);
+    let pool = TenantPool::new(database.app.clone(), options.clone());
+    options.size = 1;
     Ok(Plane::from(Parts {
-        pool: TenantPool::new(database.app.clone(), options),
+        pool,
+        probe: TenantPool::new(database.app.clone(), options),
         verifier: Verifier::new(Arc::clone(&keys)),
         keys,
         engine: Engine::new(config.pdp_url.as_ref(), config.pdp_token.clone())?,
         standings: Standings::new(),
-        lanes: Lanes::new(config.connections_per_tenant()),
+        lanes: Lanes::new(config, sockets),
+        most_stored: config.most_stored(),
         metrics: Arc::new(Metrics::new()),
         fleet,
         variant: config.database.variant(),
@@ -239,11 +251,14 @@ fn plane(
     }))
 }
 
-/// Finds the one tenant, or creates it and gives a token for it too.
-async fn only_tenant(operator: &Operator) -> anyhow::Result<(TenantId, Option<String>)> {
+/// Finds the one tenant, or creates it and then gives a token for it too if one is wanted.
+async fn only_tenant(
+    operator: &Operator,
+    wants_token: bool,
+) -> anyhow::Result<(TenantId, Option<String>)> {
     let (tenant, created) =
         operator.ensure_one_tenant().await.context("cannot create the tenant")?;
-    if !created {
+    if !created || !wants_token {
         return Ok((tenant, None));
     }
     let credential = NewCredential {

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::Grant;
 use crate::audit::Entry;
-use crate::gate::{Action, Caller, TenantStanding, Work};
+use crate::gate::{Action, Caller, Unparsed, Work, account};
 use crate::graphs::{GRAPH, TaskGraph};
 use crate::policy::Question;
 use crate::record::{Record, record};
@@ -64,7 +64,8 @@ pub(super) async fn read(caller: &Caller, grantor: &TenantId, id: Uuid) -> Resul
     let transaction = &mut work.transaction;
     transaction.rebind(&owner).await?;
     let grant = Grant::found(&transaction.query(GRANT, &[&id, &caller.tenant().as_str()]).await?)?;
-    let theirs = TenantStanding::load(plane, transaction).await?.ok_or_else(Error::not_found)?;
+    let theirs = Unparsed::read(plane, transaction).await?.ok_or_else(Error::not_found)?;
+    let theirs = theirs.parse(plane).await?;
     if let Some(fleet) = &plane.fleet {
         fleet
             .admit(&theirs.entitlement, Question::CROSS_TENANT_READ)
@@ -78,7 +79,7 @@ pub(super) async fn read(caller: &Caller, grantor: &TenantId, id: Uuid) -> Resul
     let ruling = plane
         .engine
         .decide(&theirs.rules, &Question::of_grant(&reader, grantor, kind, &object))
-        .await;
+        .await?;
     let shared = if ruling.allowed { Some(granted(transaction, &grant).await?) } else { None };
 
     // A failure may quote the grantor's policy, which is not the reader's to see.
@@ -114,13 +115,13 @@ async fn granted(transaction: &mut Transaction, grant: &Grant) -> Result<Shared>
         SELECT d.*, v.version, v.spec FROM registry.definitions d
         JOIN registry.versions v ON v.tenant_id = d.tenant_id AND v.definition_id = d.id AND v.version = d.latest_version
         WHERE d.tenant_id = $1 AND d.id = $2";
+    let rows = match grant.graph_id {
+        Some(graph) => transaction.query(GRAPH, &[&graph]).await?,
+        None => transaction.query(DEFINITION, &[&grant.definition_id]).await?,
+    };
+    account::rows(&rows).await?;
     match grant.graph_id {
-        Some(graph) => {
-            TaskGraph::from_rows(&transaction.query(GRAPH, &[&graph]).await?).map(Shared::TaskGraph)
-        }
-        None => {
-            SharedDefinition::found(&transaction.query(DEFINITION, &[&grant.definition_id]).await?)
-                .map(Shared::Definition)
-        }
+        Some(_) => TaskGraph::from_rows(&rows).map(Shared::TaskGraph),
+        None => SharedDefinition::found(&rows).map(Shared::Definition),
     }
 }

@@ -16,9 +16,10 @@ use uuid::Uuid;
 
 use self::crossing::Shared;
 use crate::gate::{Action, Caller};
-use crate::http::page::{Order, Page, Paging};
+use crate::http::page::{Order, Page, Paging, paged};
 use crate::plane::Plane;
 use crate::record::{Record, Time, record};
+use crate::stored::{Before, Kind};
 use crate::{Body, Error, Path, Query, Result};
 
 record! {
@@ -75,7 +76,9 @@ async fn grant(caller: &Caller, new: &NewGrant) -> Result<Grant> {
         &work.subject(),
         &expires_at,
     ];
+    let before = Before::writing(&mut work, Kind::Grants).await?;
     let grant = Grant::found(&work.query(SQL, &params).await?)?;
+    before.expect_room(&mut work).await?;
     work.entry.detail = Some(
         json!({"grantee": new.grantee, "graph_id": new.graph_id, "definition_id": new.definition_id}),
     );
@@ -94,9 +97,9 @@ pub(crate) fn routes() -> OpenApiRouter<Plane> {
 #[utoipa::path(get, path = "/v1/grants", tag = "sharing", params(Paging), responses((status = OK, body = Page<Grant>)))]
 async fn get_grants(caller: Caller, Query(paging): Query<Paging>) -> Result<Json<Page<Grant>>> {
     const SQL: &str =
-        "SELECT * FROM policy.grants WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3";
+        paged!("SELECT * FROM policy.grants WHERE tenant_id = $1 AND id > $2 ORDER BY id LIMIT $3");
     let rows = caller
-        .read(Action::GrantRead, "", SQL, &[&paging.after_id(Order::Asc)?, &paging.fetch()?])
+        .read_page(Action::GrantRead, "", SQL, &[&paging.after_id(Order::Asc)?, &paging.fetch()?])
         .await?;
     paging.page(&rows, |grant: &Grant| grant.id).map(Json)
 }

@@ -6,13 +6,17 @@ use partywall_tenancy::TenantId;
 use tokio_postgres::GenericClient;
 
 /// What a cell records about a tenant, which is not that tenant's data and stays behind.
-const RECORDS: [&str; 5] = [
+const RECORDS: [&str; 6] = [
     "tenancy.absences",
     "tenancy.moves",
     "identity.carried_keys",
     "retention.erasures",
     "retention.export_files",
+    "metering.final_usage",
 ];
+
+/// The record of a tenant's sweeps. It moves and is exported with the tenant, and outlives its offboarding.
+const SWEEPS: [&str; 2] = ["retention.sweeps", "retention.removals"];
 
 const TABLES: &str = "
     SELECT c.oid::regclass::text, a.names, a.types,
@@ -85,6 +89,12 @@ impl Inventory {
 
     pub(crate) fn names(&self) -> Vec<&str> {
         self.tables.iter().map(|table| &*table.name).collect()
+    }
+
+    /// The tables that offboarding empties.
+    pub(crate) fn erasable(&self) -> Self {
+        let tables = self.tables.iter().filter(|table| !SWEEPS.contains(&&*table.name));
+        Self { tables: tables.cloned().collect(), migrations: self.migrations.clone() }
     }
 
     /// Deletes every row of the tenant, and gives their number.

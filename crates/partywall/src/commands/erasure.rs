@@ -15,7 +15,7 @@ use crate::status::Status;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Say whether any query or restore can still bring an offboarded tenant back. Fails while one can
+    /// Say whether any query, file or backup can still bring an offboarded tenant back. Fails while one can
     Verify {
         id: TenantId,
         #[command(flatten)]
@@ -90,11 +90,9 @@ fn describe(Erasure { tenant_id, findings, .. }: &Erasure) -> Result<String> {
             place.detail
         )?;
     }
-    text.push_str("Not searched: copies outside these places, and those that encode the id or leave it out.\n");
-    match findings.scrubbed_at {
-        Some(time) => write!(text, "Dead bytes were scrubbed from the files at {time:.0}.")?,
-        None => write!(text, "Dead bytes may remain in the files, since --scrub has not run.")?,
-    }
+    text.push_str(
+        "Not searched: copies outside these places, and those that encode the id or leave it out.",
+    );
     Ok(text)
 }
 

@@ -18,7 +18,7 @@ const COLUMNS: &[&str] = &[
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Add a plan, or replace its limits. A limit that is left out does not apply
+    /// Add a plan, or change the limits that you name. `none` lifts one
     Set {
         name: String,
         #[command(flatten)]
@@ -40,20 +40,42 @@ pub(crate) enum Command {
 #[derive(clap::Args, serde::Serialize)]
 pub(crate) struct Limits {
     /// Requests a second, on each replica
-    #[arg(long, value_name = "N")]
-    requests_per_second: Option<u32>,
+    #[arg(long, value_name = "N|none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requests_per_second: Option<Limit>,
     /// Database connections in use at once, on each replica
-    #[arg(long, value_name = "N")]
-    connections: Option<u32>,
+    #[arg(long, value_name = "N|none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connections: Option<Limit>,
     /// Business instances
-    #[arg(long, value_name = "N")]
-    instances: Option<u64>,
+    #[arg(long, value_name = "N|none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instances: Option<Limit>,
     /// Attempts at tasks in a calendar month
-    #[arg(long, value_name = "N")]
-    executions_per_month: Option<u64>,
+    #[arg(long, value_name = "N|none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    executions_per_month: Option<Limit>,
     /// Events in a calendar month
-    #[arg(long, value_name = "N")]
-    events_per_month: Option<u64>,
+    #[arg(long, value_name = "N|none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    events_per_month: Option<Limit>,
+}
+
+#[derive(Clone, serde::Serialize)]
+struct Limit(Option<u64>);
+
+impl std::str::FromStr for Limit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "none" => Ok(Self(None)),
+            number => number
+                .parse()
+                .map(|it| Self(Some(it)))
+                .map_err(|_| "give a whole number, or `none`"),
+        }
+    }
 }
 
 pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {

@@ -96,13 +96,17 @@ pub(crate) async fn run(command: Command) -> Result<Status> {
             show(&target.client().await?.put(&["backups"], &backups).await?, &target)?;
         }
         Command::Expire(target) => {
-            let expired: Value = target.client().await?.post(&["expiry"], &json!({})).await?;
+            let expired: Value = target.client().await?.run(&["expiry"], &json!({})).await?;
             let postponed = expired["postponed"].as_array().map_or(0, Vec::len);
             let text = format!(
                 "removed {} rows, and left {postponed} tenants for the next run",
                 expired["removed"]
             );
             target.format.one(&expired, &text)?;
+            if postponed > 0 {
+                eprintln!("error: rows that are due remain; the log of `serve` says why");
+                return Ok(Status::Fails);
+            }
         }
         Command::Sweeps(target) => {
             let columns = ["swept_at", "tenant_id", "dataset", "removed", "policy_reference", "id"];
@@ -154,7 +158,7 @@ pub(crate) async fn sweep(args: Sweep) -> Result<Status> {
     let client = target.client().await?;
     let tenant = tenant.id(&client).await?;
     let instruction = json!({"dataset": dataset, "business_instance_id": instance, "policy_reference": policy, "dry_run": dry_run});
-    let sweep: Value = client.post(&["tenants", &tenant, "sweeps"], &instruction).await?;
+    let sweep: Value = client.run(&["tenants", &tenant, "sweeps"], &instruction).await?;
     let what = format!("{} from the {dataset} of {tenant}", sweep["removed"]);
     let text = match dry_run {
         true => format!("would remove {what}"),

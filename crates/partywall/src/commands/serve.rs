@@ -1,9 +1,10 @@
 //! `partywall serve`
 
 use std::fmt::Write;
+use std::io::IsTerminal;
 use std::sync::Arc;
 
-use partywall_control::{Config, Fleet, Server, StartError};
+use partywall_control::{Config, Fleet, Server, StartError, shell_word};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::print;
@@ -19,7 +20,7 @@ pub(crate) async fn run(config: &Config) -> anyhow::Result<Status> {
         tracing::info!("stopping");
     });
     let started = tokio::select! {
-        started = Server::start(config, fleet()) => started,
+        started = Server::start(config, fleet(), std::io::stdout().is_terminal()) => started,
         () = &mut stop => return Ok(Status::Holds),
     };
     let server = match started {
@@ -50,45 +51,45 @@ fn fleet() -> Option<Arc<dyn Fleet>> {
     }
 }
 
+/// The server has a token and links only when this goes to a terminal. A log gets the commands that give them.
 fn welcome(server: &Server, config: &Config) -> anyhow::Result<String> {
-    let url = server.url();
-    let folder = config.folder.data_dir.to_string_lossy();
-    let plain = folder.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    let folder =
-        if plain { folder.into_owned() } else { format!("'{}'", folder.replace('\'', r"'\''")) };
+    let (url, folder) = (server.url(), shell_word(&config.folder.data_dir));
+    let tenant = server.only_tenant().map_or("ID", |tenant| tenant.as_str());
+    let issue = format!("partywall token issue --data-dir {folder} --tenant {tenant} --role admin");
+    let submit = |header: String| {
+        let graph = r#"{"name": "hello", "tasks": [{"key": "greet", "action": "say.hello"}]}"#;
+        format!("curl {url}/v1/task-graphs -H {header} -d '{graph}'")
+    };
     let mut text = format!("partywall is serving at {url}\n\n");
     match (server.only_tenant(), server.first_token()) {
-        (Some(tenant), Some(token)) => {
-            writeln!(
-                text,
-                "Created the tenant {tenant}. Submit a task graph with this token, which lasts a day:\n"
-            )?;
-            let graph = r#"{"name": "hello", "tasks": [{"key": "greet", "action": "say.hello"}]}"#;
-            writeln!(
-                text,
-                "curl {url}/v1/task-graphs -H 'Authorization: Bearer {token}' -d '{graph}'\n"
-            )?;
-        }
-        (Some(tenant), None) => writeln!(text, "The tenant is {tenant}.")?,
+        (Some(_), Some(token)) => writeln!(
+            text,
+            "Created the tenant {tenant}. Submit a task graph with this token, which lasts a day:\n\n{}\n",
+            submit(format!("'Authorization: Bearer {token}'"))
+        )?,
+        (Some(_), None) => writeln!(
+            text,
+            "The tenant is {tenant}. Submit a task graph:\n\n{}\n",
+            submit(format!("\"Authorization: Bearer $({issue})\""))
+        )?,
         (None, _) => {
             writeln!(text, "Add a tenant: partywall tenant create NAME --data-dir {folder}")?
         }
     }
-    let tenant = server.only_tenant().map_or("ID", |tenant| tenant.as_str());
+    writeln!(text, "Get a token:  {issue}")?;
+    let Some(links) = server.sign_in_links() else {
+        writeln!(text, "Sign in:      partywall console --data-dir {folder} --tenant {tenant}")?;
+        writeln!(text, "As operator:  partywall console --data-dir {folder} --operator")?;
+        return Ok(text);
+    };
+    let minutes = links.minutes;
     writeln!(
         text,
-        "Get a token:  partywall token issue --data-dir {folder} --tenant {tenant} --role admin"
+        "\nA link signs you in once, within {minutes} minutes; `partywall console` prints another.\n"
     )?;
-    if let Some(links) = server.sign_in_links() {
-        let minutes = links.minutes;
-        writeln!(
-            text,
-            "\nA link signs you in once, within {minutes} minutes; `partywall console` prints another.\n"
-        )?;
-        if let Some(link) = &links.tenant {
-            writeln!(text, "Console:      {link}")?;
-        }
-        writeln!(text, "Operator:     {}", links.operator)?;
+    if let Some(link) = &links.tenant {
+        writeln!(text, "Console:      {link}")?;
     }
+    writeln!(text, "Operator:     {}", links.operator)?;
     Ok(text)
 }

@@ -1,10 +1,14 @@
 //! `partywall token`
 
-use partywall_control::NewCredential;
+use std::path::PathBuf;
+
+use partywall_control::{DataDir, NewCredential};
+use partywall_store::KeyRing;
 use partywall_tenancy::{InstanceId, Role};
 use serde_json::{Value, json};
 
 use crate::operator::{ForTenant, Target, cell, seconds};
+use crate::output::print;
 use crate::status::Status;
 
 #[derive(clap::Subcommand)]
@@ -26,6 +30,14 @@ pub(crate) enum Command {
         tenant: ForTenant,
         #[command(flatten)]
         target: Target,
+    },
+    /// Replace a signing key that was lost, which voids every token. It needs no running server
+    NewKey {
+        /// The file to create [default: DIR/signing.key]
+        #[arg(long, env = "PARTYWALL_SIGNING_KEY", value_name = "FILE")]
+        signing_key: Option<PathBuf>,
+        #[command(flatten)]
+        folder: DataDir,
     },
     /// Sign tokens with a new key from now on
     RotateKey {
@@ -84,6 +96,18 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
             let client = target.client().await?;
             client.delete(&["tenants", &tenant.id(&client).await?, "credentials", &id]).await?;
             target.format.one(&json!({"revoked": id}), &format!("revoked {id}"))?;
+        }
+        Command::NewKey { signing_key, folder } => {
+            let file = signing_key.unwrap_or_else(|| folder.signing_key());
+            let name = file.display();
+            anyhow::ensure!(
+                !KeyRing::exists(&file),
+                "{name} exists; `partywall token rotate-key` changes a key that is not lost"
+            );
+            KeyRing::open_or_create(&file)?;
+            print(&format!(
+                "created {name}; start `partywall serve`, and issue a new token to each holder of an old one\n"
+            ))?;
         }
         Command::RotateKey { overlap, target } => {
             let keys: Value = target

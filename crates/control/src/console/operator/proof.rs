@@ -55,7 +55,7 @@ pub(super) async fn show(State(operator): State<Operator>) -> View {
     let body = html! {
         (stats(html! {
             (stat("Isolated", count(Verdict::Isolated), "No other tenant's row is in reach"))
-            (stat("Shared", count(Verdict::Shared), "Holds no tenant's data"))
+            (stat("Shared", count(Verdict::Shared), "Not tied to a tenant"))
             (stat("Unproven", count(Verdict::Unproven), "Would stop the start"))
             (stat("Leaking", count(Verdict::Leaks), "Would stop the start"))
         }))

@@ -80,7 +80,7 @@ pub(super) async fn erasures(
         (section("The horizon, and the default retention", horizon(&operator.horizon(None).await?)))
     };
     let lede = html! {
-        "A tenant counts as erased only once " code { "partywall erasure verify" } " has found that no query and no restore can bring it back."
+        "A tenant counts as erased only once " code { "partywall erasure verify" } " has found that no query, file or backup can bring it back."
     };
     Ok(View::new(ERASURES.label, body).lede(lede))
 }
@@ -108,8 +108,7 @@ fn erasure(erasure: &Erasure) -> Markup {
                 (state(if found.verdict == Verdict::Erased { "erased" } else { "deleted" }))
                 span.under {
                     @match (found.verdict, found.recoverable_until) {
-                        (Verdict::Erased, _) if found.scrubbed_at.is_some() => "dead bytes scrubbed",
-                        (Verdict::Erased, _) => "dead bytes not scrubbed",
+                        (Verdict::Erased, _) => "dead bytes scrubbed",
                         (_, Some(until)) => { "recoverable until " span.nowrap { (until.strftime("%Y-%m-%d")) } },
                         _ if erasure.verified_at.is_none() => "not verified yet",
                         _ => "recoverable, with no known end",

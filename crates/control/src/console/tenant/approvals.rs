@@ -6,16 +6,16 @@ use axum::http::Uri;
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use maud::{Markup, html};
-use partywall_page::{Tone, badge, empty, facts, section, table};
+use partywall_page::{Tone, badge, empty, facts, notice, section, table};
 use partywall_tenancy::Payload;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::Visitor;
-use crate::approvals::{self, Approval, Inbox, Remark};
+use super::{Visitor, graphs};
+use crate::approvals::{self, Approval, ApprovalState, Inbox, Remark};
 use crate::console::json::exact;
 use crate::console::parts::{or_dash, tabs, typed};
-use crate::console::view::quoting;
+use crate::console::view::{quoting, sentence};
 use crate::console::{Section, View, age, json, pager, state, time};
 use crate::gate::Action;
 use crate::http::page::Order;
@@ -39,14 +39,17 @@ pub(super) fn routes() -> Router<Plane> {
         .route("/console/approvals/{id}/deny", post(decide::<false>))
 }
 
-fn path(id: Uuid) -> String {
+pub(super) fn path(id: Uuid) -> String {
     format!("{}/{id}", SECTION.path)
 }
 
 /// The figure beside the inbox's link, if any wait and the visitor may know.
 pub(super) async fn waiting(visitor: &Visitor) -> Option<String> {
-    const SQL: &str = "
-        SELECT FROM policy.approvals WHERE tenant_id = $1 AND state = 'pending' AND expires_at > now() LIMIT 100";
+    const SQL: &str = concat!(
+        "SELECT FROM policy.approvals WHERE ",
+        approvals::visible!(),
+        "AND state = 'pending' AND expires_at > now() LIMIT 100"
+    );
     if !visitor.may(Action::ApprovalRead, "").await {
         return None;
     }
@@ -76,7 +79,7 @@ async fn inbox(visitor: Visitor, here: Uri, Query(mut paging): Query<Paging>) ->
         let before = oldest.map_or(u128::MAX, |id| id.as_u128().saturating_sub(1));
         paging.after = Some(Uuid::from_u128(before).to_string());
     }
-    let pending = Inbox { state: Some("pending".into()), ..Inbox::default() };
+    let pending = Inbox { state: Some(ApprovalState::Pending), ..Inbox::default() };
     let page = approvals::list(&visitor.caller, &pending, &paging).await?;
     let may_decide = visitor.may(Action::ApprovalDecide, "").await;
     let list = html! {
@@ -144,7 +147,42 @@ fn particulars(approval: &Approval) -> Markup {
         ("Held because", quoting(&approval.reason)),
         ("Correlation ID", html! { code { (exact(&approval.correlation_id)) } }),
     ];
-    facts(always.into_iter().chain(expiry.then(|| ("Expires", time(approval.expires_at.0)))))
+    let task = approval.task_id.map(|id| {
+        let words = if approval.state == "pending" {
+            "Parked until you decide. A denial fails it."
+        } else {
+            "See its steps"
+        };
+        ("Task", html! { a href=(graphs::path_of_task(id)) { (words) } })
+    });
+    html! {
+        (earlier_denial(approval))
+        (facts(always.into_iter().chain(task).chain(expiry.then(|| ("Expires", time(approval.expires_at.0))))))
+    }
+}
+
+fn earlier_denial(approval: &Approval) -> Markup {
+    #[derive(Deserialize)]
+    struct Denial {
+        approval_id: Uuid,
+        action: String,
+        decided_by: String,
+        decided_at: Time,
+        comment: Option<String>,
+    }
+    let denial = approval
+        .earlier_denial
+        .as_ref()
+        .and_then(|it| serde_json::from_str::<Denial>(it.as_str()).ok());
+    html! {
+        @if let Some(denial) = denial {
+            (notice(Tone::Bad, html! {
+                a href=(path(denial.approval_id)) { "Denied before" } ", and the task has been retried since. " bdi { (denial.decided_by) } " denied "
+                code { (exact(&denial.action)) } " " (age(denial.decided_at.0))
+                @if let Some(comment) = &denial.comment { ": " q { bdi { (comment) } } } @else { "." }
+            }))
+        }
+    }
 }
 
 fn input(approval: &Approval) -> Markup {
@@ -155,13 +193,14 @@ fn input(approval: &Approval) -> Markup {
 }
 
 fn choice(visitor: &Visitor, approval: &Approval, may_decide: bool) -> Markup {
-    let subject = visitor.standing.principal.subject();
     let action = exact(&approval.action);
     html! {
-        @if approval.requesters.iter().any(|it| it == subject) {
+        @if approval.requesters.iter().any(|it| it == visitor.standing.principal.subject()) {
             p.muted { "You asked for this step, so somebody else must decide." }
         } @else if !may_decide {
             p.muted { "An approver or an administrator decides." }
+        } @else if let Some(conflict) = approval.conflict_of_interest(&visitor.standing) {
+            p.muted { (sentence(&conflict)) }
         } @else {
             form.actions method="post" action={ (path(approval.id)) "/approve" } {
                 (visitor.form.field())
@@ -226,7 +265,12 @@ fn history(approval: &Approval, endings: &[Ending]) -> Markup {
         ol.history {
             (line(badge(Tone::Quiet, "asked"), said(&requesters(approval)), Some(approval.requested_at)))
             @if let Some(decider) = &approval.decided_by {
-                @let words = html! { bdi { (decider) } @if let Some(comment) = &approval.comment { ": " q { bdi { (comment) } } } };
+                @let words = html! {
+                    bdi { (decider) } @if let Some(comment) = &approval.comment { ": " q { bdi { (comment) } } }
+                    @if let Some(makers) = approval.decider_issued_by.as_ref().filter(|it| !it.is_empty()) {
+                        span.under { "Access issued by " bdi { (exact(&makers.join(", "))) } }
+                    }
+                };
                 (line(state(if approval.state == "denied" { "denied" } else { "approved" }), words, approval.decided_at))
             }
             @match approval.state.as_str() {

@@ -12,7 +12,7 @@ use partywall_page::{
 };
 use uuid::Uuid;
 
-use super::{Visitor, drawing, registry};
+use super::{Visitor, drawing, registry, steps};
 use crate::console::parts::{or_dash, tone};
 use crate::console::{Section, View, age, json, pager, state, time};
 use crate::graphs::{self, GraphState, GraphSummary, Task};
@@ -23,8 +23,8 @@ use crate::{Paging, Path, Query, Result};
 pub(super) const SECTION: Section = Section { label: "Task graphs", path: "/console/task-graphs" };
 
 /// A task's states, in the order that a progress bar has them.
-const STATES: [&str; 7] =
-    ["succeeded", "failed", "skipped", "cancelled", "running", "ready", "waiting"];
+const STATES: [&str; 8] =
+    ["succeeded", "failed", "skipped", "cancelled", "running", "parked", "ready", "waiting"];
 const MOST_NEEDS: usize = 5;
 
 pub(super) fn routes() -> Router<Plane> {
@@ -39,7 +39,11 @@ fn graph_path(id: Uuid) -> String {
 }
 
 pub(super) fn task_path(task: &Task) -> String {
-    format!("{}/tasks/{}", SECTION.path, task.task_id)
+    path_of_task(task.task_id)
+}
+
+pub(super) fn path_of_task(id: Uuid) -> String {
+    format!("{}/tasks/{id}", SECTION.path)
 }
 
 async fn list(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Result<View> {
@@ -151,6 +155,7 @@ async fn show_task(visitor: Visitor, Path(id): Path<Uuid>) -> Result<View> {
     // The default page holds as many attempts as a task can have.
     let attempts = graphs::executions(&visitor.caller, id, &Paging::default()).await?.items;
     let task = &detail.task;
+    let steps = steps::of_task(&visitor, &detail).await?;
     let rows = html! {
         @for it in &attempts {
             tr {
@@ -178,11 +183,12 @@ async fn show_task(visitor: Visitor, Path(id): Path<Uuid>) -> Result<View> {
             ("Needs", needs(task, usize::MAX)),
             ("Attempts started", html! { (task.attempt) " of " (task.max_attempts) }),
         ]))
+        (steps)
         @if task.input.as_str() != "null" { (section("Input", json::block(&task.input))) }
         @if let Some(output) = &detail.output { (section("Output", json::block(output))) }
         @if !attempts.is_empty() { (section("Finished attempts", table("Attempts", &headings, rows))) }
     };
-    let unfinished = ["waiting", "ready", "running"].contains(&task.state.as_str());
+    let unfinished = ["waiting", "ready", "running", "parked"].contains(&task.state.as_str());
     let view = View::new(&task.key, body).state(state(&task.state));
     Ok(view.under("Its task graph", graph_path(detail.graph_id)).live(unfinished))
 }

@@ -12,6 +12,7 @@ mod registry;
 mod retention;
 mod session;
 mod sign_in;
+mod steps;
 mod usage;
 
 use std::sync::Arc;
@@ -55,6 +56,7 @@ pub(crate) fn router(plane: &Plane) -> Router<Plane> {
         .merge(graphs::routes())
         .merge(registry::routes())
         .merge(retention::routes())
+        .merge(steps::routes())
         .merge(usage::routes())
         .route("/console/sign-out", post(session::sign_out))
         .route("/console/{*unknown}", get(async || Error::not_found()))

@@ -190,21 +190,26 @@ impl Provider {
             id_token: String,
         }
         let url: Url = self.token_url.parse()?;
-        let mut request = outbound::client(&url, ANSWER_TIME)?.post(url).form(&[
+        let mut form = vec![
             ("grant_type", "authorization_code"),
             ("code", code),
             ("redirect_uri", &flow.redirect_uri),
-            ("client_id", &self.client_id),
             ("code_verifier", &flow.verifier),
-        ]);
-        if let Some(secret) = &self.client_secret {
-            // OAuth form-encodes both before they go into the header.
-            let [id, secret] = [&self.client_id, secret]
-                .map(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
-            request = request.basic_auth(id, Some(secret));
+        ];
+        let mut request = outbound::client(&url, ANSWER_TIME)?.post(url);
+        // The client names itself in one place only. Okta refuses a request that has both.
+        match &self.client_secret {
+            Some(secret) => {
+                // OAuth form-encodes both before they go into the header.
+                let [id, secret] = [&self.client_id, secret].map(|text| {
+                    form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>()
+                });
+                request = request.basic_auth(id, Some(secret));
+            }
+            None => form.push(("client_id", &self.client_id)),
         }
         // The parser's message is left out, because it may quote a token.
-        let tokens = serde_json::from_str::<Tokens>(&outbound::text(request).await?);
+        let tokens = serde_json::from_str::<Tokens>(&outbound::text(request.form(&form)).await?);
         Ok(tokens.map_err(|_| anyhow::anyhow!("the answer has no `id_token`"))?.id_token)
     }
 }

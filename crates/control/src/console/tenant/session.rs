@@ -20,6 +20,7 @@ use crate::http::observe::RequestId;
 use crate::identity::{SESSION_AUDIENCE, credentials};
 use crate::plane::Plane;
 use crate::record::digest;
+use crate::stored::{Before, Kind};
 use crate::{Error, Result};
 
 /// Browsers drop a cookie of more than 4,096 bytes, name included.
@@ -64,7 +65,9 @@ pub(super) async fn start(
     let mut work = caller.begin(Action::SessionStart, "").await?;
     let digest = digest(cookie.as_bytes());
     let params: [&dyn Param; _] = [&&digest[..], &SESSION_SECONDS, &person.iss, &person.sub];
+    let before = Before::writing(&mut work, Kind::Sessions).await?;
     work.query(SQL, &params).await?;
+    before.expect_room(&mut work).await?;
     work.entry.detail = Some(json!({"issuer": person.iss}));
     work.commit().await?;
 

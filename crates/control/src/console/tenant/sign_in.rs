@@ -150,7 +150,7 @@ async fn open_link(
         ..Entry::new("operator", "credential.issue", "")
     };
     let credential =
-        credentials::issue(&mut transaction, &mut entry, &keys, &new).await?.credential;
+        credentials::issue(&mut transaction, &mut entry, &keys, &new, Vec::new()).await?.credential;
     entry.commit(transaction).await?;
 
     let mut scope = Scope::from(tenant);

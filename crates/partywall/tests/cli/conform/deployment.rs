@@ -50,7 +50,7 @@ async fn the_api_refuses_an_instance_in_the_same_words_as_check() {
     ] {
         let instance = json!({"business_instance_id": "plant", "name": "Plant", "deployment_mode": 3,
                               "data_plane_operator": operator, "endpoints": {"redis": endpoint}});
-        let file = json!({"control_plane": {"variant": "self-operated"},
+        let file = json!({"allow_from": [], "control_plane": {"variant": "self-operated"},
                           "tenants": [{"tenant_id": "a", "instances": [instance]}]});
         let finished =
             run(&["deployment", "check", &lab.write("a.json", file).unwrap(), "--format=json"]);
@@ -140,9 +140,7 @@ async fn a_data_planes_rules_admit_and_release_only_what_is_declared() {
         ("10.2.0.1", false, false),
     ];
     let (lab, out) = (lab(), tempfile::tempdir().unwrap());
-    let declaration = std::fs::read_to_string(example("air-gapped.yaml")).unwrap();
-    let declaration =
-        lab.write("plant.yaml", declaration + "allow_from: [10.255.0.0/24]\n").unwrap();
+    let declaration = example("air-gapped.yaml");
     let written = render(&declaration, out.path()).stdout;
     let rules = written.lines().find(|path| path.contains("nftables/data-planes")).unwrap();
 

@@ -117,9 +117,7 @@ async fn an_approver_signs_in_approves_from_the_keyboard_and_sees_the_step_run()
     let (serve, browser) = tokio::join!(Serve::on_scratch(&[]), Browser::start());
     let tenant = serve.only_tenant().await;
     sample::hold_for_approval(&tenant, "wire.*").await;
-    let printed = serve.process.stdout();
-    let link = printed.lines().find_map(|line| line.strip_prefix("Console:")).unwrap().trim();
-    browser.open(link).await;
+    browser.open(serve.command(&["console"]).stdout.trim()).await;
     browser.tab_to("Approvals").await;
     browser.press(&Key::Enter).await;
     browser.shows("Nothing is waiting").await;
@@ -141,5 +139,39 @@ async fn an_approver_signs_in_approves_from_the_keyboard_and_sees_the_step_run()
 
     browser.click("Data planes").await;
     assert!(!browser.shows("connected\n").await.contains("disconnected\n"));
+    assert_eq!(browser.complaints().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_person_settles_an_unknown_step_retries_and_is_shown_an_earlier_denial() {
+    let (serve, browser) = tokio::join!(Serve::pooled(), Browser::start());
+    let tenant = serve.tenant("Acme").await;
+    sample::hold_for_approval(&tenant, "wire.*").await;
+    let task = sample::stopped_in_doubt(&tenant, "mail.send").await;
+    browser.open(&link(&serve, &tenant.id, json!({"subject": "clerk"})).await).await;
+    browser.open(&format!("{}/console/task-graphs/tasks/{task}", serve.url())).await;
+    browser.shows("nobody knows").await;
+    browser.click("Retry the task").await;
+    browser.shows("Was mail.send done?").await;
+    browser.run("document.querySelector('select').value = 'succeeded'").await;
+    browser.click("Retry the task").await;
+    browser.shows("ready").await;
+
+    let lease = sample::next_lease(&tenant, "settle").await;
+    assert_eq!(sample::task_step(&tenant, &lease, "mail.send").await["refusal"], "succeeded");
+    let approval = text(&sample::task_step(&tenant, &lease, "wire.send").await["approval_id"]);
+    browser.shows("awaiting approval").await;
+    tenant
+        .approver
+        .post(&format!("/v1/approvals/{approval}/deny"), json!({"comment": "too much"}))
+        .await
+        .expect(200);
+    browser.shows("approver denied").await;
+    browser.click("Retry the task").await;
+    browser.shows("ready").await;
+    sample::task_step(&tenant, &sample::next_lease(&tenant, "settle").await, "wire.send").await;
+    browser.click("Approvals").await;
+    let inbox = browser.shows("Denied before").await;
+    assert!(inbox.contains("too much") && inbox.contains("somebody else must decide"), "{inbox}");
     assert_eq!(browser.complaints().await, [""; 0]);
 }

@@ -1,5 +1,6 @@
 //! Signing in at an OpenID Connect provider that somebody else wrote.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use fantoccini::key::Key;
@@ -15,9 +16,13 @@ const SUBJECT: &str = "johndoe";
 
 /// Starts the provider, and gives its `iss`.
 async fn provider() -> (Process, String) {
-    let process =
-        Process::spawn(Command::new("oauth2-mock-server").args(["-a", "127.0.0.1", "-p", "0"]));
+    started(Command::new("oauth2-mock-server").args(["-a", "127.0.0.1", "-p", "0"])).await
+}
+
+async fn started(command: &mut Command) -> (Process, String) {
+    let mut process = Process::spawn(command);
     let issuer = eventually("the provider starts", async || {
+        assert!(process.finished().is_none(), "the provider ended");
         Some(process.stdout().split("issuer is ").nth(1)?.split_once('\n')?.0.trim().to_owned())
     })
     .await;
@@ -132,4 +137,70 @@ async fn an_answer_counts_only_for_the_browser_tenant_and_sign_in_that_asked() {
         serve.process.stderr(),
     ];
     assert!(told.iter().all(|text| !text.contains("the-clients-secret")));
+}
+
+/// Follows redirects with cookies, and fills in the provider's forms. Gives the page that it ends on.
+async fn walk(start: &str) -> Reply {
+    let (mut url, mut jar, mut form) = (reqwest::Url::parse(start).unwrap(), BTreeMap::new(), None);
+    for _ in 0..20 {
+        let sent = match form.take() {
+            Some(prompt) => {
+                request(Method::POST, url.as_str()).form(&[("prompt", prompt), ("login", SUBJECT)])
+            }
+            None => request(Method::GET, url.as_str()),
+        };
+        let cookies: Vec<_> = jar.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let reply = Reply::to(sent.header("cookie", cookies.join("; "))).await;
+        for set in reply.headers.get_all("set-cookie") {
+            let pair = set.to_str().unwrap().split(';').next().unwrap().split_once('=').unwrap();
+            jar.insert(pair.0.to_owned(), pair.1.to_owned());
+        }
+        let asks =
+            |prompt: &&str| reply.text.contains(&format!(r#"name="prompt" value="{prompt}""#));
+        match (reply.headers.get("location"), ["login", "consent"].into_iter().find(asks)) {
+            (Some(next), _) => url = url.join(next.to_str().unwrap()).unwrap(),
+            (None, None) => return reply,
+            (None, prompt) => form = prompt,
+        }
+    }
+    panic!("the sign-in goes in circles at {url}");
+}
+
+#[tokio::test]
+async fn a_certified_provider_signs_users_in_for_a_client_with_a_secret_and_for_one_without() {
+    const SECRET: &str = "a secret: with+odd/characters%";
+    let serve = Serve::pooled().await;
+    let (tenant, other) = tokio::join!(serve.tenant("Acme"), serve.tenant("Other"));
+    let start =
+        |tenant: &Tenant| format!("{}/console/oidc/{}/Company%20SSO", serve.url(), tenant.id);
+    let back = |tenant| [format!("{}/callback", start(tenant))];
+    let clients = json!([
+        {"client_id": "console", "client_secret": SECRET, "redirect_uris": back(&tenant)},
+        {"client_id": "public", "token_endpoint_auth_method": "none", "redirect_uris": back(&other)},
+    ]);
+    let path = std::env::var_os("PATH").unwrap();
+    let mut places = std::env::split_paths(&path).map(|folder| folder.join("../oidc-provider"));
+    let package = places.find(|it| it.exists()).expect("scripts/test installs oidc-provider");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/console/provider.mjs");
+    let (_provider, issuer) =
+        started(Command::new("node").arg(script).arg(package).arg(clients.to_string())).await;
+
+    let wrong = serve.file("wrong", "another secret");
+    connect(&serve, &tenant, &issuer, &["--client-secret-file", &wrong]);
+    assert_eq!(walk(&start(&tenant)).await.status, 502);
+    connect(&serve, &tenant, &issuer, &["--client-secret-file", &serve.file("secret", SECRET)]);
+    connect(&serve, &other, &issuer, &[]);
+    let public =
+        ["issuer", "sign-in", "Company SSO", "--client-id", "public", "--tenant", &other.id];
+    assert_eq!(serve.command(&public).status, 0);
+    for (tenant, name) in [(&tenant, "Acme"), (&other, "Other")] {
+        let stranger = walk(&start(tenant)).await;
+        assert!(stranger.text.contains("has no role in this tenant"), "{stranger:?}");
+        add_user(tenant, "member").await;
+        let home = walk(&start(tenant)).await;
+        assert!(
+            home.status == 200 && home.text.contains(name) && home.text.contains(SUBJECT),
+            "{home:?}"
+        );
+    }
 }

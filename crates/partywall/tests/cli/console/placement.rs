@@ -40,10 +40,25 @@ async fn each_trigger_fires_for_the_plan_that_asks_more_than_the_cell_gives() {
         () = eventually("a neighbour is busy", async || (states(&serve, "gold").await == all_but_one).then_some(())) => {}
     }
     assert_eq!(states(&serve, "starter").await, ["clear"; 5]);
+    serve.operator.put(&format!("{own}/residency"), json!({"region": "a\"b"})).await.expect(200);
+    let metrics = serve.operator.get("/metrics").await.text;
+    for line in [
+        r#"trigger{plan="gold",residency="a\"b",trigger="plan-tier"} 1"#,
+        r#"trigger{plan="starter",residency="",trigger="plan-tier"} 0"#,
+        r#"trigger_unknown{plan="gold",residency="a\"b",trigger="residency"} 0"#,
+        r#"tenants{plan="starter",residency=""} 1"#,
+    ] {
+        assert!(metrics.contains(&format!("\npartywall_placement_{line}\n")), "{metrics}");
+    }
+    assert!(!metrics.contains(&demanding.id) && metrics.matches("# EOF").count() == 1);
     let page = serve.operator.get("/operator/placement").await.text;
     for words in
         ["fired for 1 tenant<", &demanding.id, "30 days are promised, and the horizon is 35"]
     {
         assert!(page.contains(words), "{page}");
     }
+    serve.sql().await.batch_execute("ALTER ROLE partywall_operations NOLOGIN").await.unwrap();
+    let blind = serve.operator.get("/metrics").await.text;
+    let evaluated = blind.lines().find(|it| it.starts_with("partywall_placement_evaluated"));
+    assert!(evaluated.unwrap().ends_with(" 0") && blind.contains("request_seconds"), "{blind}");
 }

@@ -36,6 +36,55 @@ pub(super) async fn ask(tenant: &Tenant, action: &str, flow: &str, input: Value)
     text(&tenant.data_plane.post("/v1/decisions", step).await.expect(200)["approval_id"])
 }
 
+pub(super) async fn next_lease(tenant: &Tenant, action: &str) -> Value {
+    let claim = json!({"actions": [action], "lease_seconds": 3600, "wait_seconds": 30});
+    let task = &tenant.data_plane.post("/v1/tasks/claim", claim).await.expect(200)["tasks"][0];
+    json!({"task_id": task["task_id"], "lease_id": task["lease_id"]})
+}
+
+/// Gives the decision on a step whose key is its action.
+pub(super) async fn task_step(tenant: &Tenant, lease: &Value, action: &str) -> Value {
+    let step = json!({"step_id": Uuid::now_v7(), "action": action, "key": action, "correlation_id": "flow", "lease": lease});
+    tenant.data_plane.post("/v1/decisions", step).await.expect(200)
+}
+
+/// Gives the id of a task that has stopped because nobody knows how this step ended.
+pub(super) async fn stopped_in_doubt(tenant: &Tenant, action: &str) -> String {
+    submit(
+        tenant,
+        "Settle order 17",
+        json!([{"key": "settle", "action": "settle", "backoff_seconds": 0}]),
+    )
+    .await;
+    let mut lease = next_lease(tenant, "settle").await;
+    task_step(tenant, &lease, action).await;
+    lease["outcome"] = "failed".into();
+    tenant.data_plane.post("/v1/tasks/complete", json!({"completions": [lease]})).await.expect(200);
+    assert_eq!(
+        task_step(tenant, &next_lease(tenant, "settle").await, action).await["refusal"],
+        "unknown"
+    );
+    text(&lease["task_id"])
+}
+
+/// Gives the id of an approval that is asked for again after a denial.
+async fn asked_again(tenant: &Tenant, action: &str, comment: &str) -> String {
+    submit(tenant, "Refund order 18", json!([{"key": "refund", "action": "refund"}])).await;
+    let lease = next_lease(tenant, "refund").await;
+    let denied = text(&task_step(tenant, &lease, action).await["approval_id"]);
+    tenant
+        .approver
+        .post(&format!("/v1/approvals/{denied}/deny"), json!({"comment": comment}))
+        .await
+        .expect(200);
+    tenant
+        .member
+        .post(&format!("/v1/tasks/{}/retry", text(&lease["task_id"])), json!({}))
+        .await
+        .expect(200);
+    text(&task_step(tenant, &next_lease(tenant, "refund").await, action).await["approval_id"])
+}
+
 async fn submit(tenant: &Tenant, name: &str, tasks: Value) -> Value {
     tenant.member.post("/v1/task-graphs", json!({"name": name, "tasks": tasks})).await.expect(201)
 }
@@ -87,7 +136,9 @@ pub(super) async fn named(tenant: &Tenant, words: &str) -> Details {
     ]);
     let graph = submit(tenant, words, tasks).await;
     work(tenant, (words, words), &[]).await;
+    let stopped = stopped_in_doubt(tenant, words).await;
     hold_for_approval(tenant, "*").await;
+    asked_again(tenant, words, words).await;
     ask(tenant, words, words, json!({words: words})).await;
     let denied = ask(tenant, words, words, json!(words)).await;
     tenant
@@ -99,6 +150,7 @@ pub(super) async fn named(tenant: &Tenant, words: &str) -> Details {
     vec![
         ("graph", format!("task-graphs/{}", text(&graph["id"]))),
         ("task", format!("task-graphs/tasks/{}", text(&graph["tasks"][0]["id"]))),
+        ("task-stopped", format!("task-graphs/tasks/{stopped}")),
         ("approval", format!("approvals/{denied}")),
         ("definition", "registry/definition?id=own-agent".into()),
     ]
@@ -160,6 +212,8 @@ pub(super) async fn busy(serve: &Serve, tenant: &Tenant) -> Details {
     tenant.approver.post(&format!("/v1/approvals/{decided}/approve"), comment).await.expect(200);
     let pending = ask(tenant, "wire.send", "invoice-41012", wire(52_750)).await;
     ask(tenant, "wire.batch", "payroll", (0..50).map(wire).collect()).await;
+    let again = asked_again(tenant, "wire.send", "The goods never came back.").await;
+    let stopped = stopped_in_doubt(tenant, "payment.refund").await;
     tenant.member.get("/v1/audit").await.expect(403);
 
     for (name, held, megabytes) in
@@ -187,6 +241,8 @@ pub(super) async fn busy(serve: &Serve, tenant: &Tenant) -> Details {
         ("graph-large", format!("task-graphs/{}", text(&large["id"]))),
         ("task", format!("task-graphs/tasks/{}", text(&failed["tasks"][6]["id"]))),
         ("approval", format!("approvals/{pending}")),
+        ("task-stopped", format!("task-graphs/tasks/{stopped}")),
+        ("approval-again", format!("approvals/{again}")),
         ("approval-decided", format!("approvals/{decided}")),
         ("definition", "registry/definition?id=reconciler".into()),
     ]

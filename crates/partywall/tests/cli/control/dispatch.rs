@@ -56,7 +56,7 @@ async fn tasks_wait_for_their_needs_and_a_failure_skips_what_follows() {
 }
 
 #[tokio::test]
-async fn a_lapsed_lease_cannot_complete_and_no_heartbeat_outlasts_the_time_out() {
+async fn a_replaced_lease_cannot_complete_and_no_heartbeat_outlasts_the_time_out() {
     let serve = Serve::pooled().await;
     let tenant = serve.tenant("a").await;
     let worker = &tenant.data_plane;

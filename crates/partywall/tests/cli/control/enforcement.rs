@@ -80,6 +80,12 @@ async fn rules_are_enforced(a: &Tenant, b: &Tenant) {
     }
     let denials = super::each(&a.admin.items("/v1/audit?decision=deny").await, "action");
     assert_eq!(denials, ["step", "task_graph.cancel", "audit.read", "cross_tenant.read"]);
+
+    let barely_over = step("refund", json!({"amount": 100}))
+        .to_string()
+        .replace(":100", ":100.00000000000000000001");
+    let request = a.data_plane.request(Method::POST, "/v1/decisions").body(barely_over);
+    assert_eq!(crate::support::Reply::to(request).await.expect(200)["decision"], "deny");
 }
 
 #[tokio::test]

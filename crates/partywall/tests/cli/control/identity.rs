@@ -9,21 +9,21 @@ use serde_json::{Value, json};
 use super::{claim, each, event, one_task, submit};
 use crate::support::{Api, Serve, Tenant, eventually, text};
 
-const ISSUER: &str = "https://login.example";
+pub(super) const ISSUER: &str = "https://login.example";
 
 /// An outside issuer, which signs whatever the test asks.
-struct Provider(PathBuf);
+pub(super) struct Provider(PathBuf);
 
 impl Provider {
-    fn new(serve: &Serve, name: &str) -> Self {
+    pub(super) fn new(serve: &Serve, name: &str) -> Self {
         Self(serve.file(name, "").into())
     }
 
-    fn keys(&self) -> KeyRing {
+    pub(super) fn keys(&self) -> KeyRing {
         KeyRing::open_or_create(&self.0).unwrap()
     }
 
-    fn sign_in(&self, serve: &Serve, tenant: &Tenant, changes: Value) -> Api {
+    pub(super) fn sign_in(&self, serve: &Serve, tenant: &Tenant, changes: Value) -> Api {
         let exp = Timestamp::now().as_second() + 3600;
         let mut claims = json!({"iss": ISSUER, "aud": "plane", "sub": "ada", "exp": exp, "tenant_id": tenant.id});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -291,4 +291,40 @@ async fn a_misspelt_restriction_is_refused() {
     ] {
         assert_eq!(admin.post(path, body).await.problem(422), "unknown member `packs`");
     }
+}
+
+#[tokio::test]
+async fn a_change_keeps_what_it_does_not_name() {
+    let serve = Serve::pooled().await;
+    let Tenant { admin, id, instance, .. } = serve.tenant("a").await;
+    let binding = json!({"issuer": ISSUER, "audience": "plane"});
+    serve.operator.put(&format!("/v1/tenants/{id}/issuers/login"), binding).await.expect(200);
+    let user = json!({"issuer_name": "login", "subject": "ada", "role": "member", "business_instance_id": instance});
+    let path =
+        format!("/v1/users/{}", text(&admin.post("/v1/users", user).await.expect(201)["id"]));
+    assert_eq!(
+        admin.put(&path, json!({"role": "approver"})).await.expect(200)["business_instance_id"],
+        instance
+    );
+    let widened = admin.put(&path, json!({"business_instance_id": null})).await.expect(200);
+    assert!(
+        widened["role"] == "approver" && widened["business_instance_id"].is_null(),
+        "{widened}"
+    );
+
+    let (path, endpoints) =
+        (format!("/v1/instances/{instance}"), json!({"redis": "redis://redis"}));
+    let renamed =
+        json!({"name": "n", "deployment_mode": "cloud", "data_plane_operator": "synedrix"});
+    let mut whole = renamed.clone();
+    whole["endpoints"] = endpoints.clone();
+    admin.put(&path, whole).await.expect(200);
+    assert_eq!(admin.put(&path, renamed).await.expect(200)["endpoints"], endpoints);
+
+    admin
+        .put("/v1/definitions/d", json!({"name": "n", "description": "kept", "spec": 1}))
+        .await
+        .expect(200);
+    admin.put("/v1/definitions/d", json!({"name": "n", "spec": 2})).await.expect(200);
+    assert_eq!(admin.get("/v1/definitions/d").await.expect(200)["description"], "kept");
 }

@@ -1,12 +1,16 @@
 //! Starting, stopping and recovering.
 
+use std::path::Path;
 use std::process::Command;
 
 use partywall_embedded::Settings;
 use serde_json::{Value, json};
 
 use super::{one_task, submit};
-use crate::support::{Serve, Signal, eventually, finish, free_port, run, scratch_postgres, text};
+use crate::support::{
+    Api, Finished, Process, Serve, Signal, eventually, finish, free_port, run, scratch_postgres,
+    text,
+};
 
 fn postmaster(serve: &Serve) -> String {
     let file =
@@ -18,12 +22,76 @@ fn is_running(process: &str) -> bool {
     std::fs::read_link(process).is_ok()
 }
 
+fn in_shell(line: &str) -> Finished {
+    let binary = Path::new(env!("CARGO_BIN_EXE_partywall")).parent().unwrap();
+    let path = format!("{}:{}", binary.display(), std::env::var("PATH").unwrap());
+    finish(Command::new("sh").args(["-c", line]).env("no_proxy", "*").env("PATH", path))
+}
+
+#[tokio::test]
+async fn a_terminal_gets_a_token_and_links_that_work() {
+    let (postgres, folder) =
+        (scratch_postgres(&Settings::default()).await, tempfile::tempdir().unwrap());
+    let mut on_a_terminal = Command::new("python3");
+    on_a_terminal.args([
+        "-c",
+        "import pty, sys; pty.spawn(sys.argv[1:])",
+        env!("CARGO_BIN_EXE_partywall"),
+        "serve",
+    ]);
+    on_a_terminal.args([
+        "--listen",
+        "127.0.0.1:0",
+        "--database-url",
+        &postgres.url("postgres", "postgres"),
+    ]);
+    // Closing the terminal hangs the server up.
+    let terminal = Process::spawn(on_a_terminal.arg("--data-dir").arg(folder.path()));
+    let shown = eventually("serve starts", async || {
+        Some(terminal.stdout()).filter(|it| it.contains("Operator:"))
+    })
+    .await;
+    let line = |start| shown.lines().find(|line| line.starts_with(start)).unwrap().trim();
+    assert!(
+        line("curl ").contains("Bearer eyJ") && in_shell(line("curl ")).stdout.contains("hello"),
+        "{shown}"
+    );
+    let link = line("Console:").split_whitespace().last().unwrap();
+    let opened = Api::new(link).get("").await;
+    assert!(opened.status < 400, "{opened:?}");
+}
+
+#[tokio::test]
+async fn a_lost_signing_key_is_replaced_only_on_purpose() {
+    let mut serve = Serve::pooled().await;
+    let (admin, key) = (serve.tenant("a").await.admin, serve.data_dir().join("signing.key"));
+    let kept = std::fs::read(&key).unwrap();
+    assert!(serve.command(&["token", "new-key"]).stderr.contains("rotate-key"));
+    std::fs::write(&key, "").unwrap();
+    assert_eq!(serve.try_restart().await.unwrap_err().status, 2);
+    std::fs::write(&key, kept).unwrap();
+    serve.restart().await;
+    admin.get("/v1/identity").await.expect(200);
+
+    let elsewhere = Serve::try_start(&["--pooled", "--database-url", &serve.database_url]).await;
+    assert!(elsewhere.err().unwrap().stderr.contains("--signing-key"));
+    std::fs::remove_file(&key).unwrap();
+    let refused = serve.try_restart().await.unwrap_err();
+    assert!(refused.status == 2 && !key.exists(), "{refused:?}");
+    assert_eq!(in_shell(refused.stderr.lines().last().unwrap()).status, 0, "{refused:?}");
+    serve.restart().await;
+    admin.get("/v1/identity").await.problem(401);
+}
+
 #[tokio::test]
 async fn the_embedded_control_plane_starts_stops_and_survives_kill_9() {
     let mut serve = Serve::start(&[]).await;
     let welcome = serve.process.stdout();
     let line = welcome.lines().find(|line| line.starts_with("curl ")).unwrap();
-    let curl = finish(Command::new("sh").args(["-c", line]).env("no_proxy", "*"));
+    let logged = welcome.clone() + &serve.process.stderr();
+    assert!(!logged.contains("eyJ") && !logged.contains("/link/"), "{logged}");
+    assert!(welcome.contains("partywall console"));
+    let curl = in_shell(line);
     let graph: Value = serde_json::from_str(&curl.stdout).unwrap();
     assert_eq!(graph["name"], "hello", "{curl:?}");
     let path = format!("/v1/task-graphs/{}", text(&graph["id"]));
@@ -52,7 +120,6 @@ async fn the_embedded_control_plane_starts_stops_and_survives_kill_9() {
             "{absent:?}"
         );
         serve.restart().await;
-        assert!(!serve.process.stdout().contains("Bearer"), "only the first start prints a token");
         assert_eq!(
             serve.api.with_token(token.trim()).get(&path).await.expect(200)["name"],
             "hello"

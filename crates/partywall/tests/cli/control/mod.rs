@@ -16,6 +16,7 @@ mod pooler;
 mod proof;
 mod registry;
 mod roles;
+mod shares;
 mod sweep;
 #[cfg(not(feature = "fleet"))]
 mod without_fleet;

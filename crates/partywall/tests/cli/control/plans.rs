@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;
 
-use super::{claim, event, one_task, submit};
-use crate::support::{Serve, Tenant, eventually};
+use super::{REQUIRE_APPROVAL, claim, decide, each, event, lease, one_task, step, submit};
+use crate::support::{Serve, Tenant, eventually, text};
 
 fn put_on_plan(serve: &Serve, tenant: &Tenant, limits: &[&str]) {
     assert_eq!(serve.command(&[&["plan", "set", "small"], limits].concat()).status, 0);
@@ -24,6 +24,9 @@ async fn quotas_hold_under_concurrency_and_the_bill_matches() {
         &["--executions-per-month", "3", "--events-per-month", "1", "--instances", "1"],
     );
 
+    // Each changes only the limit that it names.
+    put_on_plan(&serve, &tenant, &["--connections", "4"]);
+    put_on_plan(&serve, &tenant, &["--connections", "none"]);
     let listed = serve.command(&["plan", "list"]).stdout;
     let small: Vec<&str> = listed.lines().nth(1).unwrap().split_whitespace().collect();
     assert_eq!(small, ["small", "-", "-", "1", "3", "1"]);
@@ -53,8 +56,7 @@ async fn quotas_hold_under_concurrency_and_the_bill_matches() {
         json!({"name": "n", "deployment_mode": "cloud", "data_plane_operator": "synedrix"});
     tenant.admin.post("/v1/instances", instance).await.problem(429);
 
-    let month =
-        crate::support::text(&tenant.member.items("/v1/usage").await[0]["day"])[..7].to_owned();
+    let month = text(&tenant.member.items("/v1/usage").await[0]["day"])[..7].to_owned();
     let bill = serve.command(&["plan", "billing", &month]).stdout;
     let line = |metric, quantity| {
         format!("{month},{},'=a,small,{},{metric},{quantity}", tenant.id, tenant.instance)
@@ -65,8 +67,30 @@ async fn quotas_hold_under_concurrency_and_the_bill_matches() {
     );
     assert!(serve.command(&["plan", "billing", "May"]).stderr.contains("YYYY-MM"));
 
-    assert_eq!(serve.command(&["plan", "set", "small"]).status, 0);
+    assert_eq!(
+        serve.command(&["plan", "set", "small", "--executions-per-month", "none"]).status,
+        0
+    );
     assert_eq!(claim(&tenant.data_plane, json!({"max_tasks": 7})).await.len(), 7);
+}
+
+#[tokio::test]
+async fn a_parked_task_finishes_when_the_quota_is_used_up() {
+    let serve = Serve::pooled().await;
+    let tenant = serve.tenant("a").await;
+    tenant.admin.put("/v1/policies/refunds", json!({"cedar": REQUIRE_APPROVAL})).await.expect(200);
+    submit(&tenant.member, json!([{"key": "a", "action": "x"}, {"key": "b", "action": "x"}])).await;
+    put_on_plan(&serve, &tenant, &["--executions-per-month", "1"]);
+    let (task, mut refund) =
+        (claim(&tenant.data_plane, json!({})).await.remove(0), step("refund", json!({})));
+    refund["lease"] = lease(&task);
+    let approval = text(&decide(&tenant.data_plane, &refund).await["approval_id"]);
+    tenant.approver.post(&format!("/v1/approvals/{approval}/approve"), json!({})).await.expect(200);
+    assert_eq!(
+        each(&claim(&tenant.data_plane, json!({"max_tasks": 2})).await, "task_id"),
+        [task["task_id"].clone()]
+    );
+    tenant.data_plane.post("/v1/tasks/claim", json!({})).await.problem(429);
 }
 
 #[tokio::test]
@@ -76,7 +100,7 @@ async fn a_suspended_tenant_is_refused_at_once_and_keeps_its_data() {
     submit(&a.member, one_task()).await;
     assert_eq!(serve.command(&["tenant", "suspend", &a.id, "--reason", "unpaid"]).status, 0);
     assert!(a.member.get("/v1/task-graphs").await.problem(403).contains("suspended"));
-    a.data_plane.post("/v1/decisions", super::step("x", json!({}))).await.problem(403);
+    a.data_plane.post("/v1/decisions", step("x", json!({}))).await.problem(403);
     assert_eq!(a.member.items("/v1/entitlements").await[0]["state"], "suspended");
     submit(&b.member, one_task()).await;
     assert_eq!(serve.command(&["tenant", "resume", &a.id]).status, 0);
@@ -128,7 +152,8 @@ async fn a_tenant_whose_requests_hang_cannot_take_the_whole_pool() {
     }
     submit(&quiet.member, one_task()).await;
     sql.batch_execute("COMMIT").await.unwrap();
-    assert!(flood.join_all().await.iter().all(|reply| reply.status == 201));
+    // On a slow machine they have given up on the lock by now.
+    assert!(flood.join_all().await.iter().all(|reply| [201, 503].contains(&reply.status)));
 }
 
 #[tokio::test]
@@ -140,7 +165,11 @@ async fn a_request_whose_caller_gave_up_counts_against_the_share_while_it_hangs(
         let member = serve.tenant("stuck").await.member;
         submit(&member, one_task()).await;
         sql.batch_execute("BEGIN; LOCK runtime.tasks").await.unwrap();
-        let graph = json!({"name": "n", "tasks": one_task()});
+        let graph = if method == Method::POST {
+            json!({"name": "n", "tasks": one_task()})
+        } else {
+            json!({})
+        };
         tokio::select! {
             reply = member.request(method, "/v1/task-graphs").json(&graph).send() => panic!("{reply:?}"),
             _ = eventually("it hangs", async || sql.query(WAITING, &[]).await.unwrap().pop()) => {}

@@ -11,6 +11,26 @@ fn forbid_when(condition: &str) -> Value {
 }
 
 #[tokio::test]
+async fn a_rule_of_any_form_still_decides_and_guards_its_spelling() {
+    let serve = Serve::pooled().await;
+    let tenant = serve.tenant("a").await;
+    for condition in [
+        r#""wire" == context["action"] && {"__entity": -9223372036854775808}["__entity"] < 0"#,
+        r#"!(context.action != "wire") && ip("10.0.0.1").isIpv4() && decimal("1.5").lessThan(decimal("2.0"))"#,
+        r#"[context.action].containsAny(["wire", "x"]) && principal is service && !(context has input.a.b)"#,
+        r#"context.action == (if context.approved then "wire" else "wire")"#,
+        r#"context.action like "w*re" || context.action like "\*""#,
+    ] {
+        let cedar = format!("forbid (principal, action, resource is step) when {{ {condition} }};");
+        tenant.admin.put("/v1/policies/odd", json!({"cedar": cedar})).await.expect(200);
+        for (action, verdict) in [("wire", "deny"), ("WIRE", "deny"), ("mail", "allow")] {
+            let decision = decide(&tenant.data_plane, &step(action, json!({}))).await;
+            assert_eq!(decision["decision"], verdict, "{action} under {condition}: {decision}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_policy_is_validated_on_upload() {
     let serve = Serve::pooled().await;
     let tenant = serve.tenant("a").await;
@@ -39,19 +59,44 @@ async fn a_policy_is_validated_on_upload() {
     // Whatever is accepted must also be evaluated without overflowing the stack.
     let sets = |depth| format!("{0}1{1} == {0}1{1}", "[".repeat(depth), "]".repeat(depth));
     let chain = |length| vec!["context.action == \"x\""; length].join(" && ");
-    for shape in [&nested as &dyn Fn(usize) -> String, &sets, &chain] {
-        let mut accepted = 0;
-        while tenant.admin.put("/v1/policies/p", forbid_when(&shape(accepted + 4))).await.status
-            == 200
-        {
-            accepted += 4;
-        }
-        assert!(accepted >= 24, "{accepted}");
+    let choices = |depth| format!("{}true", "if false then false else ".repeat(depth));
+    for shape in [&sets as &dyn Fn(usize) -> String, &choices] {
+        let refusal = tenant.admin.put("/v1/policies/p", forbid_when(&shape(1000))).await;
+        assert!(refusal.problem(422).contains("depth"));
+    }
+    for condition in [nested(1000), sets(27), choices(28), chain(1000)] {
+        tenant.admin.put("/v1/policies/p", forbid_when(&condition)).await.expect(200);
         let deep = (0..62).fold(json!(1), |inner, _| json!({"a": inner}));
         assert_eq!(
             decide(&tenant.data_plane, &step("x", deep)).await["reason"],
             "forbidden by the policy `p`"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_flat_rule_of_many_terms_keeps_its_order_and_guards_its_spellings() {
+    let serve = Serve::pooled().await;
+    let tenant = serve.tenant("a").await;
+    for terms in [29, 300] {
+        let names: Vec<_> = (1..=terms).map(|n| format!("context.action == \"pay.{n}\"")).collect();
+        // Out of order, the last term would fail on a step without an amount, which denies.
+        let guarded = format!(
+            "permit (principal, action, resource) when {{ true }};
+             forbid (principal, action, resource) when {{ {} || context.input has amount && context.input.amount > 5 }};",
+            names.join(" || ")
+        );
+        tenant.admin.put("/v1/policies/p", json!({"cedar": guarded})).await.expect(200);
+        for (action, input, reason) in [
+            ("pay.1", json!({"amount": "text"}), "forbidden by"),
+            (&format!("pay.{terms}"), json!({}), "forbidden by"),
+            ("PAY.17", json!({}), "the action differs only by letter case"),
+            ("mail", json!({"amount": 6}), "forbidden by"),
+            ("mail", json!({}), "permitted by"),
+        ] {
+            let decision = decide(&tenant.data_plane, &step(action, input)).await;
+            assert!(text(&decision["reason"]).starts_with(reason), "{action}: {decision}");
+        }
     }
 }
 

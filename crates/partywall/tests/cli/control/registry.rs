@@ -39,6 +39,13 @@ async fn platform_definitions_are_shared_and_settings_are_each_tenants_own() {
         .put(settings, json!({"enabled": true, "pinned_version": 1, "overrides": {"tone": "dry"}}))
         .await
         .expect(200);
+    let pinned = a.admin.put(settings, json!({"pinned_version": 2})).await.expect(200);
+    assert_eq!([&pinned["enabled"], &pinned["overrides"]], [&json!(true), &json!({"tone": "dry"})]);
+    let freed =
+        a.admin.put(settings, json!({"pinned_version": null, "overrides": null})).await.expect(200);
+    assert!(freed["pinned_version"].is_null() && freed["overrides"].is_null(), "{freed}");
+    a.admin.put(settings, json!({"pinned_version": 1})).await.expect(200);
+    a.admin.put(settings, json!({"overrides": {"tone": "dry"}})).await.expect(200);
     for (tenant, version, overrides) in [(&a, 1, json!({"tone": "dry"})), (&b, 2, Value::Null)] {
         submit(&tenant.member, task_of("os-agt-001")).await;
         assert_eq!(

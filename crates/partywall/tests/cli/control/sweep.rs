@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{
-    PERMIT_SHARING, REQUIRE_APPROVAL, claim, decide, event, lease, one_task, step, submit,
+    PERMIT_SHARING, REQUIRE_APPROVAL, claim, complete, decide, event, lease, one_task, step, submit,
 };
 use crate::support::{Api, Reply, Serve, Tenant, text};
 
@@ -43,7 +43,14 @@ async fn furnish(serve: &Serve, tenant: &Tenant, friend: &Tenant, mark: &str) ->
     let created =
         async |api: &Api, path, body| api.post(path, body).await.expect(201)["id"].clone();
     let friends_graph = submit(&friend.member, one_task()).await;
+    submit(&tenant.member, json!([{"key": "k", "action": "fails", "max_attempts": 1}])).await;
+    let failed = claim(data_plane, json!({"actions": ["fails"]})).await.remove(0);
+    complete(data_plane, &failed, "failed").await;
+    let mut running = step(mark, json!({}));
+    running["lease"] = lease(&task);
+    decide(data_plane, &running).await;
     json!({
+        "failed": failed["task_id"], "step": running["step_id"],
         "dataset": "events", "mark": mark, "keys": keys, "instance": tenant.instance, "friend": friend.id, "graph": graph, "link": link,
         "task": task["task_id"], "lease": lease(&task), "approval": approval().await, "other_approval": approval().await,
         "credential": created(admin, "/v1/credentials", json!({"role": "member", "subject": mark})).await,
@@ -124,6 +131,9 @@ fn calls(it: &Value) -> Vec<(&'static str, Vec<&'static str>, Value)> {
         ("GET /v1/task-graphs/{id}", vec!["graph"], none.clone()),
         ("GET /v1/tasks/{id}", vec!["task"], none.clone()),
         ("GET /v1/tasks/{id}/executions", vec!["task"], none.clone()),
+        ("GET /v1/tasks/{id}/steps", vec!["task"], none.clone()),
+        ("POST /v1/tasks/{id}/retry", vec!["failed"], none.clone()),
+        ("POST /v1/step-reports", vec![], json!({"reports": [{"step_id": it["step"], "run_id": it["step"], "outcome": "succeeded"}]})),
         ("POST /v1/tasks/heartbeat", vec![], json!({"leases": [it["lease"]]})),
         ("POST /v1/tasks/complete", vec![], json!({"completions": [completion]})),
         ("POST /v1/task-graphs/{id}/cancel", vec!["graph"], none.clone()),
@@ -307,4 +317,31 @@ async fn no_route_of_the_operator_takes_a_tenants_token_or_none() {
             call(&api.at(&serve.operator.url), &route, &[], &json!({})).await.problem(401);
         }
     }
+}
+
+#[tokio::test]
+async fn every_route_refuses_an_unknown_parameter_and_an_unknown_member_by_name() {
+    let serve = Serve::pooled().await;
+    let (tenant, friend) = (serve.tenant("a").await, friend(&serve).await);
+    let things = furnish(&serve, &tenant, &friend, "own").await;
+    for api in [&tenant.admin, &serve.operator] {
+        for route in described(api).await {
+            let route = format!("{}?dry_run=true", route.replace(['{', '}'], ""));
+            let refusal = call(api, &route, &[], &Value::Null).await.problem(400);
+            assert!(refusal.contains("`dry_run`"), "{route}: {refusal}");
+        }
+    }
+    // AuthZEN and JSON Web Key Sets are others' formats, whose readers must pass over what they do not know.
+    let is_ours = |route: &str| !route.contains("/access/") && !route.ends_with("/keys");
+    for (route, fill, mut body) in calls(&things).into_iter().filter(|it| is_ours(it.0)) {
+        body["dry_run"] = true.into();
+        let fill: Vec<String> = fill.iter().map(|name| text(&things[name])).collect();
+        let refusal = call(&tenant.admin, route, &fill, &body).await.problem(422);
+        assert!(refusal.contains("`dry_run`"), "{route}: {refusal}");
+    }
+    assert!(
+        tenant.admin.get("/v1/task-graphs?status=failed").await.problem(400).contains("`status`")
+    );
+    assert!(tenant.admin.get("/v1/approvals?state=waiting").await.problem(400).contains("waiting"));
+    tenant.admin.get("/v1/task-graphs?tenant_id=other&order=desc").await.expect(200);
 }

@@ -12,7 +12,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Api, Finished, Process, Signal, eventually, partywall, text};
+use super::{Api, Finished, Process, Signal, eventually, partywall, partywall_under, text};
 
 /// An agent on a free port, with a journal of its own. It is killed when dropped.
 pub(crate) struct Agent {
@@ -30,6 +30,8 @@ pub(crate) struct AgentHome {
     pub(crate) listen: String,
     pub(crate) args: Vec<String>,
     pub(crate) env: Vec<(&'static str, String)>,
+    /// Arguments of `ulimit`.
+    pub(crate) limits: Option<&'static str>,
     folder: TempDir,
 }
 
@@ -41,6 +43,7 @@ impl AgentHome {
             listen: "127.0.0.1:0".into(),
             args: args.iter().map(ToString::to_string).collect(),
             env: Vec::new(),
+            limits: None,
             folder: TempDir::new().unwrap(),
         };
         home.file("token", data_plane.token.as_ref().unwrap());
@@ -57,7 +60,7 @@ impl AgentHome {
     }
 
     pub(crate) fn command(&self) -> Command {
-        let mut command = partywall();
+        let mut command = self.limits.map_or_else(partywall, partywall_under);
         command.current_dir(self.folder.path()).envs(self.env.clone());
         command.args([
             "agent",

@@ -44,6 +44,14 @@ pub(crate) fn partywall() -> Command {
     Command::new(env!("CARGO_BIN_EXE_partywall"))
 }
 
+/// The same, under `ulimit LIMITS`.
+pub(crate) fn partywall_under(limits: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!(r#"ulimit {limits} && exec "$0" "$@""#)]);
+    command.arg(partywall().get_program());
+    command
+}
+
 /// What a finished command left behind.
 #[derive(Debug)]
 pub(crate) struct Finished {

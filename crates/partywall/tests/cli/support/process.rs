@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
@@ -33,6 +34,22 @@ impl Process {
 
     pub(crate) fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Runs `work`, and gives by how many MiB this process's memory rose at its highest.
+    pub(crate) async fn growth_during(&self, work: impl Future<Output = ()>) -> u64 {
+        let read = |name| -> u64 {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            line.trim_end_matches("kB").trim().parse().unwrap()
+        };
+        let (before, mut highest, mut work) = (read("VmRSS:"), 0, std::pin::pin!(work));
+        let mut has_ended = false;
+        while !has_ended {
+            has_ended = tokio::time::timeout(Duration::from_millis(10), &mut work).await.is_ok();
+            highest = read("VmRSS:").max(highest);
+        }
+        highest.saturating_sub(before) >> 10
     }
 
     pub(crate) fn stdout(&self) -> String {

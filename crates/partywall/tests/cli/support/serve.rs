@@ -9,6 +9,7 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
@@ -73,6 +74,16 @@ impl Serve {
             .unwrap_or_else(|finished| panic!("serve did not start: {finished:#?}"))
     }
 
+    /// `serve --pooled` on a database that was restored without its signing key.
+    pub(crate) async fn with_new_key(postgres: Server) -> (Self, TempDir) {
+        let keys = TempDir::new().unwrap();
+        let key = keys.path().join("signing.key").to_str().unwrap().to_owned();
+        assert_eq!(super::run(&["token", "new-key", "--signing-key", &key]).status, 0);
+        let url = postgres.url("postgres", "postgres");
+        let serve = Self::start(&["--pooled", "--database-url", &url, "--signing-key", &key]).await;
+        (Self { postgres: Some(Arc::new(postgres)), ..serve }, keys)
+    }
+
     /// Gives what `serve ARGS` left behind if it ends instead of serving.
     pub(crate) async fn try_start(args: &[&str]) -> Result<Self, Finished> {
         // Under root, PostgreSQL runs as another user, who must pass through.
@@ -80,7 +91,7 @@ impl Serve {
             tempfile::Builder::new().permissions(Permissions::from_mode(0o711)).tempdir().unwrap();
         let args: Vec<String> = args.iter().map(ToString::to_string).collect();
         let (process, api, operator, database_url) =
-            launch(&folder.path().join("data"), "127.0.0.1:0", &args).await?;
+            launch(partywall(), &folder.path().join("data"), "127.0.0.1:0", &args).await?;
         Ok(Self { api, operator, database_url, process, args, folder, postgres: None })
     }
 
@@ -126,10 +137,15 @@ impl Serve {
     }
 
     pub(crate) async fn try_restart(&mut self) -> Result<(), Finished> {
+        self.restart_as(partywall()).await
+    }
+
+    /// `command` stands for the binary.
+    pub(crate) async fn restart_as(&mut self, command: Command) -> Result<(), Finished> {
         self.stop(Signal::SIGKILL).await;
         let address = self.url().split_once("://").unwrap().1.to_owned();
         (self.process, self.api, self.operator, self.database_url) =
-            launch(&self.data_dir(), &address, &self.args).await?;
+            launch(command, &self.data_dir(), &address, &self.args).await?;
         Ok(())
     }
 
@@ -175,12 +191,13 @@ impl Serve {
 }
 
 async fn launch(
+    mut command: Command,
     data_dir: &Path,
     address: &str,
     args: &[String],
 ) -> Result<(Process, Api, Api, String), Finished> {
     let mut process = Process::spawn(
-        partywall().args(["serve", "--listen", address, "--data-dir"]).arg(data_dir).args(args),
+        command.args(["serve", "--listen", address, "--data-dir"]).arg(data_dir).args(args),
     );
     let outcome = async || match process.finished() {
         Some(finished) => Some(Err(finished)),

@@ -1,0 +1,151 @@
+//! The live decision on a step: its lease, then policy, then an approval if policy asks for one.
+
+mod reports;
+mod standalone;
+mod task;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use partywall_tenancy::{
+    Exact, Refusal, StepDecision, StepReceipts, StepReports, StepRequest, Verdict,
+};
+use serde_json::json;
+use tokio::time::Instant;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub(crate) use self::task::left_undone;
+use crate::approvals::StepApproval;
+use crate::gate::{Action, Caller, Standing, account};
+use crate::plane::Plane;
+use crate::policy::Question;
+use crate::{Body, Result};
+
+/// What policy says of a step, whatever approval it has.
+enum Assessment {
+    Allowed(String),
+    /// Why it is refused without one, and why allowed with one.
+    NeedsApproval {
+        without: String,
+        with: String,
+    },
+    /// `failed` says that the engine gave no answer.
+    Refused {
+        reason: String,
+        failed: bool,
+    },
+}
+
+/// A decision, and whether it is new and so belongs in the audit index.
+struct Judged {
+    decision: StepDecision,
+    is_new: bool,
+}
+
+pub(crate) async fn decide(caller: &Caller, request: &StepRequest) -> Result<StepDecision> {
+    let until = Instant::now() + Duration::from_secs(request.wait_seconds.into());
+    loop {
+        let woken = caller.lane().approval_decided.notified();
+        let decision = decide_now(caller, request).await?;
+        if decision.decision != Verdict::AwaitingApproval || !caller.pause(woken, until).await {
+            return Ok(decision);
+        }
+    }
+}
+
+async fn decide_now(caller: &Caller, request: &StepRequest) -> Result<StepDecision> {
+    // Unpacked for each decision, so that a step that waits holds only its text.
+    let _room = match &request.input {
+        Some(input) => account::unpack(input).await?,
+        None => None,
+    };
+    let input = &request.validate()?;
+    let assess = |standing| assess(caller.plane(), standing, request, input);
+    let (mut work, assessment) =
+        caller.begin_after(Action::StepDecide, &request.step_id.to_string(), assess).await?;
+    let Judged { decision, is_new } = match request.lease {
+        Some(lease) => task::judge(&mut work, request, lease, input, assessment).await?,
+        None => standalone::judge(&mut work, request, assessment).await?,
+    };
+    if !is_new {
+        return work.commit_unrecorded().await.map(|()| decision);
+    }
+    let entry = &mut work.entry;
+    (entry.action, entry.resources) = (Question::STEP, vec![decision.step_id.to_string()]);
+    (entry.decision, entry.reason) = (decision.decision, decision.reason.clone());
+    entry.detail = Some(json!({
+        "action": request.action,
+        "correlation_id": request.correlation_id,
+        "task_id": request.lease.map(|lease| lease.task_id),
+        "on_behalf_of": request.on_behalf_of,
+        "approval_id": decision.approval_id,
+    }));
+    work.commit().await?;
+    caller.plane().metrics.count_step(decision.decision);
+    Ok(decision)
+}
+
+/// An approval is needed exactly when it would turn the answer. Any engine can be asked that.
+async fn assess(
+    plane: &Plane,
+    standing: Arc<Standing>,
+    request: &StepRequest,
+    input: &Exact,
+) -> Result<Assessment> {
+    let ask = async |approved| {
+        let question = Question::of_step(&standing, request, input, approved);
+        plane.engine.decide(&standing.tenant.rules, &question).await
+    };
+    let without = ask(false).await?;
+    if without.allowed {
+        return Ok(Assessment::Allowed(without.reason));
+    } else if without.failed {
+        return Ok(Assessment::Refused { reason: without.reason, failed: true });
+    }
+    Ok(match ask(true).await? {
+        with if with.allowed => Assessment::NeedsApproval {
+            without: format!("{} without an approval", without.reason),
+            with: with.reason,
+        },
+        with => Assessment::Refused { reason: without.reason, failed: with.failed },
+    })
+}
+
+fn answer(
+    request: &StepRequest,
+    verdict: Result<Verdict, Refusal>,
+    reason: &str,
+    approval: Option<&StepApproval>,
+) -> StepDecision {
+    StepDecision {
+        step_id: request.step_id,
+        run_id: request.lease.map(|_| request.run()),
+        decision: verdict.unwrap_or(Verdict::Deny),
+        refusal: verdict.err(),
+        reason: reason.replace('\0', ""),
+        approval_id: approval.map(|it| it.id),
+        expires_at: approval.map(|it| it.expires_at.0),
+        resumed: false,
+        result: None,
+    }
+}
+
+pub(crate) fn routes() -> OpenApiRouter<Plane> {
+    OpenApiRouter::new().routes(routes!(post_decision)).routes(routes!(post_reports))
+}
+
+/// Ask whether a side-effecting step may go ahead
+#[utoipa::path(post, path = "/v1/decisions", tag = "policy", request_body = StepRequest,
+    responses((status = OK, body = StepDecision)))]
+async fn post_decision(caller: Caller, request: Body<StepRequest>) -> Result<Json<StepDecision>> {
+    decide(&caller, &request.0).await.map(Json)
+}
+
+/// Report how runs of tasks' steps ended
+#[utoipa::path(post, path = "/v1/step-reports", tag = "policy", request_body = StepReports,
+    responses((status = OK, body = StepReceipts)))]
+async fn post_reports(caller: Caller, batch: Body<StepReports>) -> Result<Json<StepReceipts>> {
+    reports::record(&caller, &batch.0.reports).await.map(Json)
+}

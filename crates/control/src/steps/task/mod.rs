@@ -1,0 +1,258 @@
+//! A task's step. It belongs to the task, so what one attempt did or was refused holds for the next.
+//!
+//! | Its last end | The next attempt |
+//! |---|---|
+//! | Succeeded | Gets its result, and does not act |
+//! | Failed | Acts again under the same id. An approval for that input still stands |
+//! | Unknown | Acts again if the step is repeatable. Otherwise the task stops for a person |
+//! | Denied by a person | There is none, until a person retries the task |
+//! | Awaiting approval | There is none yet: the task is parked |
+
+mod earlier;
+mod find;
+
+use partywall_store::Param;
+use partywall_tenancy::{Exact, Lease, Refusal, StepDecision, StepRequest, Verdict};
+use uuid::Uuid;
+
+pub(crate) use self::earlier::left_undone;
+use self::find::Step;
+use super::{Assessment, Judged, answer};
+use crate::Result;
+use crate::approvals::{self, Asked, AskingTask, StepApproval};
+use crate::dispatch::{self, TURN, parking};
+use crate::gate::Work;
+use crate::record::{self, Record, column, digest, record};
+
+record! {
+    /// The task, as the lease that asks finds it.
+    Holding {
+        current: bool,
+        /// It was parked under this lease, and nobody has claimed it since.
+        idle: bool,
+        parked: bool,
+        due: bool,
+        timed_out: bool,
+    }
+}
+
+/// One request about a step, with the task and the tenant's turn locked.
+struct Case<'a> {
+    work: &'a mut Work,
+    request: &'a StepRequest,
+    lease: Lease,
+    task: AskingTask,
+    parked: bool,
+    fingerprint: &'a [u8],
+}
+
+pub(super) async fn judge(
+    work: &mut Work,
+    request: &StepRequest,
+    lease: Lease,
+    input: &Exact,
+    assessment: Assessment,
+) -> Result<Judged> {
+    const TASK: &str = "
+        SELECT t.id, t.business_instance_id, g.created_by || t.retried_by AS requesters,
+               g.submitter_makers || t.retrier_makers AS makers,
+               (lease_id = $3 AND due_at > clock_timestamp()) IS TRUE AS current, (parked_lease = $3) IS TRUE AS idle,
+               state = 'parked' AS parked, due_at <= now() AS due,
+               (due_at >= started_at + timeout_seconds * interval '1 second') IS TRUE AS timed_out
+        FROM runtime.tasks t, LATERAL (
+            SELECT created_by, submitter_makers FROM runtime.task_graphs WHERE tenant_id = $1 AND id = t.graph_id OFFSET 0) g
+        WHERE t.tenant_id = $1 AND t.id = $2 FOR NO KEY UPDATE OF t";
+    work.take_turn(TURN).await?;
+    let rows = work.query(TASK, &[&lease.task_id, &lease.lease_id]).await?;
+    let holding = match Holding::all(&rows)?.pop() {
+        Some(holding) if holding.current || holding.idle => holding,
+        other => {
+            return refuse_lease(work, request, lease, other.is_some_and(|it| it.timed_out)).await;
+        }
+    };
+    // Without the flow, which a worker may name after its attempt.
+    let asked = (&request.action, &input.value, &request.on_behalf_of);
+    let fingerprint = digest(record::json(&asked)?.as_bytes());
+    let (task, parked) = (AskingTask::found(&rows)?, holding.parked);
+    let mut case = Case { work, request, lease, task, parked, fingerprint: &fingerprint };
+    if parked && holding.due {
+        return case.stop(request.step_id, Refusal::Approval, approvals::EXPIRED).await;
+    } else if holding.idle && !parked {
+        parking::resume(case.work, lease.task_id).await?;
+    }
+    let judged = case.judge(assessment).await?;
+    if judged.decision.decision == Verdict::AwaitingApproval && request.waiting {
+        parking::note_waiters(work, &[lease]).await?;
+    }
+    Ok(judged)
+}
+
+async fn refuse_lease(
+    work: &mut Work,
+    request: &StepRequest,
+    lease: Lease,
+    timed_out: bool,
+) -> Result<Judged> {
+    const STOPPED: &str = "
+        SELECT error FROM runtime.executions WHERE tenant_id = $1 AND id = $3 AND task_id = $2 AND outcome = 'stopped'";
+    dispatch::forfeit(work, lease, timed_out).await?;
+    let reason: String =
+        match work.query(STOPPED, &[&lease.task_id, &lease.lease_id]).await?.first() {
+            Some(stopped) => column(stopped, "error")?,
+            None => "the task's lease is no longer current".into(),
+        };
+    Ok(Judged { decision: answer(request, Err(Refusal::Lease), &reason, None), is_new: true })
+}
+
+impl Case<'_> {
+    async fn judge(&mut self, assessment: Assessment) -> Result<Judged> {
+        let found = find::find(self.work, self.request, self.lease, self.fingerprint).await?;
+        if self.parked
+            && let Some(awaited) = StepApproval::awaited_by(self.work, self.task.id).await?
+            && found
+                .as_ref()
+                .is_none_or(|it| it.id != awaited.step_id || it.fingerprint != self.fingerprint)
+        {
+            let reason = "the task is parked until another of its steps is decided";
+            let decision =
+                answer(self.request, Ok(Verdict::AwaitingApproval), reason, Some(&awaited));
+            return Ok(Judged { decision, is_new: false });
+        }
+        let step = match found {
+            Some(step) => step,
+            None => find::add(self.work, self.request, &self.task, self.fingerprint).await?,
+        };
+        match self.heed_earlier_runs(&step).await? {
+            Some(judged) => Ok(judged),
+            None => self.decide(&step, assessment).await,
+        }
+    }
+
+    async fn decide(&mut self, step: &Step, assessment: Assessment) -> Result<Judged> {
+        self.note_call(step).await?;
+        let mut approval = StepApproval::of(self.work, step.id).await?;
+        let changed = step.fingerprint != self.fingerprint;
+        if let Some(old) =
+            approval.take_if(|it| it.state == "withdrawn" || (changed && it.state != "denied"))
+        {
+            old.supersede(self.work).await?;
+        }
+        if let Some(reason) = approval.as_ref().and_then(StepApproval::refusal) {
+            return self.stop(step.id, Refusal::Approval, &reason).await;
+        }
+        let assessment = match assessment {
+            // What a person has denied, only a person allows.
+            Assessment::Allowed(with) if approvals::was_denied(self.work, step.id).await? => {
+                Assessment::NeedsApproval {
+                    without: "a person denied this step before".into(),
+                    with,
+                }
+            }
+            other => other,
+        };
+        let (verdict, reason) =
+            match (assessment, approval.as_ref().and_then(StepApproval::approver)) {
+                (Assessment::Refused { reason, failed: true }, _) if self.parked => {
+                    (Ok(Verdict::AwaitingApproval), reason)
+                }
+                (Assessment::Refused { reason, .. }, _) => (Err(Refusal::Policy), reason),
+                (
+                    Assessment::Allowed(reason) | Assessment::NeedsApproval { with: reason, .. },
+                    Some(by),
+                ) => (Ok(Verdict::Allow), format!("{reason}, and approved by {by}")),
+                (Assessment::Allowed(reason), None) => (Ok(Verdict::Allow), reason),
+                (Assessment::NeedsApproval { without, .. }, None) => {
+                    (Ok(Verdict::AwaitingApproval), without)
+                }
+            };
+        let is_new = match verdict {
+            Ok(Verdict::AwaitingApproval) => !self.parked,
+            Ok(_) => {
+                step.run_id != Some(self.request.run())
+                    || step.run_lease != Some(self.lease.lease_id)
+            }
+            Err(_) => true,
+        };
+        if verdict == Ok(Verdict::AwaitingApproval) {
+            let awaited = match approval {
+                Some(pending) => pending,
+                None => {
+                    let asked = Asked {
+                        request: self.request,
+                        step_id: step.id,
+                        reason: &reason,
+                        task: Some(&self.task),
+                    };
+                    approvals::ask(self.work, &asked).await?
+                }
+            };
+            parking::park(self.work, self.task.id, awaited.expires_at.0).await?;
+            approval = Some(awaited);
+        } else if let Some(approval) =
+            approval.as_ref().filter(|it| verdict.is_ok() || it.state == "pending")
+        {
+            approval.spend(self.work, verdict.is_ok()).await?;
+            if self.parked {
+                parking::resume(self.work, self.task.id).await?;
+            }
+        }
+        let mut decision = self.answer(step.id, verdict, &reason, approval.as_ref());
+        decision.resumed = is_new && step.state != "unstarted";
+        if is_new {
+            self.store(&decision).await?;
+        }
+        Ok(Judged { decision, is_new })
+    }
+
+    fn answer(
+        &self,
+        step_id: Uuid,
+        verdict: Result<Verdict, Refusal>,
+        reason: &str,
+        approval: Option<&StepApproval>,
+    ) -> StepDecision {
+        StepDecision { step_id, ..answer(self.request, verdict, reason, approval) }
+    }
+
+    /// This attempt has reached the step.
+    async fn note_call(&mut self, step: &Step) -> Result<()> {
+        const SQL: &str = "
+            UPDATE policy.steps SET lease_id = $3, call_id = $4
+            WHERE tenant_id = $1 AND id = $2 AND (lease_id, call_id) IS DISTINCT FROM ($3, $4)";
+        self.work
+            .query(SQL, &[&step.id, &self.lease.lease_id, &find::call(self.request)])
+            .await
+            .map(drop)
+    }
+
+    /// Keeps the decision. An allowed run is under way from here on, until its agent says otherwise.
+    async fn store(&mut self, decision: &StepDecision) -> Result<()> {
+        const DECIDED: &str = "
+            UPDATE policy.steps SET decision = $3, reason = $4, action = $5, fingerprint = $6,
+                state = CASE WHEN state = 'succeeded' THEN 'unstarted' ELSE state END, result = NULL
+            WHERE tenant_id = $1 AND id = $2";
+        const ALLOWED: &str = "
+            UPDATE policy.steps SET decision = $3, reason = $4, action = $5, fingerprint = $6, run_id = $7, run_lease = $8,
+                repeatable = $9, state_before = CASE state WHEN 'running' THEN 'unknown' ELSE state END, state = 'running',
+                result = NULL
+            WHERE tenant_id = $1 AND id = $2";
+        let request = self.request;
+        let params: [&dyn Param; _] = [
+            &decision.step_id,
+            &<&str>::from(decision.decision),
+            &decision.reason,
+            &request.action,
+            &self.fingerprint,
+            &request.run(),
+            &self.lease.lease_id,
+            &(request.repeatable || request.read_only),
+        ];
+        let sql = if decision.decision == Verdict::Allow { ALLOWED } else { DECIDED };
+        self.work.query(sql, &params).await.map(drop)
+    }
+
+    async fn stop(&mut self, step: Uuid, refusal: Refusal, reason: &str) -> Result<Judged> {
+        parking::stop(self.work, self.task.id, reason).await?;
+        Ok(Judged { decision: self.answer(step, Err(refusal), reason, None), is_new: true })
+    }
+}
