@@ -16,7 +16,7 @@ from typing import Any, TypedDict
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
-from partywall import Agent, AlreadyEnded, Paused, Rejected
+from partywall import Agent, Paused, Rejected, Step
 
 agent = Agent()
 
@@ -36,29 +36,21 @@ def look_up(state: Refund) -> Refund:
 def act(action: str, state: Refund) -> Refund:
     """One side effect. LangGraph runs a resumed node from its top, so it has a key."""
     order, cents = state["order"], state["cents"]
+
+    def write(step: Step) -> None:
+        with Path("ledger.txt").open("a+") as ledger:
+            ledger.seek(0)
+            # A run that died after acting has left the step open, under the same id.
+            if step.id not in ledger.read():
+                print(action, order, cents, step.id, file=ledger)
+
     while True:
         try:
-            with (
-                agent.step(
-                    action,
-                    order,
-                    key=f"{order}/{action}",
-                    input={"cents": cents},
-                    wait=0,
-                ) as step,
-                Path("ledger.txt").open("a+") as ledger,
-            ):
-                ledger.seek(0)
-                # A run that died after acting has left the step open, under the same id.
-                if step.id not in ledger.read():
-                    print(action, order, cents, step.id, file=ledger)
+            key = f"{order}/{action}"
+            agent.run(action, order, write, key=key, input={"cents": cents}, wait=0)
             return {}
         except Paused as paused:
             interrupt(f"{action}: {paused}")
-        except AlreadyEnded as ended:
-            if ended.outcome == "succeeded":
-                return {}
-            raise
 
 
 def build(checkpointer: SqliteSaver) -> Any:

@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from urllib.parse import quote
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -19,8 +20,10 @@ from partywall import (
     AlreadyEnded,
     AwaitingApproval,
     Event,
+    Parked,
     Paused,
     Rejected,
+    Task,
     Worker,
 )
 
@@ -29,11 +32,11 @@ agent = Agent(wait=PATIENCE)
 offline = Agent(os.environ["OFFLINE_AGENT_URL"], wait=0)
 
 
-def control(path, body=None):
+def control(path, body=None, role="ADMIN"):
     request = Request(
         os.environ["CONTROL_PLANE_URL"] + path,
         None if body is None else json.dumps(body).encode(),
-        {"Authorization": f"Bearer {os.environ['ADMIN_TOKEN']}"},
+        {"Authorization": f"Bearer {os.environ[role + '_TOKEN']}"},
     )
     with build_opener(ProxyHandler({})).open(request) as response:
         return json.load(response)
@@ -203,3 +206,176 @@ def test_a_handler_learns_that_its_graph_was_cancelled():
     submit({"key": "slow", "action": "slow"})
     with running(worker):
         assert eventually(lambda: seen) == [True]
+
+
+def pending(graph):
+    asked = control("/v1/approvals?state=pending&limit=1000")["items"]
+    return [it for it in asked if it["correlation_id"] == graph]
+
+
+def test_a_result_is_recorded_and_a_step_without_a_key_is_done_once():
+    worker, calls, results = Worker(agent), [], []
+
+    @worker.task("pay")
+    def pay(task):
+        def bank(step):
+            calls.append(step.id)
+            if len(calls) == 1:
+                raise ConnectionError
+            return {"receipt": (len(calls), 10**30)}
+
+        results.append(task.run("send", bank, input={"cents": 5}))
+        results.append(task.run("send", lambda step: calls.append("mail")))
+        if task.attempt == 2:
+            raise RuntimeError("after the steps")
+
+    graph = submit({"key": "pay", "action": "pay", "backoff_seconds": 0})
+    with running(worker):
+        assert ended(graph)["pay"]["state"] == "succeeded"
+    assert calls == [calls[0], calls[0], "mail"]
+    assert results == [{"receipt": [2, 10**30]}, None] * 2
+
+
+def test_a_result_that_cannot_be_kept_does_not_repeat_its_step(flow):
+    assert agent.run("send", flow, lambda step: [1], key=flow) == [1]
+    assert agent.run("send", flow, lambda step: pytest.fail("twice"), key=flow) == [1]
+    deep = json.loads("[" * 70 + "]" * 70)
+    for number, result in enumerate([object(), "x" * 300_000, deep]):
+        key = f"{flow}/{number}"
+        with pytest.raises(ValueError, match="succeeded, but"):
+            agent.run("send", flow, lambda step, result=result: result, key=key)
+        with pytest.raises(AlreadyEnded):
+            agent.run("send", flow, lambda step: pytest.fail("twice"), key=key)
+
+
+def test_a_retry_supplies_a_result_that_was_not_recorded():
+    worker, calls = Worker(agent), []
+
+    @worker.task("receipt")
+    def receipt(task):
+        kept = task.run("send", lambda step: "kept", key="kept")
+        return [kept, task.run("send", lambda step: calls.append(step.id) or object())]
+
+    task = {"key": "it", "action": "receipt", "max_attempts": 2, "backoff_seconds": 0}
+    graph = submit(task)
+    with running(worker):
+        stopped = ended(graph)["it"]
+        assert f"retry the task with one for {calls[0]}" in stopped["error"]
+        steps = control(f"/v1/tasks/{stopped['id']}/steps")["items"]
+        done = [{"step_id": it["id"], "result": "given"} for it in steps]
+        control(f"/v1/tasks/{stopped['id']}/retry", {"succeeded": done})
+        assert ended(graph)["it"]["output"] == ["kept", "given"]
+    assert len(calls) == 1
+
+
+def test_a_function_that_yields_is_no_success(flow):
+    def send(step):
+        yield
+
+    with pytest.raises(TypeError, match="has not run"):
+        agent.run("send", flow, send, key=flow)
+    assert [event["type"] for event in stored(flow)] == ["step.failed"]
+
+
+def test_approvals_hold_no_thread_and_wake_in_another_worker():
+    done = []
+
+    def handler(task):
+        task.run("send", lambda step: done.append(f"before {task.key}"))
+        # Not even this keeps a task from being parked.
+        with suppress(BaseException):
+            task.run("large", lambda step: done.append(f"large {task.key}"))
+
+    first, second = Worker(agent, concurrency=1), Worker(agent)
+    for worker in (first, second):
+        worker.task("approve")(handler)
+    graph = submit(
+        *({"key": it, "action": "approve", "max_attempts": 1} for it in "abc")
+    )
+    with running(first):
+        eventually(lambda: len(pending(graph)) == 3)
+    for approval, verb in zip(
+        pending(graph), ["approve", "deny", "approve"], strict=True
+    ):
+        control(f"/v1/approvals/{approval['id']}/{verb}", {}, "APPROVER")
+    with running(second):
+        tasks = ended(graph)
+    paid = [key for key, task in tasks.items() if task["state"] == "succeeded"]
+    assert len(paid) == 2
+    assert sorted(done) == [f"before {it}" for it in "abc"] + [
+        f"large {it}" for it in paid
+    ]
+
+
+def test_a_worker_that_stops_does_not_wait_for_the_link():
+    lease = {"task_id": str(uuid.uuid4()), "lease_id": str(uuid.uuid4())}
+    task = Task(lease["task_id"], "graph", "key", "action", None, 1, lease, offline)
+    threading.Timer(0.1, task._stopping.set).start()
+    with pytest.raises(Parked):
+        task.run("send", lambda step: pytest.fail("it ran without a decision"))
+
+
+def test_secrets_stay_out_of_a_tasks_error_and_the_log(monkeypatch, caplog):
+    monkeypatch.setenv("BANK_API_KEY", "sk/live 42")
+    monkeypatch.setenv("DATABASE_URL", "postgres://app:hun%40ter2@db/shop")
+    worker = Worker(agent)
+
+    @worker.task("leak")
+    def leak(task):
+        key = os.environ["BANK_API_KEY"]
+        raise OSError(
+            f"{task.input} {quote(key, safe='')} {key}".ljust(985, ".") + key * 9
+        )
+
+    said = "amqp://u:p4ss@mq hun@ter2 /v1?id=7&access_token=t0k"
+    graph = submit({"key": "leak", "action": "leak", "input": said, "max_attempts": 1})
+    with running(worker):
+        error = ended(graph)["leak"]["error"]
+    assert error.startswith(
+        "OSError: amqp://***@mq *** /v1?id=7&access_token=*** *** ***."
+    )
+    assert "OSError" in caplog.text
+    for secret in ("sk/", "sk%", "p4ss", "ter2", "t0k"):
+        assert secret not in error + caplog.text
+
+
+def test_a_secret_is_masked_where_json_has_escaped_it(monkeypatch):
+    secret = 'ti"gér'
+    monkeypatch.setenv("BANK_PASSWORD", secret)
+    worker = Worker(agent)
+
+    @worker.task("quote")
+    def quoted(task):
+        raise OSError(f"{json.dumps(secret)} {json.dumps(secret, ensure_ascii=False)}")
+
+    graph = submit({"key": "quote", "action": "quote", "max_attempts": 1})
+    with running(worker):
+        assert ended(graph)["quote"]["error"] == 'OSError: "***" "***"'
+
+
+def test_a_handler_that_has_run_a_block_waits_in_place_without_a_slot():
+    worker, done, rejected = Worker(agent, concurrency=1), [], []
+
+    @worker.task("blocks")
+    def blocks(task):
+        with task.step("send"):
+            done.append(f"before {task.key}")
+        try:
+            with task.step("large", input={"key": task.key}):
+                done.append(f"large {task.key}")
+        except Rejected as denial:
+            rejected.append(str(denial))
+
+    graph = submit(
+        *({"key": it, "action": "blocks", "max_attempts": 1} for it in "abc")
+    )
+    with running(worker):
+        eventually(lambda: len(pending(graph)) == 3)
+        asked = {it["input"]["key"]: it["id"] for it in pending(graph)}
+        for key, verb in [("a", "approve"), ("b", "deny")]:
+            control(f"/v1/approvals/{asked[key]}/{verb}", {}, "APPROVER")
+        eventually(lambda: rejected and "large a" in done)
+    tasks = control(f"/v1/task-graphs/{graph}")["tasks"]
+    assert [it["state"] for it in tasks] == ["succeeded", "failed", "parked"]
+    assert sorted(done) == ["before a", "before b", "before c", "large a"]
+    assert "denied" in rejected[0]

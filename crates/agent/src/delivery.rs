@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use partywall_tenancy::{
     Completion, Completions, Envelope, EventBatch, EventReceipts, EventStatus, LeaseReceipts,
-    LeaseStatus,
+    LeaseStatus, StepReceipts, TaskOutcome,
 };
 use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 
 use crate::journal::{Queue, Writing, Written};
-use crate::link::{Failure, Pauses};
+use crate::link::{Failure, PATIENCE, Pauses};
 use crate::{Agent, Result};
 
 /// A slow line gets this long for a full batch, besides the link's usual patience.
@@ -112,15 +112,22 @@ impl Courier {
                     })
                     .collect())
             }
+            Queue::Reports => {
+                let receipts: StepReceipts =
+                    link.post_text("/v1/step-reports", body, UPLOAD_TIME).await?;
+                one_each(receipts.results, count).map(|_| Vec::new())
+            }
             Queue::Completions => {
+                flush(&self.agent, Queue::Reports).await?;
                 let receipts: LeaseReceipts =
                     link.post_text("/v1/tasks/complete", body.clone(), UPLOAD_TIME).await?;
                 let sent = reread::<Completions>(&body)?
                     .completions
                     .into_iter()
                     .zip(one_each(receipts.results, count)?);
-                let late = sent.filter(|(_, receipt)| {
-                    matches!(receipt.status, LeaseStatus::Stale | LeaseStatus::Cancelled)
+                let late = sent.filter(|(completion, receipt)| {
+                    completion.outcome != TaskOutcome::Released
+                        && matches!(receipt.status, LeaseStatus::Stale | LeaseStatus::Cancelled)
                 });
                 Ok(late.map(|(completion, _)| Refused::Completion(completion)).collect())
             }
@@ -141,6 +148,16 @@ impl Refused {
                 writing.state("task.reported_late", &late.task_id.to_string(), &data).map(drop)
             }
         }
+    }
+}
+
+/// Waits for what a queue holds now, so that the next call does not overtake it.
+pub(crate) async fn flush(agent: &Agent, queue: Queue) -> Result<(), Failure> {
+    tokio::select! {
+        biased;
+        () = agent.journal.delivered(queue) => Ok(()),
+        failure = agent.link.lost() => Err(failure),
+        () = tokio::time::sleep(PATIENCE) => Err(stuck("earlier reports are still being delivered")),
     }
 }
 

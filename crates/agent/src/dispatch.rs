@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use jiff::Timestamp;
 use partywall_tenancy::limits::check_batch;
 use partywall_tenancy::{
     Claim, Claimed, Completion, Completions, Heartbeat, LeaseReceipt, LeaseReceipts,
@@ -18,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::delivery::one_each;
+use crate::delivery::{flush, one_each};
 use crate::http::Body;
 use crate::journal::{Batch, Chunk, Queue};
 use crate::link::Pauses;
@@ -43,7 +44,13 @@ async fn claim(State(agent): State<Agent>, Body(mut claim): Body<Claim>) -> Resu
     loop {
         let wait = until.saturating_duration_since(Instant::now());
         claim.wait_seconds = wait.as_secs_f32().ceil() as u32;
-        match agent.link.post("/v1/tasks/claim", &claim, wait).await {
+        let claimed = async {
+            // Otherwise this claim could take a task whose finished work is held here.
+            flush(&agent, Queue::Reports).await?;
+            flush(&agent, Queue::Completions).await?;
+            agent.link.post("/v1/tasks/claim", &claim, wait).await
+        };
+        match claimed.await {
             Ok(claimed) => return Ok(Json(claimed)),
             Err(failure) if agent.link.recover(&failure, &mut pauses, until).await => {}
             Err(failure) => return Err(failure.into()),
@@ -60,12 +67,20 @@ async fn heartbeat(
 }
 
 async fn complete(State(agent): State<Agent>, Body(report): Body<Completions>) -> Result<Response> {
-    let completions = report.completions;
+    let mut completions = report.completions;
     check_batch("completions", &completions)?;
     completions.iter().try_for_each(Completion::validate)?;
-    let mut results = Vec::new();
+    for completion in &mut completions {
+        completion.error = completion.error.as_deref().map(|error| agent.mask.apply(error));
+        completion.finished_at = None;
+    }
+    let (now, mut results) = (Timestamp::now(), Vec::new());
+    // The task's next attempt, and its success, depend on how its steps ended.
+    let in_order = flush(&agent, Queue::Reports).await.is_ok();
     for chunk in Chunk::pack(&completions) {
-        let Some(receipts) = agent.reports.send(chunk).await else {
+        let receipts = if in_order { agent.reports.send(chunk).await } else { None };
+        let Some(receipts) = receipts else {
+            completions.iter_mut().for_each(|completion| completion.finished_at = Some(now));
             let chunks = Chunk::pack(&completions);
             let held = agent.journal.write(move |writing| {
                 writing.admit(Chunk::bytes(&chunks))?;

@@ -3,7 +3,7 @@
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use partywall_tenancy::{Invalid, Problem};
+use partywall_tenancy::{Invalid, Payload, Problem};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -19,17 +19,26 @@ struct Document {
     problem: Problem,
     #[serde(flatten)]
     members: Map<String, Value>,
+    /// Apart from the others, so that its numbers keep their digits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Payload>,
 }
 
 impl Error {
     pub(crate) fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
         let problem = Problem::new(status.as_u16(), code, detail);
-        Self(Box::new(Document { problem, members: Map::new() }))
+        Self(Box::new(Document { problem, members: Map::new(), result: None }))
     }
 
     /// Adds a member to the document.
     pub(crate) fn with(mut self, name: &str, value: impl Serialize) -> Self {
         self.0.members.insert(name.to_owned(), serde_json::json!(value));
+        self
+    }
+
+    /// Adds what a step has recorded.
+    pub(crate) fn with_result(mut self, result: Option<Payload>) -> Self {
+        self.0.result = result;
         self
     }
 
@@ -93,7 +102,7 @@ impl IntoResponse for Error {
             (status, [(CONTENT_TYPE, Problem::CONTENT_TYPE)], axum::Json(self.0)).into_response();
         let (name, value) = match status {
             StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::SERVICE_UNAVAILABLE => (RETRY_AFTER, "1"),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => (RETRY_AFTER, "1"),
             _ => return response,
         };
         response.headers_mut().insert(name, HeaderValue::from_static(value));

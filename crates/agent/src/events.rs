@@ -68,8 +68,9 @@ impl Submission {
 }
 
 /// Puts all on disk or none, and gives their ids. A repeat gets the ids that it got before.
-pub(crate) async fn record(journal: &Journal, submissions: Vec<Submission>) -> Result<Vec<Uuid>> {
-    let written = journal.write(move |writing| {
+pub(crate) async fn record(agent: &Agent, submissions: Vec<Submission>) -> Result<Vec<Uuid>> {
+    agent.link.expect_tenant()?;
+    let written = agent.journal.write(move |writing| {
         let (mut ids, mut new, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
         for submission in &submissions {
             let earlier = match &submission.repeat {
@@ -98,7 +99,7 @@ pub(crate) async fn record(journal: &Journal, submissions: Vec<Submission>) -> R
     written.await
 }
 
-async fn take(journal: &Journal, events: Vec<NewEvent>, key: Option<String>) -> Result<Vec<Uuid>> {
+async fn take(agent: &Agent, events: Vec<NewEvent>, key: Option<String>) -> Result<Vec<Uuid>> {
     let repeat = key.map(|key| {
         let asked =
             events.iter().flat_map(|it| [&it.event_type, &it.correlation_id, it.data.as_str()]);
@@ -107,13 +108,13 @@ async fn take(journal: &Journal, events: Vec<NewEvent>, key: Option<String>) -> 
     });
     let (now, alone) = (Timestamp::now(), events.len() == 1);
     let sealed = events.into_iter().enumerate().map(|(index, event)| {
-        event.seal(journal, now).map_err(|invalid| match alone {
+        event.seal(&agent.journal, now).map_err(|invalid| match alone {
             true => invalid.into(),
             false => Error::invalid(format!("events[{index}]: {invalid}")),
         })
     });
     let submission = Submission::new(&sealed.collect::<Result<Vec<_>>>()?, repeat);
-    record(journal, vec![submission]).await
+    record(agent, vec![submission]).await
 }
 
 pub(crate) fn routes() -> Router<Agent> {
@@ -137,7 +138,7 @@ async fn post_event(
     IdempotencyKey(key): IdempotencyKey,
     Body(event): Body<NewEvent>,
 ) -> Result<(StatusCode, Json<Taken>)> {
-    let id = take(&agent.journal, vec![event], key).await?.pop();
+    let id = take(&agent, vec![event], key).await?.pop();
     Ok((StatusCode::ACCEPTED, Json(Taken::EventId(id))))
 }
 
@@ -147,8 +148,5 @@ async fn post_batch(
     Body(batch): Body<NewEvents>,
 ) -> Result<(StatusCode, Json<Taken>)> {
     check_batch("events", &batch.events)?;
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(Taken::EventIds(take(&agent.journal, batch.events, key).await?)),
-    ))
+    Ok((StatusCode::ACCEPTED, Json(Taken::EventIds(take(&agent, batch.events, key).await?))))
 }

@@ -7,6 +7,7 @@
 //! | `gate` | A step: intent on disk, live decision, outcome on disk |
 //! | `events`, `delivery` | Events into the journal, and from there to the control plane |
 //! | `dispatch` | Tasks for local workers |
+//! | `mask` | Credentials out of a task's error, before it leaves the data plane |
 //! | `edge` | Hookdeck and CloudEvents in, Outpost out |
 
 mod config;
@@ -19,6 +20,7 @@ mod gate;
 mod http;
 mod journal;
 mod link;
+mod mask;
 mod secret;
 mod server;
 mod status;
@@ -37,4 +39,5 @@ struct Parts {
     read_only: globset::GlobSet,
     reports: dispatch::Reports,
     edge: edge::Edge,
+    mask: mask::Mask,
 }

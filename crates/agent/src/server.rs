@@ -6,28 +6,26 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::Router;
-use axum::serve::ListenerExt;
 use globset::GlobSet;
 use nix::sys::signal::Signal;
+use partywall_listener::{Connections, Listener};
 use partywall_tenancy::limits::check_name;
 use reqwest::Certificate;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::dispatch::Reports;
 use crate::edge::Edge;
-use crate::gate::Step;
+use crate::gate::{self, Step};
 use crate::journal::{Journal, Queue, Writing, Written};
 use crate::link::{Enrolment, Link, Supervisor, read_token};
+use crate::mask::Mask;
 use crate::secret::Secret;
 use crate::{Agent, Config, Parts, delivery, dispatch, edge, http};
 
 /// How long the start waits for the first answer, so that the first step is not paused for nothing.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
-/// How long requests under way get to finish at shutdown.
-const GRACE: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// Rows for each commit of housekeeping, so that no workload waits long behind it.
 const SWEEP_ROWS: u32 = 500;
@@ -38,7 +36,7 @@ pub struct Server {
     agent: Agent,
     url: String,
     edge_url: Option<String>,
-    listeners: JoinSet<std::io::Result<()>>,
+    listeners: JoinSet<()>,
     jobs: JoinSet<()>,
 }
 
@@ -57,26 +55,32 @@ impl Server {
         // Once handled, a limit on file size pauses work as a full disk does, and does not kill.
         let _ = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?;
         let journal = Journal::open(&config.data_dir, &claims, config.buffer_bytes)?;
-        let socket = bind(&config.listen).await?;
-        let address = socket.local_addr()?;
+        let connections = Connections::within_file_limit()?;
+        let socket = bind(&config.listen, &connections).await?;
+        let address = socket.address()?;
         ensure!(
             address.ip().is_loopback() || local_token.is_some(),
             "{address} is not loopback, so workloads need a token: give --local-token-file"
         );
-        let edge_socket =
-            if edge.receives() { Some(bind(&config.edge_listen).await?) } else { None };
+        let edge_socket = if edge.receives() {
+            Some(bind(&config.edge_listen, &connections).await?)
+        } else {
+            None
+        };
 
         let enrolment = Enrolment::load(&journal, &config.control_plane, &token).await?;
         let link = Link::new(enrolment.url.clone(), enrolment.token(token), roots)?;
         exhaust(&journal, Step::close_after_restart).await?;
+        let mask = Mask::new(std::env::vars_os(), local_token.as_ref());
         let (reports, waiting) = Reports::new();
-        let agent = Arc::new(Parts { journal, link, read_only, reports, edge });
+        let agent = Arc::new(Parts { journal, link, read_only, reports, edge, mask });
 
         let (mut jobs, (tried, first_contact)) = (JoinSet::new(), tokio::sync::oneshot::channel());
         let supervisor = Supervisor::new(agent.clone(), name, config.token_file.clone(), enrolment);
         jobs.spawn(supervisor.run(move || tried.send(()).unwrap_or_default()));
-        jobs.spawn(delivery::run(agent.clone(), Queue::Events));
-        jobs.spawn(delivery::run(agent.clone(), Queue::Completions));
+        for queue in [Queue::Events, Queue::Completions, Queue::Reports] {
+            jobs.spawn(delivery::run(agent.clone(), queue));
+        }
         jobs.spawn(dispatch::forward_reports(agent.clone(), waiting));
         jobs.spawn(sweep(agent.clone()));
         let _ = timeout(FIRST_CONTACT, first_contact).await;
@@ -88,7 +92,8 @@ impl Server {
             listeners: JoinSet::new(),
             jobs,
         };
-        server.url = server.serve(socket, http::workload_router(agent.clone(), local_token))?;
+        let workloads = http::workload_router(agent.clone(), local_token, connections.capacity());
+        server.url = server.serve(socket, workloads)?;
         server.edge_url =
             edge_socket.map(|socket| server.serve(socket, edge::router(agent))).transpose()?;
         Ok(server)
@@ -113,22 +118,20 @@ impl Server {
         }
         self.agent.link.stopping.cancel();
         self.jobs.shutdown().await;
-        let _ = timeout(GRACE, self.listeners.join_all()).await;
+        self.listeners.join_all().await;
         Ok(self.agent.journal.checkpoint().await?)
     }
 
-    fn serve(&mut self, socket: TcpListener, router: Router) -> Result<String> {
-        let url = format!("http://{}", socket.local_addr()?);
-        let socket = socket.tap_io(|stream| stream.set_nodelay(true).unwrap_or_default());
-        let stopping = self.agent.link.stopping.clone().cancelled_owned();
-        self.listeners
-            .spawn(axum::serve(socket, router).with_graceful_shutdown(stopping).into_future());
+    fn serve(&mut self, socket: Listener, router: Router) -> Result<String> {
+        let url = format!("http://{}", socket.address()?);
+        self.listeners.spawn(socket.serve(router, self.agent.link.stopping.clone()));
         Ok(url)
     }
 }
 
-async fn bind(address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+async fn bind(address: &str, connections: &Connections) -> Result<Listener> {
+    let listener = Listener::bind(address, None, connections).await;
+    listener.with_context(|| format!("cannot listen on {address}"))
 }
 
 fn read_local_token(path: &Path) -> Result<Secret> {
@@ -157,6 +160,7 @@ async fn sweep(agent: Agent) {
         if agent.link.check().is_ok() {
             let _ = exhaust(&agent.journal, |writing, most| Step::forget_old(writing, most)).await;
             let _ = exhaust(&agent.journal, |writing, most| writing.forget_repeats(most)).await;
+            let _ = exhaust(&agent.journal, gate::forget_refusals).await;
         }
     }
 }

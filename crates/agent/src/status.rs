@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
+use partywall_tenancy::NoMembers;
 use partywall_tenancy::limits::{BATCH_ITEMS, check_range};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
@@ -16,9 +17,18 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::gate::OUTCOME_BYTES;
-use crate::http::{Id, Query};
+use crate::http::{Body, Id, Query};
 use crate::journal::{Parked, Queue};
 use crate::{Agent, Error, Result};
+
+/// The query parameters of the agent's routes. No other route takes any.
+pub(crate) fn parameters(route: &str) -> &'static [&'static str] {
+    match route {
+        "/v1/status" => &["wait_seconds"],
+        "/v1/parked" => &["limit", "after"],
+        _ => &[],
+    }
+}
 
 pub(crate) fn routes() -> Router<Agent> {
     Router::new()
@@ -41,6 +51,7 @@ async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Va
     let (journal, totals) = (&agent.journal, agent.journal.totals());
     Json(json!({
         "connected": link.is_ok(),
+        "offboarded": agent.link.is_offboarded(),
         "held": totals.events,
         "reason": link.err().map(|failure| failure.reason),
         "control_plane": agent.link.url().as_str().trim_end_matches('/'),
@@ -49,6 +60,7 @@ async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Va
         "data_plane_id": journal.owner.data_plane_id,
         "oldest_held_at": journal.read(|db| Queue::Events.oldest(db)).await.unwrap_or_default(),
         "held_completions": totals.completions,
+        "held_step_reports": totals.reports,
         "parked": totals.parked,
         "open_steps": totals.open_steps,
         "buffer_bytes": totals.used(),
@@ -64,8 +76,10 @@ async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
     let mut registry = Registry::with_prefix("partywall_agent");
     for (name, help, value) in [
         ("connected", "Whether the link is up", agent.link.check().is_ok().into()),
+        ("offboarded", "Whether the tenant is gone", agent.link.is_offboarded().into()),
         ("held_events", "Events not yet delivered", totals.events),
         ("held_completions", "Task reports not yet delivered", totals.completions),
+        ("held_step_reports", "Outcomes of tasks' steps not yet delivered", totals.reports),
         ("parked_events", "Events that the control plane rejected", totals.parked),
         ("open_steps", "Intents that have not ended", totals.open_steps),
         ("buffer_bytes", "Bytes held, parked or kept for outcomes", totals.used()),
@@ -108,7 +122,11 @@ async fn list_parked(
     Ok(Json(Page { items, next }))
 }
 
-async fn retry_parked(State(agent): State<Agent>, Id(id): Id) -> Result<StatusCode> {
+async fn retry_parked(
+    State(agent): State<Agent>,
+    Id(id): Id,
+    _: Body<Option<NoMembers>>,
+) -> Result<StatusCode> {
     agent
         .journal
         .write(move |writing| writing.retry_parked(id))
@@ -116,7 +134,11 @@ async fn retry_parked(State(agent): State<Agent>, Id(id): Id) -> Result<StatusCo
         .map(|()| StatusCode::ACCEPTED)
 }
 
-async fn discard_parked(State(agent): State<Agent>, Id(id): Id) -> Result<StatusCode> {
+async fn discard_parked(
+    State(agent): State<Agent>,
+    Id(id): Id,
+    _: Body<Option<NoMembers>>,
+) -> Result<StatusCode> {
     agent.journal.write(move |writing| writing.discard_parked(id)).await?;
     tracing::warn!("the parked event {id} was discarded on request");
     Ok(StatusCode::NO_CONTENT)

@@ -5,11 +5,13 @@ from partywall._errors import (
     AgentError,
     AlreadyEnded,
     AwaitingApproval,
+    Parked,
     Paused,
     Rejected,
     Unreported,
 )
-from partywall._worker import Task, Worker
+from partywall._task import Task
+from partywall._worker import Worker
 
 __all__ = [
     "Agent",
@@ -17,6 +19,7 @@ __all__ = [
     "AlreadyEnded",
     "AwaitingApproval",
     "Event",
+    "Parked",
     "Paused",
     "Rejected",
     "Status",

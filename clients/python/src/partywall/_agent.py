@@ -1,16 +1,20 @@
 """Events and steps."""
 
+import inspect
+import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from partywall._errors import AgentError, Unreported
+from partywall._errors import AgentError, AlreadyEnded, Parked, Paused, Unreported
 from partywall._transport import Json, Transport, encode
 
 _DETAIL_BYTES = 4096
+_RESULT_BYTES = 256 << 10
+_NO_RESULT: Any = object()
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Step:
     resumed: bool
     #: Set it to put up to 4 KiB of JSON in the step's event.
     detail: Any = None
+    #: Set it to up to 256 KiB of JSON, which a later call gets in place of running.
+    result: Any = field(default=_NO_RESULT, repr=False)
 
 
 class Agent:
@@ -94,7 +100,33 @@ class Agent:
         body = {"events": [vars(event) for event in events]}
         return list(self._call("/v1/events/batch", body, key, wait)["event_ids"])
 
-    @contextmanager
+    def run(
+        self,
+        action: str,
+        correlation_id: str,
+        act: Callable[[Step], Any],
+        *,
+        key: str,
+        input: Any = None,
+        on_behalf_of: str | None = None,
+        timeout_seconds: int | None = None,
+        wait: float | None = None,
+    ) -> Any:
+        """Calls `act` on a live decision, and records and returns what it returns.
+
+        A later call with this key returns the same, and does not call `act`.
+        """
+        step = self.step(
+            action,
+            correlation_id,
+            key=key,
+            input=input,
+            on_behalf_of=on_behalf_of,
+            timeout_seconds=timeout_seconds,
+            wait=wait,
+        )
+        return run_once(step, act)
+
     def step(
         self,
         action: str,
@@ -106,7 +138,7 @@ class Agent:
         lease: Mapping[str, str] | None = None,
         timeout_seconds: int | None = None,
         wait: float | None = None,
-    ) -> Iterator[Step]:
+    ) -> AbstractContextManager[Step]:
         """Runs the block only on a live decision, and reports how it ended.
 
         Raises `Paused`, `AwaitingApproval`, `Rejected` or `AlreadyEnded` in place of
@@ -121,16 +153,31 @@ class Agent:
             "lease": lease and dict(lease),
             "timeout_seconds": timeout_seconds,
         }
-        allowed = self._call("/v1/steps", body, key, wait, polls=True)
+        return self._guard(lambda: self._call("/v1/steps", body, key, wait, polls=True))
+
+    @contextmanager
+    def _guard(self, ask: Callable[[], Json]) -> Iterator[Step]:
+        allowed = ask()
         step = Step(allowed["step_id"], allowed["resumed"])
+        report = {"run_id": allowed["run_id"]}
         try:
             yield step
-        except Exception as error:
+        except (Exception, Parked) as error:
             # The message stays here, because it may quote a secret.
             step.detail = step.detail or {"error": type(error).__name__}
-            self._report(step, "failed")
+            self._report(step, {**report, "outcome": "failed"})
             raise
-        self._report(step, "succeeded")
+        report["outcome"] = "succeeded"
+        if step.result is _NO_RESULT:
+            self._report(step, report)
+            return
+        try:
+            self._report(step, {**report, "result": step.result})
+        except (TypeError, ValueError, RecursionError) as error:
+            # A result that cannot be kept must not cost the step its outcome.
+            self._report(step, report)
+            message = f"the step succeeded, but its result was not recorded: {error}"
+            raise ValueError(message) from error
 
     def publish(
         self,
@@ -155,15 +202,18 @@ class Agent:
         }
         return str(self._call("/v1/publish", body, key, wait, polls=True)["step_id"])
 
-    def _report(self, step: Step, outcome: str) -> None:
+    def _report(self, step: Step, report: Json) -> None:
         path = f"/v1/steps/{step.id}/outcome"
         # Long enough for the agent to restart, whatever the caller's own patience.
         wait = max(self._wait, 60)
+        body = {**report, "detail": _fit(step.detail)}
+        if len(encode(report.get("result"))) > _RESULT_BYTES:
+            raise ValueError(f"it must be at most {_RESULT_BYTES} bytes of JSON")
         try:
-            self._call(
-                path, {"outcome": outcome, "detail": _fit(step.detail)}, None, wait
-            )
+            self._call(path, body, None, wait)
         except AgentError as error:
+            if "result" in report and error.problem.get("status") == 422:
+                raise ValueError(str(error)) from error
             # Not `Paused`, which invites the caller to do the step again.
             raise Unreported(str(error), {"step_id": step.id}) from error
 
@@ -175,14 +225,44 @@ class Agent:
         wait: float | None,
         *,
         polls: bool = False,
+        on_pause: Callable[[Paused], None] | None = None,
     ) -> Json:
-        key = str(uuid.uuid4()) if key is None else key
+        if key is None and body.get("lease"):
+            # A key made up here would name a new step in each attempt at the task.
+            body = {**body, "call_id": str(uuid.uuid4())}
+        elif key is None:
+            key = str(uuid.uuid4())
 
         def call(seconds: int) -> Json:
             asked = {**body, "wait_seconds": seconds} if polls else body
-            return self._transport.send(path, asked, key)
+            try:
+                return self._transport.send(path, asked, key)
+            except Paused as paused:
+                if on_pause:
+                    on_pause(paused)
+                raise
 
         return self._transport.persist(call, self._wait if wait is None else wait)
+
+
+def run_once(gate: AbstractContextManager[Step], act: Callable[[Step], Any]) -> Any:
+    """The result of `act`, now or from an earlier run. Both have been through JSON."""
+    step = None
+    try:
+        with gate as step:
+            if inspect.isgeneratorfunction(act) or inspect.isasyncgenfunction(act):
+                raise TypeError("a step's function must not yield: it has not run")
+            result = act(step)
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError("a step's function must not be async: it has not run")
+            step.result = result
+    except AlreadyEnded as ended:
+        # Once `act` has begun, the exception is about some step inside it.
+        if step is None and "result" in ended.problem:
+            return ended.result
+        raise
+    return json.loads(encode(step.result))
 
 
 def _fit(detail: Any) -> Any:

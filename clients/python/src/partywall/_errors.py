@@ -39,6 +39,18 @@ class AlreadyEnded(AgentError):
         """`succeeded`, `failed`, or None if nobody knows."""
         return self.problem.get("outcome")
 
+    @property
+    def result(self) -> Any:
+        """What the step recorded when it succeeded."""
+        return self.problem.get("result")
+
 
 class Unreported(AgentError):
     """The step ran, but the agent did not take its outcome. It will end as unknown."""
+
+
+class Parked(BaseException):
+    """Ends a handler whose task goes on later: it awaits approval, or the worker stops.
+
+    It is no `Exception`, so that a handler's `except Exception` lets it through.
+    """

@@ -89,7 +89,7 @@ class Transport:
             raise AwaitingApproval(answer["reason"], answer)
         if status < 300:
             return answer
-        fallback = Paused if status == 503 else AgentError
+        fallback = Paused if status in (429, 503) else AgentError
         refusal = _PROBLEMS.get(answer.get("type", ""), fallback)
         raise refusal(answer.get("detail", f"the agent answered {status}"), answer)
 

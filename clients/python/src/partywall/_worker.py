@@ -1,17 +1,19 @@
 """A worker that claims tasks, keeps their leases and reports how they ended."""
 
 import logging
-import math
 import threading
+import time
+import traceback
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from partywall._agent import Agent, Step
-from partywall._errors import AgentError, Paused
+from partywall._agent import Agent
+from partywall._errors import AgentError, AlreadyEnded, Parked, Paused
+from partywall._mask import mask
+from partywall._task import Task
 from partywall._transport import Json
 
 log = logging.getLogger("partywall")
@@ -21,47 +23,19 @@ _BATCH = 1000
 _CLAIM_SECONDS = 5
 _ERROR_CHARACTERS = 1000
 
-
-@dataclass(frozen=True)
-class Task:
-    id: str
-    graph_id: str
-    key: str
-    action: str
-    input: Any
-    #: Counts from 1. A task runs at least once, and perhaps more often.
-    attempt: int
-    lease: dict[str, str]
-    agent: Agent = field(repr=False)
-    #: Set when the lease has run out or the graph was cancelled: stop work.
-    lost: threading.Event = field(default_factory=threading.Event, repr=False)
-
-    def step(
-        self,
-        action: str,
-        *,
-        key: str | None = None,
-        input: Any = None,
-        timeout_seconds: int | None = None,
-        wait: float = math.inf,
-    ) -> AbstractContextManager[Step]:
-        """A step in the graph's flow, which is rejected unless the lease is current.
-
-        A `key` need only be unique within the task. With one, a step that an earlier
-        attempt took through this agent raises `AlreadyEnded`.
-        """
-        return self.agent.step(
-            action,
-            self.graph_id,
-            key=None if key is None else f"{self.id}/{key}",
-            input=input,
-            lease=self.lease,
-            timeout_seconds=timeout_seconds,
-            wait=wait,
-        )
-
-
 Handler = Callable[[Task], Any]
+
+
+@dataclass
+class _Held:
+    """A task whose handler has not ended."""
+
+    task: Task
+    #: The handler is suspended until `decided`, and has no slot.
+    waiting: bool = False
+    decided: threading.Event = field(default_factory=threading.Event)
+    #: For a handler that takes steps on several threads.
+    turn: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Worker:
@@ -76,7 +50,9 @@ class Worker:
         self._concurrency = concurrency
         self._lease_seconds = lease_seconds
         self._handlers: dict[str, Handler] = {}
-        self._running: dict[str, Task] = {}
+        self._running: dict[str, _Held] = {}
+        self._suspended = 0
+        self._slots = threading.Semaphore(concurrency)
         self._changed = threading.Condition()
         self._stopping = threading.Event()
 
@@ -90,38 +66,53 @@ class Worker:
         return register
 
     def run(self) -> None:
-        """Works until `stop`, through outages, and then finishes what it has begun."""
+        """Works until `stop`, through outages, and then finishes what it has begun.
+
+        A task that is waiting for the link is given back, and loses no attempt.
+        """
         if not self._handlers:
             raise ValueError("the worker has no handler; add one with @worker.task")
         finished = threading.Event()
         threading.Thread(target=self._keep_leases, args=[finished], daemon=True).start()
+        pool = ThreadPoolExecutor(2 * self._concurrency + _BATCH, "partywall")
         try:
-            with ThreadPoolExecutor(self._concurrency, "partywall") as pool:
-                claim_id = str(uuid.uuid4())
-                while free := self._wait_for_room():
-                    try:
-                        tasks = self._claim(claim_id, free)
-                    except Paused as paused:
-                        # The id is kept, in case the tasks were leased and the reply lost.
-                        log.info("not claiming tasks: %s", paused)
-                        self._stopping.wait(1)
-                        continue
-                    claim_id = str(uuid.uuid4())
-                    for task in tasks:
-                        with self._changed:
-                            self._running[task.lease["lease_id"]] = task
-                        pool.submit(self._work, task)
+            self._claim_until_stopped(pool)
         finally:
-            finished.set()
+            # Also after an exception such as Ctrl-C, or this would wait for approvals.
+            was_stopped = self._stopping.is_set()
+            self.stop()
+            try:
+                pool.shutdown()
+            finally:
+                finished.set()
+            if not was_stopped:
+                self._stopping.clear()
 
     def stop(self) -> None:
         """May be called from any thread, and from a signal handler."""
         self._stopping.set()
 
+    def _claim_until_stopped(self, pool: ThreadPoolExecutor) -> None:
+        claim_id = str(uuid.uuid4())
+        while free := self._wait_for_room():
+            try:
+                tasks = self._claim(claim_id, free)
+            except Paused as paused:
+                # The id is kept, in case the tasks were leased and the reply lost.
+                log.info("not claiming tasks: %s", paused)
+                self._stopping.wait(1)
+                continue
+            claim_id = str(uuid.uuid4())
+            for task in tasks:
+                with self._changed:
+                    self._running[task.lease["lease_id"]] = _Held(task)
+                pool.submit(self._work, task)
+
     def _wait_for_room(self) -> int:
         with self._changed:
             while not self._stopping.is_set():
-                if free := self._concurrency - len(self._running):
+                free = self._concurrency - len(self._running) + self._suspended
+                if free > 0:
                     return free
                 self._changed.wait(1)
         return 0
@@ -144,22 +135,58 @@ class Worker:
                 attempt=task["attempt"],
                 lease={"task_id": task["task_id"], "lease_id": task["lease_id"]},
                 agent=self._agent,
+                _stopping=self._stopping,
+                _suspend=self._suspend,
             )
             for task in self._agent._call("/v1/tasks/claim", claim, None, 0)["tasks"]
         ]
 
+    def _suspend(self, task: Task) -> bool:
+        """Keeps a parked task's handler where it is. It is woken by `_keep_leases`."""
+        held = self._running.get(task.lease["lease_id"])
+        if held is None:
+            return False
+        with held.turn:
+            with self._changed:
+                if self._suspended >= _BATCH:
+                    return False
+                self._suspended += 1
+                held.decided.clear()
+                held.waiting = True
+                self._changed.notify()
+            self._slots.release()
+            held.decided.wait()
+            with self._changed:
+                self._suspended -= 1
+            self._slots.acquire()
+            held.waiting = False
+        return not self._stopping.is_set()
+
     def _work(self, task: Task) -> None:
+        self._slots.acquire()
         try:
+            output, ending = None, None
             try:
                 output = self._handlers[task.action](task)
-            except (Exception, SystemExit) as error:
-                log.exception("task %s failed", task.id)
-                self._complete(task, _failure(error))
+            except Parked as parked:
+                log.info("task %s goes on later: %s", task.id, parked)
+                task._parked.set()
+            except BaseException as error:  # noqa: BLE001 - whatever it is fails the attempt
+                if not task._parked.is_set():
+                    trace = mask(traceback.format_exc().rstrip())
+                    log.error("task %s failed\n%s", task.id, trace)
+                ending = _failure(error)
+            # Also if the handler caught `Parked`, since its step has not run.
+            if task._parked.is_set():
+                self._complete(task, {"outcome": "released"})
+            elif ending:
+                self._complete(task, ending)
             else:
                 self._complete_with(task, output)
         except AgentError:
             log.exception("task %s was not reported, and will run again", task.id)
         finally:
+            self._slots.release()
             with self._changed:
                 del self._running[task.lease["lease_id"]]
                 self._changed.notify()
@@ -178,25 +205,47 @@ class Worker:
         self._agent._call("/v1/tasks/complete", body, None, self._lease_seconds)
 
     def _keep_leases(self, finished: threading.Event) -> None:
-        while not finished.wait(self._lease_seconds / 3):
+        every = self._lease_seconds / 3
+        due = time.monotonic() + every
+        while not finished.wait(min(every, 1)):
             with self._changed:
-                tasks = list(self._running.values())
-            if not tasks:
-                continue
+                held = list(self._running.values())
+            waiting = [it for it in held if it.waiting]
+            if self._stopping.is_set():
+                for it in waiting:
+                    it.decided.set()
+            self._beat(waiting, waiting=True)
+            if time.monotonic() >= due:
+                due = time.monotonic() + every
+                self._beat([it for it in held if not it.waiting], waiting=False)
+
+    def _beat(self, held: list[_Held], *, waiting: bool) -> None:
+        for start in range(0, len(held), _BATCH):
+            batch = held[start : start + _BATCH]
             beat = {
-                "leases": [task.lease for task in tasks],
+                "leases": [it.task.lease for it in batch],
                 "lease_seconds": self._lease_seconds,
+                "waiting": waiting,
             }
             try:
                 receipts = self._agent._call("/v1/tasks/heartbeat", beat, None, 0)
             except AgentError as error:
                 log.info("leases were not extended: %s", error)
-                continue
-            for task, receipt in zip(tasks, receipts["results"], strict=True):
+                return
+            for it, receipt in zip(batch, receipts["results"], strict=True):
                 if receipt["status"] in ("stale", "cancelled"):
-                    task.lost.set()
+                    it.task.lost.set()
+                if waiting and receipt["status"] != "parked":
+                    it.decided.set()
 
 
 def _failure(error: BaseException) -> Json:
-    text = f"{type(error).__name__}: {error}"[:_ERROR_CHARACTERS].replace("\0", "")
+    # Masked before it is cut, since half of a secret would not be found.
+    text = mask(f"{type(error).__name__}: {error}".replace("\0", ""))
+    if isinstance(error, AlreadyEnded) and error.outcome == "succeeded":
+        text += (
+            "; catch `AlreadyEnded` around `task.step`. If `task.run` raised it, no"
+            f" result was recorded: retry the task with one for {error.step_id}"
+        )
+    text = text[:_ERROR_CHARACTERS]
     return {"outcome": "failed", "error": text.encode(errors="replace").decode()}

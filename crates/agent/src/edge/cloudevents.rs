@@ -60,7 +60,9 @@ fn from_binary_mode(headers: &HeaderMap, content_type: &str, body: &[u8]) -> Res
     let mut attributes = BTreeMap::new();
     for (name, value) in headers {
         if let Some(name) = name.as_str().strip_prefix("ce-") {
-            let value = percent_decode(value.as_bytes()).decode_utf8();
+            let unquoted = unquote(value.as_bytes());
+            let value = percent_decode(unquoted.as_deref().unwrap_or(value.as_bytes()));
+            let value = value.decode_utf8().map(String::from);
             attributes
                 .insert(name, value.map_err(|_| Error::malformed("a `ce-` header is not UTF-8"))?);
         }
@@ -73,6 +75,18 @@ fn from_binary_mode(headers: &HeaderMap, content_type: &str, body: &[u8]) -> Res
     } else {
         Content::of(body).beside(&attributes)
     })
+}
+
+/// What a header's value says, if it is one quoted string of HTTP.
+fn unquote(value: &[u8]) -> Option<Vec<u8>> {
+    let (mut rest, mut text) = (value.strip_prefix(b"\"")?.iter(), Vec::new());
+    loop {
+        match rest.next()? {
+            b'"' => return rest.next().is_none().then_some(text),
+            b'\\' => text.push(*rest.next()?),
+            byte => text.push(*byte),
+        }
+    }
 }
 
 fn arrival(source: &Source, tenant: &TenantId, whole: Payload) -> Result<Arrival> {

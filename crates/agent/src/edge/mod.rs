@@ -8,27 +8,38 @@ pub(crate) mod outpost;
 mod settings;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use aws_lc_rs::hmac;
+use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::{SignedDuration, Timestamp};
+use partywall_listener::{Budget, Upload};
 use partywall_tenancy::Payload;
 use serde::{Deserialize, Serialize};
 
 use crate::events::{self, NewEvent, Submission, Taken};
-use crate::http::{RawBody, bearer, header};
+use crate::http::{bearer, header};
 use crate::journal::{Repeat, to_json};
 use crate::secret::{Digest, Secret, digest};
 use crate::{Agent, Error, Result};
 
 /// Hookdeck keeps an event, and so can send it again, for at most 30 days.
 const DELIVERY_MEMORY: SignedDuration = SignedDuration::from_hours(31 * 24);
+/// Of the large deliveries that one source has under way.
+const SOURCE_BYTES: usize = 16 << 20;
+
+/// Each source has a budget of its own. Those who are plainly no source share one.
+struct Budgets {
+    sources: BTreeMap<String, Budget>,
+    strangers: Budget,
+}
 
 #[derive(Default)]
 pub(crate) struct Edge {
@@ -66,6 +77,16 @@ impl Credential {
     fn secret(&self) -> &Secret {
         let (Self::Token(secret) | Self::Signature { secret, .. }) = self;
         secret
+    }
+
+    /// What can be told without the body.
+    fn may_verify(&self, headers: &HeaderMap) -> bool {
+        match self {
+            Self::Token(_) => self.verifies(headers, &[]),
+            Self::Signature { header: name, .. } => {
+                headers.contains_key(name) || headers.contains_key(format!("{name}-2"))
+            }
+        }
     }
 
     fn verifies(&self, headers: &HeaderMap, body: &[u8]) -> bool {
@@ -124,7 +145,9 @@ pub(crate) fn router(agent: Agent) -> Router {
         .route("/v1/edge/{source}", receive.clone())
         .route("/v1/edge/{source}/", receive.clone())
         .route("/v1/edge/{source}/{*path}", receive);
-    crate::http::finish(routes, agent)
+    let sources = agent.edge.sources.keys().map(|name| (name.clone(), Budget::new(SOURCE_BYTES)));
+    let budgets = Budgets { sources: sources.collect(), strangers: Budget::new(SOURCE_BYTES) };
+    crate::http::finish(routes.layer(Extension(Arc::new(budgets))), agent)
 }
 
 #[derive(Deserialize)]
@@ -136,12 +159,16 @@ async fn receive(
     State(agent): State<Agent>,
     address: Result<Path<Address>, PathRejection>,
     headers: HeaderMap,
-    RawBody(body): RawBody,
+    Extension(budgets): Extension<Arc<Budgets>>,
+    body: Body,
 ) -> Result<(StatusCode, Json<Taken>)> {
-    // One answer for both, so that a stranger cannot list the sources.
     let source = (address.ok().and_then(|address| agent.edge.sources.get(&address.source)))
-        .filter(|source| source.credential.verifies(&headers, &body))
-        .ok_or_else(|| {
+        .filter(|source| source.credential.may_verify(&headers));
+    let budget = source.and_then(|it| budgets.sources.get(&it.name)).unwrap_or(&budgets.strangers);
+    let (body, _room) = Upload::start(body).await?.finish(Some(budget)).await?;
+    // One answer for both, so that a stranger cannot list the sources.
+    let source =
+        source.filter(|source| source.credential.verifies(&headers, &body)).ok_or_else(|| {
             Error::unauthenticated("no source of this tenant has this address and credential")
         })?;
     let arrivals = match source.kind {
@@ -157,7 +184,7 @@ async fn receive(
             Repeat { key: identity, fingerprint: digest(&[]), remembered: DELIVERY_MEMORY };
         Ok(Submission::new(&[event.seal(&agent.journal, now)?], Some(repeat)))
     });
-    let ids = events::record(&agent.journal, submissions.collect::<Result<_>>()?).await?;
+    let ids = events::record(&agent, submissions.collect::<Result<_>>()?).await?;
     Ok((StatusCode::ACCEPTED, Json(Taken::EventIds(ids))))
 }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 use url::Url;
 use uuid::Uuid;
 
-use crate::gate::{self, Answer, Ask, Outcome, Step};
+use crate::gate::{self, Answer, Ask, Outcome, Report, Step};
 use crate::http::{Body, IdempotencyKey};
 use crate::journal::to_json;
 use crate::link::{PATIENCE, address, cause};
@@ -41,6 +41,7 @@ struct Publish {
     data: Payload,
     lease: Option<Lease>,
     on_behalf_of: Option<String>,
+    call_id: Option<Uuid>,
     #[serde(default)]
     wait_seconds: u32,
 }
@@ -91,6 +92,7 @@ async fn publish(agent: &Agent, request: &Publish, key: Option<&str>) -> Result<
         }
         other => return Ok(other.into_response()),
     };
+    let run = step.request.run();
     let (id, tenant_id) = (step.id(), &agent.journal.owner.tenant_id);
     let (topic, destination_id) = (request.topic.as_deref(), request.destination_id.as_deref());
     let message = Message {
@@ -123,11 +125,10 @@ async fn publish(agent: &Agent, request: &Publish, key: Option<&str>) -> Result<
                 .with("step_id", id));
         }
     };
-    let recorded = Payload::from(&detail);
-    let step = agent
-        .journal
-        .write(move |writing| Step::report(writing, id, outcome, Some(&recorded)))
-        .await?;
+    let recorded = Some(Payload::from(&detail));
+    let result = recorded.clone().filter(|_| outcome == Outcome::Succeeded);
+    let report = Report { outcome, detail: recorded, result, run_id: Some(run) };
+    let step = agent.journal.write(move |writing| Step::report(writing, id, &report)).await?;
     match outcome {
         Outcome::Succeeded => Ok(published(&step)),
         Outcome::Failed => {
@@ -138,7 +139,7 @@ async fn publish(agent: &Agent, request: &Publish, key: Option<&str>) -> Result<
 }
 
 fn published(step: &Step) -> Response {
-    Json(json!({"step_id": step.id(), "state": step.state, "detail": step.detail})).into_response()
+    Json(json!({"step_id": step.id(), "state": step.state, "detail": step.detail.as_ref().or(step.result.as_ref())})).into_response()
 }
 
 impl Publish {
@@ -161,6 +162,10 @@ impl Publish {
             on_behalf_of: self.on_behalf_of.clone(),
             timeout_seconds: Some(TIMEOUT_SECONDS),
             wait_seconds: self.wait_seconds,
+            call_id: self.call_id,
+            // Outpost forgets an id after an hour, and a later attempt may come after that.
+            repeatable: false,
+            waiting: false,
         })
     }
 }

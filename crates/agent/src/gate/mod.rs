@@ -1,5 +1,8 @@
 //! The gate: intent on disk, live decision, and the permission on disk before the workload hears it.
 
+mod decision;
+mod intent;
+mod refusals;
 mod routes;
 mod step;
 
@@ -9,14 +12,17 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use partywall_tenancy::limits::{WAIT_SECONDS, check_range};
-use partywall_tenancy::{Lease, Payload, StepDecision, StepRequest, Verdict};
+use partywall_tenancy::{Lease, Payload, StepDecision, StepRequest};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+pub(crate) use self::refusals::forget_old as forget_refusals;
 pub(crate) use self::routes::routes;
-pub(crate) use self::step::{OUTCOME_BYTES, Outcome, State, Step};
+pub(crate) use self::step::{OUTCOME_BYTES, Outcome, Report, State, Step};
+use crate::delivery::flush;
+use crate::journal::Queue;
 use crate::link::{Failure, Pauses};
 use crate::{Agent, Error, Result};
 
@@ -37,6 +43,14 @@ pub(crate) struct Ask {
     /// How long to wait for the link and for an approval.
     #[serde(default)]
     pub(crate) wait_seconds: u32,
+    /// Tells a repeat of this call from the task's next step that is alike, if the step has no key.
+    pub(crate) call_id: Option<Uuid>,
+    /// The task's step may run again when nobody knows how its last run ended.
+    #[serde(default)]
+    pub(crate) repeatable: bool,
+    /// If the task is parked, its worker stays to wait, as one with `wait_seconds` does.
+    #[serde(default)]
+    pub(crate) waiting: bool,
 }
 
 /// What the gate says, unless the step is paused.
@@ -52,38 +66,39 @@ pub(crate) enum Answer {
     Ended(Step),
 }
 
-impl Answer {
-    fn of_ended(step: Step) -> Self {
-        if step.state == State::Rejected { Self::Rejected(step) } else { Self::Ended(step) }
-    }
-}
-
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
-        let refusal = |error: Error, step: Step| {
-            error
-                .with("step_id", step.id())
-                .with("state", step.state)
-                .with("outcome", step.outcome)
-                .into_response()
+        let refusal = |error: Error, step: &Step| {
+            error.with("step_id", step.id()).with("state", step.state).with("outcome", step.outcome)
         };
         match self {
             Self::GoAhead { step, resumed } => {
-                let body = json!({"step_id": step.id(), "state": step.state, "reason": step.reason, "resumed": resumed});
+                let body = json!({"step_id": step.id(), "run_id": step.request.run(), "state": step.state,
+                                  "reason": step.reason, "resumed": resumed});
                 (StatusCode::CREATED, Json(body)).into_response()
             }
             Self::Awaiting(step) => {
                 let body = json!({"step_id": step.id(), "state": State::AwaitingApproval, "reason": step.reason,
-                                  "approval_id": step.approval_id});
+                                  "approval_id": step.approval_id, "parked": step.request.lease.is_some()});
                 (StatusCode::ACCEPTED, Json(body)).into_response()
             }
             Self::Rejected(step) => {
-                refusal(Error::new(StatusCode::FORBIDDEN, "rejected", &step.reason), step)
+                refusal(Error::new(StatusCode::FORBIDDEN, "rejected", &step.reason), &step)
+                    .into_response()
             }
             Self::Ended(step) => {
-                let detail =
-                    "this step went ahead before and has ended; another try needs a new key";
-                refusal(Error::new(StatusCode::CONFLICT, "step-ended", detail), step)
+                let detail = match step.request.lease {
+                    Some(_) if step.outcome == Some(Outcome::Succeeded) => {
+                        "this step has succeeded, and must not be done again"
+                    }
+                    Some(_) if step.outcome.is_none() => &step.reason,
+                    Some(_) => "this run failed; ask for the step again",
+                    None => {
+                        "this step went ahead before and has ended; another try needs a new key"
+                    }
+                };
+                let error = refusal(Error::new(StatusCode::CONFLICT, "step-ended", detail), &step);
+                error.with_result(step.result).into_response()
             }
         }
     }
@@ -96,8 +111,18 @@ pub(crate) async fn begin(
     key: Option<&str>,
     read_only: bool,
 ) -> Result<Answer> {
-    let Ask { action, correlation_id, input, lease, on_behalf_of, timeout_seconds, wait_seconds } =
-        ask;
+    agent.link.expect_tenant()?;
+    let Ask {
+        action,
+        correlation_id,
+        input,
+        lease,
+        on_behalf_of,
+        wait_seconds,
+        call_id,
+        repeatable,
+        ..
+    } = ask;
     let request = StepRequest {
         step_id: Uuid::now_v7(),
         action,
@@ -105,19 +130,22 @@ pub(crate) async fn begin(
         input,
         lease,
         on_behalf_of,
-        wait_seconds: 0,
+        key: lease.and(key).map(str::to_owned),
+        call_id,
+        repeatable,
+        waiting: ask.waiting,
+        ..StepRequest::default()
     };
     request.validate()?;
-    let timeout_seconds = timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    let timeout_seconds = ask.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     check_range("timeout_seconds", timeout_seconds, 1..=LONGEST_TIMEOUT_SECONDS)?;
     let (until, new) =
         (deadline(wait_seconds)?, Step::new(request, key, timeout_seconds, read_only));
 
     if !read_only && agent.link.check().is_err() {
         let repeat = new.clone();
-        let earlier = agent.journal.write(move |writing| repeat.earlier(writing)).await?;
-        if let Some(ended) = earlier.filter(|step| !step.state.is_open()) {
-            return Ok(Answer::of_ended(ended));
+        if let Some(ended) = agent.journal.write(move |writing| repeat.settled(writing)).await? {
+            return ended.answer_as_ended();
         }
         agent.link.wait(until).await?;
     }
@@ -134,55 +162,59 @@ fn deadline(wait_seconds: u32) -> Result<Instant> {
 
 /// The only way to [`Answer::GoAhead`]. No earlier decision is reused.
 async fn decide(agent: &Agent, mut step: Step, until: Instant) -> Result<Answer> {
-    let (id, mut pauses, mut awaiting) =
-        (step.id(), Pauses::new(), step.state == State::AwaitingApproval);
+    let (run, mut pauses, mut awaiting) =
+        (step.request.run(), Pauses::new(), step.state == State::AwaitingApproval);
     while step.state.is_open() {
-        let decision = match ask(agent, &step, if awaiting { until } else { Instant::now() }).await
-        {
-            Ok(decision) => Some(decision),
-            Err(failure) if failure.outage && step.read_only && !awaiting => None,
-            Err(failure) if agent.link.recover(&failure, &mut pauses, until).await => continue,
+        let decision = match ask(agent, &step, until, awaiting).await {
+            Ok(decision) => decision,
             Err(failure) => {
-                if step.key.is_none() {
-                    agent
-                        .journal
-                        .write(move |writing| Step::abandon(writing, id, "the link failed"))
-                        .await?;
+                if failure.outage
+                    && step.read_only
+                    && !awaiting
+                    && let Some(answer) =
+                        agent.journal.write(move |writing| Step::decide_alone(writing, run)).await?
+                {
+                    return Ok(answer);
+                } else if agent.link.recover(&failure, &mut pauses, until).await {
+                    continue;
                 }
+                agent.journal.write(move |writing| Step::abandon(writing, run)).await?;
+                let id = step.request.lease.is_none().then(|| step.id());
                 return Err(Error::from(failure).with("step_id", id));
             }
         };
-        let recorded = decision.clone();
-        let (now, resumed) = agent
-            .journal
-            .write(move |writing| Step::decide(writing, id, recorded.as_ref()))
-            .await?;
-        step = now;
-        match decision {
-            _ if !step.state.is_open() => {}
-            None | Some(StepDecision { decision: Verdict::Allow, .. }) => {
-                return Ok(Answer::GoAhead { step, resumed });
+        match agent.journal.write(move |writing| Step::decide(writing, run, &decision)).await?? {
+            Answer::Awaiting(waiting) if Instant::now() < until => {
+                (step, awaiting) = (waiting, true)
             }
-            Some(StepDecision { decision, reason, approval_id, .. }) => {
-                (step.reason, step.approval_id, awaiting) = (reason, approval_id, true);
-                if decision == Verdict::Deny {
-                    return Ok(Answer::Rejected(step));
-                } else if Instant::now() >= until {
-                    return Ok(Answer::Awaiting(step));
-                }
-            }
+            answer => return Ok(answer),
         }
     }
-    Ok(Answer::of_ended(step))
+    step.answer_as_ended()
 }
 
-/// Asks the control plane, which waits up to `until` for an approval.
-async fn ask(agent: &Agent, step: &Step, until: Instant) -> Result<StepDecision, Failure> {
+/// Asks the control plane, which waits up to `until` for an approval that the step is `awaiting`.
+async fn ask(
+    agent: &Agent,
+    step: &Step,
+    until: Instant,
+    awaiting: bool,
+) -> Result<StepDecision, Failure> {
+    let of_a_task = step.request.lease.is_some();
+    if of_a_task {
+        // The answer depends on how the task's earlier runs ended.
+        flush(agent, Queue::Reports).await?;
+    }
     let seconds = until.saturating_duration_since(Instant::now()).as_secs_f32().ceil() as u32;
-    let request = StepRequest { wait_seconds: seconds.min(WAIT_SECONDS), ..step.request.clone() };
+    let request = StepRequest {
+        wait_seconds: if awaiting { seconds.min(WAIT_SECONDS) } else { 0 },
+        waiting: step.request.waiting || (of_a_task && seconds > 0),
+        read_only: of_a_task && step.read_only,
+        ..step.request.clone()
+    };
     let wait = Duration::from_secs(request.wait_seconds.into());
     let decision: StepDecision = agent.link.post("/v1/decisions", &request, wait).await?;
-    if decision.step_id == request.step_id {
+    if decision.run_id.unwrap_or(decision.step_id) == request.run() {
         Ok(decision)
     } else {
         Err(Failure::outage("the control plane answered about another step"))

@@ -9,7 +9,7 @@ use partywall_tenancy::{Invalid, Payload};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Answer, Ask, Outcome, Step};
+use super::{Answer, Ask, Outcome, Report, Step};
 use crate::http::{Body, Id, IdempotencyKey};
 use crate::{Agent, Error, Result};
 
@@ -37,6 +37,7 @@ struct Wait {
 }
 
 async fn resume(State(agent): State<Agent>, Id(id): Id, Body(wait): Body<Wait>) -> Result<Answer> {
+    agent.link.expect_tenant()?;
     let (until, mut step) = (super::deadline(wait.wait_seconds)?, find(&agent, id).await?);
     step.read_only &= agent.read_only.is_match(&step.request.action);
     super::decide(&agent, step, until).await
@@ -61,9 +62,9 @@ struct Shown {
 }
 
 fn shown(step: Step) -> Json<Shown> {
+    let step_id = step.id();
     let Step { request, state, reason, approval_id, outcome, detail, event_id, .. } = step;
-    let (step_id, action, correlation_id) =
-        (request.step_id, request.action, request.correlation_id);
+    let (action, correlation_id) = (request.action, request.correlation_id);
     Json(Shown {
         step_id,
         action,
@@ -79,12 +80,6 @@ fn shown(step: Step) -> Json<Shown> {
 
 async fn show(State(agent): State<Agent>, Id(id): Id) -> Result<Json<Shown>> {
     find(&agent, id).await.map(shown)
-}
-
-#[derive(Deserialize)]
-struct Report {
-    outcome: Outcome,
-    detail: Option<Payload>,
 }
 
 async fn report(
@@ -104,8 +99,12 @@ async fn report(
         let nested = Payload::parse(format!("[{}]", detail.as_str()));
         nested.map_err(|error| Error::invalid(error.to_string()))?.check("detail")?;
     }
-    let reported = agent
-        .journal
-        .write(move |writing| Step::report(writing, id, report.outcome, report.detail.as_ref()));
+    if let Some(result) = &report.result {
+        result.check("result")?;
+        if report.outcome != Outcome::Succeeded {
+            return Err(Invalid::new("result", "is only for a step that succeeded").into());
+        }
+    }
+    let reported = agent.journal.write(move |writing| Step::report(writing, id, &report));
     Ok((StatusCode::ACCEPTED, shown(reported.await?)))
 }

@@ -1,26 +1,23 @@
-//! A step's record, and each change of it. Every function here runs inside one commit.
+//! The record of one run of a step, and how it ends. Every function here runs inside one commit.
 //!
-//! A step leaves its open states only through [`Step::end`], which writes the event in the same
-//! transaction. That is why each intent ends exactly once.
+//! A run that was decided leaves its open states through [`Step::end`], which writes the event in the
+//! same transaction. That is why each ends exactly once. Only a task's step has more than one run.
 
 use partywall_tenancy::limits::TEXT_BYTES;
-use partywall_tenancy::{Payload, StepDecision, StepRequest, Verdict};
+use partywall_tenancy::{Payload, RunOutcome, StepReport, StepRequest, present};
 use rusqlite::{Connection, OptionalExtension, ToSql};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::intent::{fingerprint, repeat_key};
 use crate::Error;
-use crate::journal::{Writing, Written, from_json, to_json};
-use crate::secret::{Digest, digest};
+use crate::journal::{Chunk, Queue, Writing, Written, from_json, to_json};
+use crate::secret::Digest;
 
 /// The room kept for an outcome: its envelope, names, reason and detail.
 pub(crate) const OUTCOME_BYTES: i64 = 2 * TEXT_BYTES as i64;
-const REASON_BYTES: usize = 512;
-/// How long an undecided intent waits for its caller to come back.
-const INTENT_SECONDS: i64 = 120;
-const DAY_SECONDS: i64 = 24 * 3600;
 /// How long an ended step is remembered, for a repeat or a late report.
-const MEMORY_SECONDS: i64 = 30 * DAY_SECONDS;
+const MEMORY_SECONDS: i64 = 30 * 24 * 3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,13 +29,15 @@ pub(crate) enum State {
     Failed,
     Rejected,
     Unknown,
+    /// A run of a task's step that got no decision, or was not needed. It has no event.
+    Withdrawn,
 }
 
 impl State {
     /// The event that a step in this state has ended with.
     fn event_type(self) -> Option<&'static str> {
         match self {
-            Self::Intended | Self::AwaitingApproval | Self::Allowed => None,
+            Self::Intended | Self::AwaitingApproval | Self::Allowed | Self::Withdrawn => None,
             Self::Succeeded => Some("step.succeeded"),
             Self::Failed => Some("step.failed"),
             Self::Rejected => Some("step.rejected"),
@@ -47,7 +46,7 @@ impl State {
     }
 
     pub(crate) fn is_open(self) -> bool {
-        self.event_type().is_none()
+        matches!(self, Self::Intended | Self::AwaitingApproval | Self::Allowed)
     }
 }
 
@@ -59,23 +58,44 @@ pub(crate) enum Outcome {
     Failed,
 }
 
+/// The body of `POST /v1/steps/{id}/outcome`.
+#[derive(Deserialize)]
+pub(crate) struct Report {
+    pub(crate) outcome: Outcome,
+    pub(crate) detail: Option<Payload>,
+    /// What a later call gets in place of running the step.
+    #[serde(default, deserialize_with = "present")]
+    pub(crate) result: Option<Payload>,
+    /// The default is the last run that went ahead.
+    pub(crate) run_id: Option<Uuid>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub(crate) request: StepRequest,
+    /// The id that the control plane knows the step by, which an earlier run may have given it.
+    #[serde(default)]
+    pub(super) known_as: Option<Uuid>,
+    /// It is a task's, and has neither a key nor a `call_id` of the workload's.
+    #[serde(default)]
+    pub(super) is_nameless: bool,
     pub(crate) state: State,
     pub(crate) reason: String,
     pub(crate) approval_id: Option<Uuid>,
     pub(crate) read_only: bool,
     /// It went ahead in an outage, as only a read-only step can.
-    undecided: bool,
+    pub(super) undecided: bool,
     pub(super) key: Option<Digest>,
-    fingerprint: Digest,
-    timeout_seconds: u32,
-    due: i64,
-    reserved: i64,
+    pub(super) fingerprint: Digest,
+    pub(super) timeout_seconds: u32,
+    pub(super) due: i64,
+    /// The room that the buffer keeps for it. A run that has ended, or whose task is parked, has none.
+    pub(super) reserved: i64,
     /// What the workload reported, in time or late.
     pub(crate) outcome: Option<Outcome>,
     pub(crate) detail: Option<Payload>,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub(crate) result: Option<Payload>,
     /// The last event that it emitted.
     pub(crate) event_id: Option<Uuid>,
 }
@@ -105,14 +125,12 @@ impl Step {
         timeout_seconds: u32,
         read_only: bool,
     ) -> Self {
-        // Without the lease, so that a task's next attempt finds the steps of the last one.
-        let input = request.input.as_ref().map_or("", Payload::as_str);
-        let subject = request.on_behalf_of.as_deref().unwrap_or_default();
         Self {
-            fingerprint: digest(&[&request.action, &request.correlation_id, input, subject]),
-            reserved: OUTCOME_BYTES + input.len() as i64,
-            key: key.map(|key| digest(&["step", key])),
+            fingerprint: fingerprint(&request),
+            key: repeat_key(&request, key),
+            is_nameless: request.lease.is_some() && key.is_none() && request.call_id.is_none(),
             request,
+            known_as: None,
             state: State::Intended,
             reason: String::new(),
             approval_id: None,
@@ -120,132 +138,69 @@ impl Step {
             undecided: false,
             timeout_seconds,
             due: 0,
+            reserved: 0,
             outcome: None,
             detail: None,
+            result: None,
             event_id: None,
         }
     }
 
     pub(crate) fn id(&self) -> Uuid {
-        self.request.step_id
+        self.known_as.unwrap_or(self.request.step_id)
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        self.state == State::AwaitingApproval && self.reserved == 0
     }
 
     fn select(db: &Connection, sql: &str, value: &dyn ToSql) -> rusqlite::Result<Option<Self>> {
         db.prepare_cached(sql)?.query_row([value], |row| from_json(row, 0)).optional()
     }
 
+    /// The step's last run here.
     pub(super) fn by_id(db: &Connection, id: Uuid) -> rusqlite::Result<Option<Self>> {
-        Self::select(db, "SELECT step FROM steps WHERE id = ?1", &id.to_string())
+        const SQL: &str = "SELECT step FROM steps WHERE step_id = ?1 ORDER BY step ->> 'state' = 'withdrawn', rowid DESC LIMIT 1";
+        Self::select(db, SQL, &id.to_string())
     }
 
-    fn found(writing: &Writing, id: Uuid) -> Written<Self> {
-        Ok(Self::by_id(writing.db, id)?.ok_or_else(Error::not_found)?)
+    pub(super) fn by_key(db: &Connection, key: Digest) -> rusqlite::Result<Option<Self>> {
+        Self::select(db, "SELECT step FROM steps WHERE key = ?1", &key)
     }
 
-    /// The step that this one repeats, if any. One that belongs to an earlier lease is closed first.
-    pub(super) fn earlier(&self, writing: &mut Writing) -> Written<Option<Self>> {
-        let Some(key) = self.key else { return Ok(None) };
-        let Some(mut earlier) =
-            Self::select(writing.db, "SELECT step FROM steps WHERE key = ?1", &key)?
-        else {
-            return Ok(None);
-        };
-        if earlier.fingerprint != self.fingerprint {
-            return Err(
-                Error::conflict("this `Idempotency-Key` was used for a different step").into()
-            );
-        }
-        if earlier.request.lease != self.request.lease {
-            if earlier.state.is_open() {
-                earlier.close(writing, "the task went to another lease")?;
-            }
-            // It never went ahead, so the new lease may ask afresh.
-            if earlier.state == State::Rejected {
-                earlier.key = None;
-                earlier.save(writing)?;
-                return Ok(None);
-            }
-        }
-        Ok(Some(earlier))
-    }
-
-    /// Records the intent, or gives the step that this one repeats.
-    pub(super) fn intend(&self, writing: &mut Writing, wait_seconds: u32) -> Written<Self> {
-        let mut step = match self.earlier(writing)? {
-            Some(earlier) => earlier,
-            None => {
-                writing.admit(self.reserved)?;
-                writing.totals.reserved += self.reserved;
-                writing.totals.open_steps += 1;
-                self.clone()
-            }
-        };
-        if step.state == State::Intended {
-            step.due = writing.now.as_second() + INTENT_SECONDS + i64::from(wait_seconds);
-            step.save(writing)?;
-        }
-        Ok(step)
-    }
-
-    /// Records a live decision, or with none that a read-only step goes ahead. Also says whether the
-    /// step had been allowed before.
-    pub(super) fn decide(
-        writing: &mut Writing,
-        id: Uuid,
-        decision: Option<&StepDecision>,
-    ) -> Written<(Self, bool)> {
-        let mut step = Self::found(writing, id)?;
-        let (now, allowed_before) = (writing.now.as_second(), step.state == State::Allowed);
-        let verdict = decision.map_or(Verdict::Allow, |decision| decision.decision);
-        // A step that was allowed once may have acted, so no later denial can make it `rejected`.
-        if !step.state.is_open() || (allowed_before && verdict != Verdict::Allow) {
-            return Ok((step, allowed_before));
-        }
-        let reason =
-            decision.map_or("read-only, and the control plane is out of reach", |it| &it.reason);
-        step.reason = reason[..reason.floor_char_boundary(REASON_BYTES)].to_owned();
-        step.approval_id = decision.and_then(|decision| decision.approval_id);
-        step.undecided = decision.is_none();
-        match verdict {
-            Verdict::Deny => return step.end(writing, State::Rejected).map(|()| (step, false)),
-            Verdict::Allow => {
-                (step.state, step.due) = (State::Allowed, now + 1 + i64::from(step.timeout_seconds))
-            }
-            Verdict::AwaitingApproval => {
-                let lapses = decision.and_then(|decision| decision.expires_at);
-                step.due = lapses.map_or(now + DAY_SECONDS, |time| time.as_second() + 1);
-                step.state = State::AwaitingApproval;
-            }
-        }
-        step.save(writing).map(|()| (step, allowed_before))
-    }
-
-    /// Ends an intent that got no decision, and that nobody can come back to.
-    pub(super) fn abandon(writing: &mut Writing, id: Uuid, reason: &str) -> Written<()> {
-        let mut step = Self::found(writing, id)?;
-        if step.state == State::Intended { step.close(writing, reason) } else { Ok(()) }
+    pub(super) fn found(writing: &Writing, run: Uuid) -> Written<Self> {
+        let found =
+            Self::select(writing.db, "SELECT step FROM steps WHERE id = ?1", &run.to_string())?;
+        Ok(found.ok_or_else(Error::not_found)?)
     }
 
     /// Records what the workload says happened. Saying it again changes nothing.
-    pub(crate) fn report(
-        writing: &mut Writing,
-        id: Uuid,
-        outcome: Outcome,
-        detail: Option<&Payload>,
-    ) -> Written<Self> {
-        let mut step = Self::found(writing, id)?;
+    pub(crate) fn report(writing: &mut Writing, id: Uuid, report: &Report) -> Written<Self> {
+        const LAST_TO_ACT: &str = "
+            SELECT step FROM steps WHERE step_id = ?1
+            ORDER BY step ->> 'state' IN ('allowed', 'succeeded', 'failed', 'unknown') DESC, rowid DESC LIMIT 1";
+        let step = match report.run_id {
+            Some(run) => Some(Self::found(writing, run)?),
+            None => Self::select(writing.db, LAST_TO_ACT, &id.to_string())?,
+        };
+        let mut step = step.filter(|step| step.id() == id).ok_or_else(Error::not_found)?;
         let refuse = |why: &str| Err(Error::conflict(why).with("state", step.state).into());
         match (step.outcome, step.state) {
-            (Some(reported), _) if reported == outcome => return Ok(step),
+            (Some(reported), _) if reported == report.outcome => return Ok(step),
             (Some(_), _) => return refuse("the step has already reported another outcome"),
             (None, State::Allowed | State::Unknown) => {}
             (None, _) => return refuse("the step was not allowed, so it has no outcome to report"),
         }
-        (step.outcome, step.detail) = (Some(outcome), detail.cloned());
-        match (step.state, outcome) {
-            (State::Unknown, _) => step.emit(writing, "step.reported_late")?,
-            (_, Outcome::Succeeded) => step.end(writing, State::Succeeded)?,
-            (_, Outcome::Failed) => step.end(writing, State::Failed)?,
+        (step.outcome, step.detail, step.result) =
+            (Some(report.outcome), report.detail.clone(), report.result.clone());
+        let (state, outcome) = match report.outcome {
+            Outcome::Succeeded => (State::Succeeded, RunOutcome::Succeeded),
+            Outcome::Failed => (State::Failed, RunOutcome::Failed),
+        };
+        step.tell_task(writing, outcome)?;
+        match step.state {
+            State::Unknown => step.emit(writing, "step.reported_late")?,
+            _ => step.end(writing, state)?,
         }
         Ok(step)
     }
@@ -284,11 +239,32 @@ impl Step {
         Ok(ids.len())
     }
 
-    /// Ends an open step with no word from its workload. What it did is never guessed.
-    fn close(&mut self, writing: &mut Writing, cause: &str) -> Written<()> {
+    /// Ends the step's earlier runs that are still open here, now that the control plane has given them up.
+    pub(super) fn close_other_runs(&self, writing: &mut Writing) -> Written<()> {
+        const SQL: &str = "SELECT step FROM steps WHERE step_id = ?1 AND id <> ?2 AND open = 1 AND step ->> 'state' = 'allowed'";
+        if self.request.lease.is_none() {
+            return Ok(());
+        }
+        let ids = [self.id().to_string(), self.request.run().to_string()];
+        let others: Vec<Self> = writing
+            .db
+            .prepare_cached(SQL)?
+            .query_map(ids, |row| from_json(row, 0))?
+            .collect::<Result<_, _>>()?;
+        others
+            .into_iter()
+            .try_for_each(|mut other| other.close(writing, "the step was asked for again"))
+    }
+
+    /// Ends an open run with no word from its workload. What it did is never guessed.
+    pub(super) fn close(&mut self, writing: &mut Writing, cause: &str) -> Written<()> {
         let (state, before) = match self.state {
-            State::Allowed => (State::Unknown, "an outcome was reported"),
+            State::Allowed => {
+                self.tell_task(writing, RunOutcome::Unknown)?;
+                (State::Unknown, "an outcome was reported")
+            }
             State::AwaitingApproval => (State::Rejected, "an approval was used"),
+            _ if self.request.lease.is_some() => return self.withdraw(writing),
             _ => {
                 // Nobody refused it, so the same key may start a new step.
                 self.key = None;
@@ -299,11 +275,57 @@ impl Step {
         self.end(writing, state)
     }
 
-    fn end(&mut self, writing: &mut Writing, state: State) -> Written<()> {
-        writing.totals.reserved -= std::mem::take(&mut self.reserved);
-        writing.totals.open_steps -= 1;
-        (self.state, self.request.input) = (state, None);
-        self.due = writing.now.as_second() + MEMORY_SECONDS;
+    /// Takes back a task's run that was never told to go ahead. A decision that was lost may have allowed it.
+    pub(super) fn withdraw(&mut self, writing: &mut Writing) -> Written<()> {
+        self.tell_task(writing, RunOutcome::Unstarted)?;
+        self.state = State::Withdrawn;
+        self.retire(writing);
+        self.save(writing)
+    }
+
+    /// Queues the end of a run for the control plane, which keeps a task's steps.
+    pub(super) fn tell_task(&self, writing: &mut Writing, outcome: RunOutcome) -> Written<()> {
+        if self.request.lease.is_none() {
+            return Ok(());
+        }
+        let report = StepReport {
+            step_id: self.id(),
+            run_id: self.request.run(),
+            outcome,
+            result: self.result.clone(),
+        };
+        writing.append(Queue::Reports, &Chunk::pack([report]))
+    }
+
+    pub(super) fn room(&self) -> i64 {
+        OUTCOME_BYTES + self.request.input.as_ref().map_or(0, |input| input.as_str().len() as i64)
+    }
+
+    /// Counts it as open, and keeps room for its outcome.
+    pub(super) fn hold(&mut self, writing: &mut Writing) {
+        if self.reserved == 0 {
+            self.reserved = self.room();
+            writing.totals.reserved += self.reserved;
+            writing.totals.open_steps += 1;
+        }
+    }
+
+    pub(super) fn release(&mut self, writing: &mut Writing) {
+        if self.reserved > 0 {
+            writing.totals.reserved -= std::mem::take(&mut self.reserved);
+            writing.totals.open_steps -= 1;
+        }
+    }
+
+    /// Keeps only what a repeat or a late report needs.
+    pub(super) fn retire(&mut self, writing: &mut Writing) {
+        self.release(writing);
+        (self.request.input, self.due) = (None, writing.now.as_second() + MEMORY_SECONDS);
+    }
+
+    pub(super) fn end(&mut self, writing: &mut Writing, state: State) -> Written<()> {
+        self.state = state;
+        self.retire(writing);
         self.emit(writing, state.event_type().expect("the state is an end"))
     }
 
@@ -322,11 +344,13 @@ impl Step {
         self.save(writing)
     }
 
-    fn save(&self, writing: &Writing) -> Written<()> {
+    pub(super) fn save(&self, writing: &Writing) -> Written<()> {
         const SQL: &str = "
-            INSERT INTO steps VALUES (?1, ?2, ?3, ?4, ?5)
-            ON CONFLICT (id) DO UPDATE SET key = ?2, open = ?3, due = ?4, step = ?5";
-        let row = (self.id().to_string(), self.key, self.state.is_open(), self.due, to_json(self));
-        writing.execute(SQL, row).map(drop)
+            INSERT INTO steps VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+            ON CONFLICT (id) DO UPDATE SET key = ?2, open = ?3, due = ?4, step = ?5, step_id = ?6";
+        let (run, is_open) = (self.request.run().to_string(), self.reserved > 0);
+        writing
+            .execute(SQL, (run, self.key, is_open, self.due, to_json(self), self.id().to_string()))
+            .map(drop)
     }
 }

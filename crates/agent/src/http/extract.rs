@@ -1,38 +1,16 @@
 //! The parts of a request, refused with problem documents.
 
-use std::time::Duration;
-
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
-use partywall_tenancy::limits::{BODY_BYTES, check_name};
-use partywall_tenancy::{BodyError, Extras, read_request};
+use partywall_listener::UploadError;
+use partywall_tenancy::limits::check_name;
+use partywall_tenancy::{BodyError, read_request};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::{Error, Result};
-
-const BODY_TIME: Duration = Duration::from_secs(60);
-
-pub(crate) struct RawBody(pub(crate) Bytes);
-
-impl<S: Send + Sync> FromRequest<S> for RawBody {
-    type Rejection = Error;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        match tokio::time::timeout(BODY_TIME, Bytes::from_request(request, state)).await {
-            Ok(Ok(bytes)) => Ok(Self(bytes)),
-            Ok(Err(refused)) if refused.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(Error::too_large(format!("a body is at most {BODY_BYTES} bytes")))
-            }
-            Ok(Err(refused)) => Err(Error::malformed(refused.body_text())),
-            Err(_) => {
-                Err(Error::new(StatusCode::REQUEST_TIMEOUT, "too-slow", "the body did not arrive"))
-            }
-        }
-    }
-}
 
 /// A JSON body, whatever its `Content-Type`. An empty one is `{}`.
 pub(crate) struct Body<T>(pub(crate) T);
@@ -41,8 +19,16 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let RawBody(bytes) = RawBody::from_request(request, state).await?;
-        Ok(Self(read_request(&bytes, Extras::Scalars)?))
+        let bytes = Bytes::from_request(request, state).await;
+        let bytes = bytes.map_err(|refused| Error::malformed(refused.body_text()))?;
+        Ok(Self(read_request(&bytes)?))
+    }
+}
+
+impl From<UploadError> for Error {
+    fn from(error: UploadError) -> Self {
+        let (status, code) = error.kind();
+        Self::new(status, code, error.to_string())
     }
 }
 

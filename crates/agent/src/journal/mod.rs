@@ -28,7 +28,7 @@ use self::writer::{Job, Writer};
 pub(crate) use self::writer::{Writing, Written};
 use crate::{Error, Result};
 
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 /// How long a process that was just killed may take to let go of the folder.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -62,6 +62,8 @@ impl Owner {
 pub(crate) struct Totals {
     pub(crate) events: i64,
     pub(crate) completions: i64,
+    #[serde(default)]
+    pub(crate) reports: i64,
     pub(crate) parked: i64,
     pub(crate) open_steps: i64,
     /// What is held or parked.
@@ -70,6 +72,9 @@ pub(crate) struct Totals {
     pub(crate) reserved: i64,
     /// The last position given to a row. None is given twice.
     position: i64,
+    /// For each queue, the last position that this process has taken out.
+    #[serde(skip)]
+    removed: [i64; 3],
     #[serde(skip)]
     pub(crate) disk_full: bool,
 }
@@ -123,6 +128,15 @@ impl Journal {
 
     pub(crate) fn admit(&self, bytes: i64) -> Result<()> {
         self.totals().admit(bytes, self.limit)
+    }
+
+    /// Waits until all that the queue holds now has been delivered.
+    pub(crate) async fn delivered(&self, queue: Queue) {
+        let last = self.totals().position;
+        let mut totals = self.totals.clone();
+        let _ = totals
+            .wait_for(|now| queue.held(*now) == 0 || now.removed[queue as usize] >= last)
+            .await;
     }
 
     /// Queues a change at once. The future gives its answer after the fsync, and dropping it undoes nothing.
@@ -205,7 +219,7 @@ fn load(path: &Path, claims: &Claims) -> anyhow::Result<(Connection, Owner, Tota
         new.execute_batch(include_str!("schema.sql"))?;
         let first = [to_json(&owner), to_json(&Totals::default())];
         new.execute("INSERT INTO journal (owner, totals) VALUES (?1, ?2)", first)?;
-        new.pragma_update(None, "user_version", FORMAT)?;
+        new.pragma_update(None, "user_version", 1)?;
         new.commit()?;
     }
     let (owner, totals): (Owner, _) =
@@ -213,6 +227,12 @@ fn load(path: &Path, claims: &Claims) -> anyhow::Result<(Connection, Owner, Tota
             Ok((from_json(row, 0)?, from_json(row, 1)?))
         })?;
     owner.admit(claims)?;
+    if version < 2 {
+        let upgrade = db.transaction()?;
+        upgrade.execute_batch(include_str!("upgrade_2.sql"))?;
+        upgrade.pragma_update(None, "user_version", 2)?;
+        upgrade.commit()?;
+    }
     Ok((db, owner, totals))
 }
 

@@ -1,4 +1,4 @@
-//! The two queues that await delivery. Items are stored as the text that will be sent.
+//! The queues that await delivery. Items are stored as the text that will be sent.
 
 use jiff::Timestamp;
 use partywall_tenancy::limits::{BATCH_ITEMS, BODY_BYTES};
@@ -17,6 +17,8 @@ const BATCH_BYTES: usize = BODY_BYTES / 2;
 pub(crate) enum Queue {
     Events,
     Completions,
+    /// How runs of tasks' steps ended.
+    Reports,
 }
 
 impl Queue {
@@ -25,6 +27,7 @@ impl Queue {
         match self {
             Self::Events => "events",
             Self::Completions => "completions",
+            Self::Reports => "reports",
         }
     }
 
@@ -32,6 +35,7 @@ impl Queue {
         match self {
             Self::Events => &mut totals.events,
             Self::Completions => &mut totals.completions,
+            Self::Reports => &mut totals.reports,
         }
     }
 
@@ -192,6 +196,7 @@ impl Writing<'_> {
         self.execute(&format!("DELETE {rows}"), [after, last])?;
         *queue.total(&mut self.totals) -= count;
         self.totals.bytes -= bytes;
+        self.totals.removed[queue as usize] = last;
         Ok(())
     }
 }

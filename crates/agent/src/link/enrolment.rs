@@ -26,6 +26,9 @@ pub(crate) struct Enrolment {
     pinned: Option<Value>,
     /// How often the tenant had moved when that word was last taken.
     moves: i32,
+    /// So that a restart during an outage does not open the agent again.
+    #[serde(default)]
+    pub(super) offboarded: bool,
 }
 
 impl Enrolment {
@@ -40,6 +43,7 @@ impl Enrolment {
             renewed: None,
             pinned: None,
             moves: 0,
+            offboarded: false,
         });
         if enrolment.given_url != *url {
             (enrolment.given_url, enrolment.url) = (url.clone(), url.clone());

@@ -3,6 +3,7 @@
 mod enrolment;
 mod supervisor;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -27,6 +28,8 @@ use crate::secret::Secret;
 /// How long the control plane may take to answer, besides any wait that it was asked for.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+/// Shorter than the control plane keeps one, so that no call meets a connection as it closes.
+const IDLE_CONNECTION: Duration = Duration::from_secs(50);
 const LONGEST_RETRY_AFTER: u64 = 60;
 
 /// A call that got no usable answer. It may or may not have taken effect.
@@ -39,6 +42,7 @@ pub(crate) struct Failure {
     retry_after: Option<Duration>,
     /// Where the tenant has gone, if it has.
     signatures: Vec<String>,
+    offboarded: bool,
 }
 
 impl Failure {
@@ -49,6 +53,7 @@ impl Failure {
             status: None,
             retry_after: None,
             signatures: Vec::new(),
+            offboarded: false,
         }
     }
 
@@ -58,9 +63,18 @@ impl Failure {
             "" => format!("the control plane answered {status}"),
             detail => format!("the control plane answered {}: {detail}", status.as_u16()),
         };
-        let outage =
-            matches!(status.as_u16(), 401 | 407 | 421 | 502..=504) || status.is_redirection();
-        Self { reason, outage, status: Some(status), retry_after, signatures: problem.signatures }
+        let offboarded = status == StatusCode::GONE && problem.code() == Problem::OFFBOARDED;
+        let outage = offboarded
+            || matches!(status.as_u16(), 401 | 407 | 421 | 502..=504)
+            || status.is_redirection();
+        Self {
+            reason,
+            outage,
+            status: Some(status),
+            retry_after,
+            signatures: problem.signatures,
+            offboarded,
+        }
     }
 }
 
@@ -83,6 +97,8 @@ pub(crate) struct Link {
     roots: Option<Vec<Certificate>>,
     /// Why the link is down, if it is.
     down: watch::Sender<Option<String>>,
+    /// From the control plane's word that the tenant is gone, until it takes a report again.
+    offboarded: AtomicBool,
     pub(crate) stopping: CancellationToken,
 }
 
@@ -94,7 +110,13 @@ impl Link {
     ) -> anyhow::Result<Self> {
         let route = Route { client: client(&url, roots.as_deref())?, url, token };
         let down = watch::Sender::new(Some("the control plane has not answered yet".into()));
-        Ok(Self { route: RwLock::new(route), roots, down, stopping: CancellationToken::new() })
+        Ok(Self {
+            route: RwLock::new(route),
+            roots,
+            down,
+            offboarded: false.into(),
+            stopping: CancellationToken::new(),
+        })
     }
 
     pub(crate) fn url(&self) -> Url {
@@ -106,8 +128,34 @@ impl Link {
         self.down.borrow().as_ref().map_or(Ok(()), |reason| Err(Failure::outage(reason)))
     }
 
+    pub(crate) fn is_offboarded(&self) -> bool {
+        self.offboarded.load(Ordering::Relaxed)
+    }
+
+    fn set_offboarded(&self, offboarded: bool) {
+        self.offboarded.store(offboarded, Ordering::Relaxed);
+    }
+
+    /// Refuses new work whose events could never be delivered.
+    pub(crate) fn expect_tenant(&self) -> Result<(), Error> {
+        if self.is_offboarded() {
+            let detail = "the operator has offboarded this tenant, so the agent takes nothing new";
+            return Err(Error::new(StatusCode::GONE, Problem::OFFBOARDED, detail));
+        }
+        Ok(())
+    }
+
     pub(crate) async fn connected(&self) {
         let _ = self.down.subscribe().wait_for(Option::is_none).await;
+    }
+
+    /// Waits until the link is down, or the agent stops.
+    pub(crate) async fn lost(&self) -> Failure {
+        let mut down = self.down.subscribe();
+        self.stopping
+            .run_until_cancelled(async { down.wait_for(Option::is_some).await.is_ok() })
+            .await;
+        self.check().err().unwrap_or_else(|| Failure::outage("the agent is stopping"))
     }
 
     /// Waits for the link, up to a time.
@@ -183,7 +231,11 @@ impl Link {
         if status.is_success() {
             Ok(body)
         } else {
-            Err(Failure::refusal(status, retry_after, &body))
+            let failure = Failure::refusal(status, retry_after, &body);
+            if failure.offboarded {
+                self.set_offboarded(true);
+            }
+            Err(failure)
         }
     }
 
@@ -267,6 +319,7 @@ pub(crate) fn outbound_client(url: &Url, roots: Option<&[Certificate]>) -> anyho
     let mut builder = Client::builder()
         .user_agent(concat!("partywall-agent/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_PATIENCE)
+        .pool_idle_timeout(IDLE_CONNECTION)
         .redirect(reqwest::redirect::Policy::none());
     if is_loopback(url) {
         builder = builder.no_proxy();

@@ -45,6 +45,7 @@ impl Supervisor {
         enrolment: Enrolment,
     ) -> Self {
         let renew_at = first_renewal(agent.link.route.read().token.expose());
+        agent.link.set_offboarded(enrolment.offboarded);
         let (complaint, report_at) = (String::new(), Instant::now());
         Self {
             agent,
@@ -182,6 +183,7 @@ impl Supervisor {
             // A control plane that limits this tenant's rate is within reach.
             Err(failure) if failure.status != Some(StatusCode::TOO_MANY_REQUESTS) => Err(failure),
             _ => {
+                self.agent.link.set_offboarded(false);
                 self.report_at = Instant::now() + REPORT_EVERY;
                 Ok(())
             }
@@ -223,6 +225,8 @@ impl Supervisor {
     }
 
     async fn save(&mut self) {
+        let offboarded = self.agent.link.is_offboarded();
+        self.unsaved |= std::mem::replace(&mut self.enrolment.offboarded, offboarded) != offboarded;
         if self.unsaved {
             self.unsaved = self.enrolment.save(&self.agent.journal).await.is_err();
         }

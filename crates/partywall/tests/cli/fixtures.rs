@@ -12,7 +12,12 @@ use crate::support::{Api, Serve, finish, run, scratch_postgres, text};
 const FORBID_WIRES: &str =
     r#"forbid (principal, action == Action::"step", resource) when { context.action == "wire" };"#;
 
-fn folder() -> PathBuf {
+/// What the first version stored when one subject issued a credential, whose holder issued another.
+const ISSUED_IN_TURN: &str = "
+    UPDATE identity.credentials SET created_by = CASE subject WHEN 'member' THEN 'admin' ELSE 'member' END
+    WHERE subject IN ('member', 'approver')";
+
+pub(crate) fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
 
@@ -38,7 +43,7 @@ fn every_kept_snapshot_gets_the_verdicts_of_its_schema() {
         objects.map(|it| format!("{} {}", text(&it["name"]), text(&it["verdict"]))).collect()
     };
     let expected: Vec<String> = objects(&folder().join("snapshot.sql"));
-    for verdict in ["public.colours shared", "public.totals leaks", "public.notes isolated"] {
+    for verdict in ["public.colours unproven", "public.totals leaks", "public.notes isolated"] {
         assert!(expected.iter().any(|it| it == verdict), "{expected:?}");
     }
     for snapshot in fixtures("snapshot-") {
@@ -53,8 +58,14 @@ async fn every_kept_database_is_migrated_and_served() {
     }
     for dump in fixtures("database-") {
         let postgres = restore(&dump).await;
-        let url = postgres.url("postgres", "postgres");
-        let serve = Serve::start(&["--pooled", "--database-url", &url]).await;
+        let sql = partywall_store::connect(&postgres.url("postgres", "postgres")).await.unwrap();
+        sql.batch_execute(ISSUED_IN_TURN).await.unwrap();
+        let (serve, _keys) = Serve::with_new_key(postgres).await;
+        let makers = "SELECT DISTINCT makers FROM identity.credentials WHERE subject = 'approver'";
+        assert_eq!(
+            sql.query_one_scalar::<Vec<String>, _>(makers, &[]).await.unwrap(),
+            ["admin", "member"]
+        );
         let tenants = serve.operator.items("/v1/tenants").await;
         let tenant = async |name: &str| {
             let listed = tenants.iter().find(|tenant| tenant["name"] == name).unwrap();

@@ -117,6 +117,9 @@ async fn a_step_needs_its_current_lease_and_is_not_allowed_again_under_the_next(
 
     let second = eventually("the task is ready again", async || planes.claim(1).await.pop()).await;
     assert_eq!(step("begun", &second).await.expect(409)["state"], "unknown");
-    step("late", &second).await.expect(201);
-    assert_eq!(each(&planes.flow("a").await, "/type"), ["step.rejected", "step.unknown"]);
+    assert!(step("late", &second).await.problem(403).contains("nobody knows"));
+    assert_eq!(
+        each(&planes.flow("a").await, "/type"),
+        ["step.rejected", "step.unknown", "step.rejected"]
+    );
 }

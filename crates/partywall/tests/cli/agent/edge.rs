@@ -139,7 +139,14 @@ async fn cloudevents_arrive_in_all_three_modes() {
         ("ce-correlationid", "a"),
         ("ce-time", "2026-01-02T04:04:05+01:00"),
     ];
-    deliver(&planes, "sensors", &binary, r#""3""#).await.expect(202);
+    let taken = deliver(&planes, "sensors", &binary, r#""3""#).await.expect(202);
+    let mut quoted = binary;
+    (quoted[1].1, quoted[2].1, quoted[3].1) = (r#""1.0""#, r#""\3""#, r#""%2Fplant""#);
+    assert_eq!(deliver(&planes, "sensors", &quoted, r#""3""#).await.expect(202), taken);
+    (quoted[2].1, quoted[4].1, quoted[5].1) = ("%223%22", r#""a \"b\\%2541""#, r#""q" "r""#);
+    deliver(&planes, "sensors", &quoted, "").await.expect(202);
+    let odd = planes.flow("%22q%22%20%22r%22").await;
+    assert_eq!((&odd[0]["data"]["id"], &odd[0]["type"]), (&json!("\"3\""), &json!("a \"b\\%41")));
 
     for (member, value, status) in [
         ("tenantid", json!("other"), 403),
@@ -234,12 +241,14 @@ async fn publishing_passes_the_gate() {
     let planes =
         with_edge(&format!("[outpost]\nurl = \"{url}/api/v1\"\nkey_file = \"outpost\"")).await;
     let publish = async |topic| {
-        let message = json!({"correlation_id": "a", "topic": topic, "data": {"order": 17}, "tenant_id": "other", "id": "mine"});
+        let message = json!({"correlation_id": "a", "topic": topic, "data": {"order": 17}, "tenant_id": "other"});
         keyed(&planes.agent.api, "/v1/publish", topic, &message).await
     };
     planes
         .forbid(r#"context.action == "outpost.publish" && context.input has topic && context.input.topic == "secret""#)
         .await;
+    let chosen = json!({"correlation_id": "a", "data": {}, "id": "mine"});
+    assert!(planes.agent.api.post("/v1/publish", chosen).await.problem(422).contains("`id`"));
     let paid = publish("paid").await.expect(200);
     assert_eq!(publish("paid").await.expect(200), paid);
     publish("secret").await.problem(403);

@@ -60,7 +60,7 @@ async fn an_outage_pauses_side_effects_and_lets_listed_reads_go_on() {
         (503, &json!("urn:partywall:problem:paused"))
     );
     let claim = json!({"action": "mail.send", "correlation_id": "a", "read_only": true});
-    planes.agent.api.post("/v1/steps", claim).await.problem(503);
+    planes.agent.api.post("/v1/steps", claim).await.problem(422);
     // A decision from before the outage is not used again.
     keyed(&planes.agent.api, "/v1/steps", "k", &ask("mail.send", "b")).await.problem(503);
     let resume = format!("/v1/steps/{}/resume", text(&repeated["step_id"]));

@@ -206,3 +206,43 @@ async fn workloads_need_the_local_token_or_loopback() {
     api.with_token("a-local-token").post("/v1/steps", json!({})).await.problem(401);
     api.with_token("a-local-token-for-workloads").get("/v1/status").await.expect(200);
 }
+
+#[tokio::test]
+async fn an_offboarded_tenants_agent_takes_nothing_new_until_it_is_served_again() {
+    let mut planes = Planes::start(&["--read-only", "look"]).await;
+    planes.outage().await;
+    planes.agent.emit("flow", json!(0)).await;
+    let (id, export) = (&planes.tenant.id, format!("{}/export", planes.serve.data_dir().display()));
+    let offboard =
+        ["tenant", "offboard", id, "--confirm", id, "--policy", "p", "--export", &export];
+    assert_eq!(planes.serve.command(&offboard).status, 0);
+    planes.wire.mend();
+    planes.agent.until("offboarded", true).await;
+    let event = json!({"type": "thing.happened", "correlation_id": "flow"});
+    planes.agent.api.post("/v1/events", event.clone()).await.problem(410);
+    planes.agent.api.post("/v1/events/batch", json!({"events": [event]})).await.problem(410);
+    planes.step("look", "flow").await.problem(410);
+
+    let journal =
+        rusqlite::Connection::open(planes.agent.home.data_dir().join("journal.db")).unwrap();
+    let saved = "SELECT json_extract(enrolment, '$.offboarded') FROM journal";
+    eventually("it is saved", async || {
+        journal.query_row(saved, [], |row| row.get(0)).ok().filter(|it: &bool| *it)
+    })
+    .await;
+    drop(journal);
+    planes.wire.cut();
+    planes.agent.restart().await;
+    planes.agent.api.post("/v1/events", event).await.problem(410);
+
+    let next = Serve::on_scratch(&[]).await;
+    assert_eq!(next.command(&["tenant", "import", &export]).status, 0);
+    let tenant = next.only_tenant().await;
+    planes.agent.home.file("token", tenant.data_plane.token.as_ref().unwrap());
+    planes.agent.home.control_plane = next.url().to_owned();
+    planes.agent.restart().await;
+    planes.agent.connected().await;
+    planes.agent.emit("flow", json!(1)).await;
+    planes.agent.drained().await;
+    assert_eq!(each(&tenant.admin.items("/v1/events").await, "/data"), [0, 1]);
+}

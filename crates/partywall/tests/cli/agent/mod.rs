@@ -7,8 +7,12 @@ mod gate;
 mod journal;
 mod link;
 mod n8n;
+mod parking;
 mod python;
+mod requests;
 mod stored;
+mod task_steps;
+mod worker;
 
 use reqwest::Method;
 use serde_json::{Value, json};

@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
+use super::worker::REFUNDS_NEED_APPROVAL;
 use super::{Planes, each};
 use crate::support::{AgentHome, Finished, Process, Serve, Wire, eventually, text};
 
@@ -14,7 +15,7 @@ const LOCAL_TOKEN: &str = "a-local-token-for-workloads";
 /// A working folder that holds the client's wheel.
 struct Python(TempDir);
 
-fn client(path: &str) -> PathBuf {
+pub(super) fn client(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../clients/python").join(path)
 }
 
@@ -77,6 +78,7 @@ async fn the_client_passes_its_own_tests() {
         .env("OFFLINE_AGENT_URL", &offline.api.url);
     command
         .env("CONTROL_PLANE_URL", planes.serve.url())
+        .env("APPROVER_TOKEN", planes.tenant.approver.token.as_ref().unwrap())
         .env("ADMIN_TOKEN", planes.tenant.admin.token.as_ref().unwrap());
     let tested =
         run(command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(client("tests")))
@@ -138,4 +140,54 @@ async fn the_langgraph_example_pauses_in_an_outage_and_resumes() {
         each(&planes.flow("order-17").await, "/type"),
         ["order.read", "step.succeeded", "step.succeeded"]
     );
+}
+
+#[tokio::test]
+async fn a_worker_from_the_first_manual_runs_unchanged_with_either_client() {
+    let planes = Planes::start(&[]).await;
+    planes.forbid(REFUNDS_NEED_APPROVAL).await;
+    for client in [crate::fixtures::folder().join("client-0.1.0"), client("src")] {
+        let mut command = Command::new("python3");
+        command.args(["-B", "-u", "-c", include_str!("first_worker.py")]);
+        let worker = Process::spawn(
+            command.env("PYTHONPATH", client).env("PARTYWALL_AGENT_URL", &planes.agent.api.url),
+        );
+        // The amount, how many calls to the bank fail, the decision, and what must come of it.
+        for (cents, failures, verb, state, calls) in [
+            (900_000, 0, Some("deny"), "failed", 0),
+            (900_001, 1, Some("approve"), "succeeded", 2),
+            (5, 1, None, "succeeded", 2),
+            (6, 9, None, "failed", 3),
+        ] {
+            let graph =
+                planes.submit_task(json!({"input": {"cents": cents, "failures": failures}})).await;
+            if let Some(verb) = verb {
+                let asked =
+                    eventually("the approval is asked for", async || planes.pending().await.pop())
+                        .await;
+                planes.decide(&asked["id"], verb).await.expect(200);
+            }
+            let path = format!("/v1/tasks/{}", text(&graph["tasks"][0]["id"]));
+            let is_over = |task: &serde_json::Value| {
+                task["state"] == "failed" || task["state"] == "succeeded"
+            };
+            let task = eventually("the task ends", async || {
+                Some(planes.tenant.member.get(&path).await.json).filter(is_over)
+            })
+            .await;
+            assert!(
+                task["state"] == state
+                    && (state == "failed" || task["output"] == json!({"sent": true})),
+                "{task}"
+            );
+            let printed = worker.stdout();
+            let keys: Vec<_> = printed
+                .lines()
+                .filter_map(|line| line.strip_prefix(&format!("{cents} ")))
+                .collect();
+            assert!(keys.len() == calls && keys.iter().all(|key| *key == keys[0]), "{printed}");
+        }
+        assert!(planes.pending().await.is_empty());
+    }
+    assert_eq!(planes.tenant.approver.items("/v1/approvals").await.len(), 4);
 }

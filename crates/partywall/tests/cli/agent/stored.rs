@@ -5,7 +5,9 @@ use std::time::Instant;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::worker::Attempt;
 use super::{Planes, each, keyed, setting};
+use crate::fixtures;
 use crate::support::{Agent, AgentHome, Reply, Serve, Wire, eventually, text};
 
 const MOST_MEMORY_KB: u64 = 64_000;
@@ -108,4 +110,58 @@ async fn a_version_1_journal_is_opened_and_delivered() {
     let awaited = keyed(api, "/v1/steps", "awaiting", &ask("wire.send")).await.expect(201);
     assert_eq!(text(&awaited["step_id"]), "01a2aee0-6ad2-71d7-87e4-800c73812fde");
     planes.agent.until("held_completions", 0).await;
+}
+
+/// The control plane of that version knew no step's task or end, and only the agent did.
+#[tokio::test]
+async fn tasks_in_flight_under_the_first_version_keep_their_steps() {
+    let serve = Serve::pooled().await;
+    let export = fixtures::folder().join("export-0.1.0.jsonl");
+    let imported = serve.command(&["tenant", "import", export.to_str().unwrap()]);
+    assert_eq!(imported.status, 0, "{imported:?}");
+    let sql = serve.sql().await;
+    sql.batch_execute("UPDATE policy.approvals SET expires_at = now() + interval '1 day'")
+        .await
+        .unwrap();
+    let makers = "SELECT makers FROM identity.credentials WHERE subject = 'second-hand'";
+    assert_eq!(
+        sql.query_one_scalar::<Vec<String>, _>(makers, &[]).await.unwrap(),
+        ["admin", "deputy"]
+    );
+    let before: Vec<String> =
+        sql.query_scalar("SELECT id::text FROM policy.steps", &[]).await.unwrap();
+
+    let (tenant, wire) = (serve.tenant_with_id("fixture").await, Wire::to(serve.url()).await);
+    let home = AgentHome::new(&wire.carry(&tenant.data_plane), &[]);
+    let journal = home.data_dir().join("journal.db");
+    std::fs::create_dir(home.data_dir()).unwrap();
+    std::fs::copy(fixtures::folder().join("journal-0.1.0.db"), &journal).unwrap();
+    let as_if_new = "UPDATE steps SET due = unixepoch() + 86400";
+    rusqlite::Connection::open(&journal).unwrap().execute(as_if_new, []).unwrap();
+    let planes = Planes { serve, tenant, wire, agent: home.start().await };
+    planes.agent.connected().await;
+
+    for _ in 0..5 {
+        let attempt = Attempt::claim(&planes.agent).await;
+        let ended_as = text(&attempt.task["key"]);
+        let (action, status, state) = match &*ended_as {
+            "succeeded" => ("pay", 409, "running"),
+            "failed" => ("pay", 201, "running"),
+            "unknown" => ("pay", 409, "failed"),
+            "awaiting" => ("refund", 202, "parked"),
+            _ => ("refund", 403, "failed"),
+        };
+        let (flow, lease) = (&attempt.task["graph_id"], attempt.lease());
+        let step = format!(
+            r#"{{"action": "{action}", "input": {{"cents": 5}}, "correlation_id": {flow}, "lease": {lease}}}"#
+        );
+        let request = attempt.agent.request(Method::POST, "/v1/steps").body(step);
+        let answer = Reply::to(request.header("idempotency-key", format!("pay-{ended_as}"))).await;
+        assert!(
+            answer.status == status && before.contains(&text(&answer.json["step_id"])),
+            "{ended_as}: {answer:?}"
+        );
+        assert_eq!(planes.task_of(&attempt).await["state"], state, "{ended_as}");
+    }
+    assert_eq!(planes.tenant.approver.items("/v1/approvals").await.len(), 2);
 }

@@ -2,9 +2,11 @@
 //!
 //! `PARTYWALL_FAULT_SEED` fixes the faults and their order. Where each lands is up to the scheduler.
 
+mod orders;
 mod workloads;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -12,13 +14,19 @@ use std::time::Duration;
 use futures_util::future::{LocalBoxFuture, join_all};
 use serde_json::Value;
 
+use self::orders::Orders;
 use self::workloads::{Told, Workloads};
-use super::{Planes, setting};
-use crate::support::{Signal, Wire, eventually};
+use super::worker::REFUNDS_NEED_APPROVAL;
+use super::{Planes, python, setting, stand_in};
+use crate::support::{Agent, Process, Signal, Wire, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     KillAgent,
+    KillSecondAgent,
+    KillWorker,
+    /// Until its leases have run out, after which it carries on as if they had not.
+    FreezeWorker,
     KillControlPlane,
     KillBoth,
     CutLink,
@@ -27,11 +35,18 @@ enum Fault {
 }
 
 /// Shuffled and dealt again and again, so that the short form has every kind too.
-const DECK: [Fault; 16] = [
+const DECK: [Fault; 25] = [
     Fault::KillAgent,
     Fault::KillAgent,
     Fault::KillAgent,
     Fault::KillAgent,
+    Fault::KillSecondAgent,
+    Fault::KillSecondAgent,
+    Fault::KillWorker,
+    Fault::KillWorker,
+    Fault::KillWorker,
+    Fault::KillWorker,
+    Fault::FreezeWorker,
     Fault::KillControlPlane,
     Fault::KillBoth,
     Fault::CutLink,
@@ -39,6 +54,8 @@ const DECK: [Fault; 16] = [
     Fault::LoseControlPlaneReply("POST /v1/events"),
     Fault::LoseControlPlaneReply("POST /v1/events"),
     Fault::LoseControlPlaneReply("POST /v1/decisions"),
+    Fault::LoseControlPlaneReply("POST /v1/decisions"),
+    Fault::LoseControlPlaneReply("POST /v1/step-reports"),
     Fault::LoseControlPlaneReply("POST /v1/tasks/claim"),
     Fault::LoseControlPlaneReply("POST /v1/tasks/complete"),
     Fault::LoseAgentReply("POST /v1/events"),
@@ -50,8 +67,28 @@ struct Rig {
     planes: Planes,
     /// Gives the workloads one address, whatever port the agent takes.
     to_agent: Wire,
+    /// Of another business instance, with a link that is never cut.
+    second: Agent,
+    to_second: Wire,
+    bank: String,
+    /// One at each agent.
+    workers: [Process; 2],
     workloads: Arc<Workloads>,
     random: fastrand::Rng,
+}
+
+fn start_worker(agent: &Wire, bank: &str) -> Process {
+    let mut command = Command::new("python3");
+    command.args(["-B", "-c", include_str!("worker.py")]).env("PYTHONPATH", python::client("src"));
+    Process::spawn(command.env("PARTYWALL_AGENT_URL", &agent.url).env("BANK_URL", bank))
+}
+
+async fn restart(agent: &mut Agent, to_agent: &Wire) {
+    agent.process.signal(Signal::SIGKILL);
+    to_agent.cut();
+    agent.restart().await;
+    to_agent.point_at(&agent.api.url);
+    to_agent.mend();
 }
 
 impl Rig {
@@ -60,16 +97,26 @@ impl Rig {
     }
 
     async fn restart_agent(&mut self) {
-        self.planes.agent.process.signal(Signal::SIGKILL);
-        self.to_agent.cut();
-        self.planes.agent.restart().await;
-        self.to_agent.point_at(&self.planes.agent.api.url);
-        self.to_agent.mend();
+        restart(&mut self.planes.agent, &self.to_agent).await;
     }
 
     async fn inflict(&mut self, fault: Fault) {
         let (wire, request) = match fault {
             Fault::KillAgent => return self.restart_agent().await,
+            Fault::KillSecondAgent => return restart(&mut self.second, &self.to_second).await,
+            Fault::KillWorker => {
+                let which = self.random.usize(..2);
+                self.workers[which].signal(Signal::SIGKILL);
+                self.workers[which] =
+                    start_worker([&self.to_agent, &self.to_second][which], &self.bank);
+                return;
+            }
+            Fault::FreezeWorker => {
+                let worker = &mut self.workers[self.random.usize(..2)];
+                worker.signal(Signal::SIGSTOP);
+                tokio::time::sleep(Duration::from_millis(self.random.u64(2000..3500))).await;
+                return worker.signal(Signal::SIGCONT);
+            }
             Fault::KillControlPlane | Fault::KillBoth | Fault::CutLink => {
                 return self.outage(fault).await;
             }
@@ -120,13 +167,16 @@ impl Rig {
 
 #[tokio::test]
 async fn no_fault_loses_repeats_or_reorders_anything() {
-    let (count, seed) = (setting("PARTYWALL_FAULTS", 32), setting("PARTYWALL_FAULT_SEED", 1));
+    let (count, seed) = (setting("PARTYWALL_FAULTS", 25), setting("PARTYWALL_FAULT_SEED", 1));
     let planes = Planes::start(&[]).await;
-    planes.forbid(r#"context.action == "forbidden""#).await;
+    planes.forbid(&format!(r#"context.action == "forbidden" || ({REFUNDS_NEED_APPROVAL})"#)).await;
+    let (second, orders, sql) =
+        (planes.agent_elsewhere().await, Orders::default(), planes.serve.sql().await);
+    let (to_second, bank) = (Wire::to(&second.api.url).await, stand_in(orders.bank()).await);
+    let people = [planes.tenant.member.clone(), planes.tenant.approver.clone()];
     let to_agent = Wire::to(&planes.agent.api.url).await;
     let workloads = Arc::new(Workloads {
         agent: to_agent.carry(&planes.agent.api),
-        member: planes.wire.carry(&planes.tenant.member),
         told: Default::default(),
         outages: 0.into(),
         stopping: false.into(),
@@ -136,48 +186,71 @@ async fn no_fault_loses_repeats_or_reorders_anything() {
         Box::pin(workloads.clone().emit("batched".into(), 4)),
         Box::pin(workloads.clone().take_steps(seed + 1)),
         Box::pin(workloads.clone().take_steps(seed + 2)),
-        Box::pin(workloads.clone().work()),
+        Box::pin(orders.clone().run(workloads.clone(), people, &sql, seed + 3)),
     ];
     let mut rig = Rig {
+        workers: [&to_agent, &to_second].map(|agent| start_worker(agent, &bank)),
         planes,
         to_agent,
+        second,
+        to_second,
+        bank,
         workloads: workloads.clone(),
         random: fastrand::Rng::with_seed(seed),
     };
     let (tally, _) = tokio::join!(rig.run(count as usize), join_all(running));
 
-    let sql = rig.planes.serve.sql().await;
-    eventually("every task has succeeded", async || {
-        workloads.work_ready_tasks().await;
-        let done =
-            sql.query("SELECT FROM runtime.tasks WHERE state = 'succeeded'", &[]).await.unwrap();
-        (done.len() == workloads.told.lock().unwrap().tasks).then_some(())
-    })
-    .await;
-    // Ends the intents that nobody came back to, without waiting for their deadline.
-    rig.restart_agent().await;
-    let status = rig.planes.agent.until("buffer_bytes", 0).await;
-    assert_eq!([&status["held"], &status["parked"], &status["open_steps"]], [0; 3]);
-    rig.planes.agent.stop(Signal::SIGTERM).await;
+    rig.workers.iter_mut().for_each(|worker| worker.signal(Signal::SIGKILL));
+    let (mut intents, mut runs) = (HashSet::new(), Vec::new());
+    for (agent, wire) in [(&mut rig.planes.agent, &rig.to_agent), (&mut rig.second, &rig.to_second)]
+    {
+        // Ends the intents that nobody came back to, without waiting for their deadline.
+        restart(agent, wire).await;
+        let status = agent.until("buffer_bytes", 0).await;
+        assert_eq!([&status["held"], &status["parked"], &status["open_steps"]], [0; 3]);
+        agent.stop(Signal::SIGTERM).await;
+        let journal = rusqlite::Connection::open(agent.home.data_dir().join("journal.db")).unwrap();
+        let ids = |condition: &str| -> Vec<String> {
+            let mut select =
+                journal.prepare(&format!("SELECT step_id FROM steps WHERE {condition}")).unwrap();
+            select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+        };
+        intents.extend(ids("step ->> '$.request.lease' IS NULL"));
+        runs.extend(ids("step ->> '$.request.lease' IS NOT NULL AND step ->> 'state' IN ('succeeded', 'failed', 'unknown')"));
+    }
 
     let told = std::mem::take(&mut *workloads.told.lock().unwrap());
     check_events(&sql, &told).await;
-    let journal =
-        rusqlite::Connection::open(rig.planes.agent.home.data_dir().join("journal.db")).unwrap();
-    let intents = journal
-        .prepare("SELECT id FROM steps")
-        .unwrap()
-        .query_map([], |row| row.get(0))
-        .unwrap()
-        .map(Result::unwrap)
-        .collect();
     let endings = check_steps(&sql, &told, &intents).await;
+    check_runs(&sql, &mut runs).await;
     let events: usize = told.events.values().map(Vec::len).sum();
     println!(
-        "seed {seed}: {tally:?}\n{events} events, {} tasks, {} intents: {endings:?}",
-        told.tasks,
-        intents.len()
+        "seed {seed}: {tally:?}\n{events} events, {} intents: {endings:?}\n{} runs; {}",
+        intents.len(),
+        runs.len(),
+        orders.check(&sql).await
     );
+}
+
+/// Each run of a task's step that went ahead has one ending, and had a decision of its own.
+async fn check_runs(sql: &tokio_postgres::Client, runs: &mut [String]) {
+    const ENDINGS: &str = "
+        SELECT data ->> 'step_id' FROM runtime.events
+        WHERE type IN ('step.succeeded', 'step.failed', 'step.unknown') AND data ->> 'task_id' IS NOT NULL";
+    const ALLOWED: &str =
+        "SELECT resource FROM audit.records WHERE action = 'step' AND decision = 'allow'";
+    let mut endings: Vec<String> = sql.query_scalar(ENDINGS, &[]).await.unwrap();
+    endings.sort();
+    runs.sort();
+    assert!(endings == runs, "{} runs have {} endings", runs.len(), endings.len());
+    let allowed: Vec<String> = sql.query_scalar(ALLOWED, &[]).await.unwrap();
+    for runs in runs.chunk_by(PartialEq::eq) {
+        assert!(
+            allowed.iter().filter(|id| **id == runs[0]).count() >= runs.len(),
+            "{} ran undecided",
+            runs[0]
+        );
+    }
 }
 
 /// Each flow holds exactly what was acknowledged, in that order.
@@ -206,7 +279,7 @@ async fn check_steps(
     let ids = async |query: &str| -> HashSet<String> {
         sql.query(query, &[]).await.unwrap().iter().map(|row| row.get(0)).collect()
     };
-    let asked = ids("SELECT id::text FROM policy.steps").await;
+    let asked = ids("SELECT id::text FROM policy.steps WHERE task_id IS NULL").await;
     let allowed =
         ids("SELECT resource FROM audit.records WHERE action = 'step' AND decision = 'allow'")
             .await;
@@ -215,7 +288,7 @@ async fn check_steps(
         "a step had no intent on disk"
     );
 
-    const FACTS: &str = "SELECT data ->> 'step_id', type FROM runtime.events WHERE type LIKE 'step.%' ORDER BY sequence";
+    const FACTS: &str = "SELECT data ->> 'step_id', type FROM runtime.events WHERE type LIKE 'step.%' AND data ->> 'task_id' IS NULL ORDER BY sequence";
     let (mut facts, mut endings) = (HashMap::<String, Vec<String>>::new(), BTreeMap::new());
     for row in sql.query(FACTS, &[]).await.unwrap() {
         facts.entry(row.get(0)).or_default().push(row.get(1));

@@ -21,12 +21,10 @@ pub(super) struct Told {
     pub(super) steps: HashSet<String>,
     /// The steps that were told to go ahead, and what each then reported.
     pub(super) acted: HashMap<String, Option<&'static str>>,
-    pub(super) tasks: usize,
 }
 
 pub(super) struct Workloads {
     pub(super) agent: Api,
-    pub(super) member: Api,
     pub(super) told: Mutex<Told>,
     /// Counts the starts and ends of outages, so it is odd during one.
     pub(super) outages: AtomicU64,
@@ -42,7 +40,7 @@ async fn attempt(api: &Api, path: &str, key: Option<&str>, body: &Value) -> Opti
     Some((response.status().as_u16(), response.json().await.ok()?))
 }
 
-async fn insist(api: &Api, path: &str, key: Option<&str>, body: &Value) -> (u16, Value) {
+pub(super) async fn insist(api: &Api, path: &str, key: Option<&str>, body: &Value) -> (u16, Value) {
     eventually(path, async || {
         attempt(api, path, key, body).await.filter(|(status, _)| *status != 503)
     })
@@ -50,7 +48,7 @@ async fn insist(api: &Api, path: &str, key: Option<&str>, body: &Value) -> (u16,
 }
 
 impl Workloads {
-    async fn goes_on(&self) -> bool {
+    pub(super) async fn goes_on(&self) -> bool {
         tokio::time::sleep(BREATH).await;
         !self.stopping.load(SeqCst)
     }
@@ -122,37 +120,6 @@ impl Workloads {
                     insist(&self.agent, &format!("/v1/steps/{id}/outcome"), None, &report).await;
                 assert_eq!(status, 202, "{answer}");
             }
-        }
-    }
-
-    /// Submits one task at a time, and works whatever is ready.
-    pub(super) async fn work(self: Arc<Self>) {
-        let task =
-            json!({"key": "only", "action": "work", "max_attempts": 100, "backoff_seconds": 0});
-        while self.goes_on().await {
-            let key = self.told.lock().unwrap().tasks.to_string();
-            let graph = json!({"name": "faults", "tasks": [task], "idempotency_key": key});
-            let (status, answer) = insist(&self.member, "/v1/task-graphs", None, &graph).await;
-            assert!(status < 300, "{answer}");
-            self.told.lock().unwrap().tasks += 1;
-            self.work_ready_tasks().await;
-        }
-    }
-
-    pub(super) async fn work_ready_tasks(&self) {
-        let claim = json!({"max_tasks": 5, "lease_seconds": 3});
-        for task in insist(&self.agent, "/v1/tasks/claim", None, &claim).await.1["tasks"]
-            .as_array()
-            .unwrap()
-        {
-            let mut lease = json!({"task_id": task["task_id"], "lease_id": task["lease_id"]});
-            let ask = json!({"action": "mail.send", "correlation_id": "tasks", "lease": lease});
-            self.step(task["task_id"].as_str(), &ask, Some("succeeded")).await;
-            lease["outcome"] = json!("succeeded");
-            let (status, answer) =
-                insist(&self.agent, "/v1/tasks/complete", None, &json!({"completions": [lease]}))
-                    .await;
-            assert!(status < 300, "{answer}");
         }
     }
 }
