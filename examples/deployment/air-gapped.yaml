@@ -6,6 +6,9 @@ control_plane:
   url: https://control.plant.internal:7400
   networks: [10.0.0.0/24]
 
+# Where administrators log in from.
+allow_from: [10.255.0.0/24]
+
 kubernetes:
   image: registry.plant.internal/partywall:0.1.0
   storage_class: local-ssd

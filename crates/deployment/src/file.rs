@@ -27,8 +27,7 @@ pub struct Deployment {
     _version: Option<Version>,
     pub(crate) control_plane: Spanned<ControlPlane>,
     /// Administrators and load balancers, which may open connections into every data plane.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub(crate) allow_from: Networks,
+    pub(crate) allow_from: Option<Networks>,
     pub(crate) kubernetes: Option<Kubernetes>,
     pub(crate) tenants: Spanned<Vec<Tenant>>,
 }
@@ -130,6 +129,10 @@ impl Deployment {
     pub(crate) fn finding<T>(&self, at: &Spanned<T>, rule: Rule, text: impl ToString) -> Finding {
         let (line, column) = (at.referenced.line(), at.referenced.column());
         Finding::new(Location { file: Arc::clone(&self.file), line, column }, rule, text)
+    }
+
+    pub(crate) fn administrators(&self) -> &[Spanned<Network>] {
+        self.allow_from.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn instances(&self) -> impl Iterator<Item = (&Tenant, &Instance)> {

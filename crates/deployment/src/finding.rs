@@ -86,6 +86,7 @@ pub enum Severity {
 pub enum Rule {
     Duplicate,
     NoInstance,
+    NoAllowFrom,
     OneTenantOnly,
     WrongOperator,
     AirGappedManaged,

@@ -27,7 +27,7 @@ pub(crate) fn routes() -> OpenApiRouter<Operator> {
 
 /// Export a month's usage as CSV
 ///
-/// `plan` is the one that the tenant is on now.
+/// `plan` is the one that the tenant is on now. An offboarded tenant has its last plan, and no name.
 #[utoipa::path(get, path = "/v1/billing", tag = "plans", params(Period),
     responses((status = OK, body = String, content_type = "text/csv")))]
 async fn get_billing(
@@ -39,7 +39,11 @@ async fn get_billing(
                coalesce(business_instance_id, '') AS business_instance_id, metric, sum(quantity)::text AS quantity
         FROM metering.usage JOIN tenancy.tenants t USING (tenant_id) JOIN metering.entitlements e USING (tenant_id)
         WHERE day >= $2::date AND day < $2::date + interval '1 month'
-        GROUP BY 2, 3, 4, 5, 6 ORDER BY 2, 5, 6";
+        GROUP BY 2, 3, 4, 5, 6
+        UNION ALL
+        SELECT to_char(month, 'YYYY-MM'), tenant_id, '', plan, business_instance_id, metric, quantity::text
+        FROM metering.final_usage WHERE month = $2::date
+        ORDER BY 2, 5, 6";
     let first_day = Date::strptime("%Y-%m-%d", format!("{}-01", period.month.trim()));
     let first_day = first_day.map_err(|_| Error::invalid("`month` must be written as YYYY-MM"))?;
     let mut sheet = csv::Writer::from_writer(Vec::new());

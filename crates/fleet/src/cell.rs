@@ -56,6 +56,25 @@ impl Headroom {
     }
 }
 
+/// Another cell of the fleet. All three figures are null if it did not answer.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct OtherCell {
+    #[serde(flatten)]
+    pub declared: CellDeclaration,
+    pub tenants: Option<i64>,
+    pub bytes: Option<i64>,
+    /// How many more tenants it takes. Also null for no limit.
+    pub free: Option<i64>,
+}
+
+impl OtherCell {
+    pub(crate) fn new(declared: CellDeclaration, seen: Option<&Headroom>) -> Self {
+        let (tenants, bytes) = seen.map(|it| (it.tenants, it.bytes)).unzip();
+        Self { declared, tenants, bytes, free: seen.and_then(|it| it.free) }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct CellStatus {
@@ -64,7 +83,7 @@ pub struct CellStatus {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub declared_at: Option<Timestamp>,
     /// The other cells as they were at `declared_at`. A cell holds no credential to ask them.
-    pub others: Vec<Headroom>,
+    pub others: Vec<OtherCell>,
     /// Its public keys, as a JSON Web Key Set.
     pub keys: Value,
     /// Keys of other cells that it still takes, for tenants that came from them.
@@ -119,7 +138,7 @@ pub(crate) struct CellUpdate {
     #[serde(flatten)]
     pub(crate) declared: CellDeclaration,
     #[serde(default)]
-    pub(crate) others: Vec<Headroom>,
+    pub(crate) others: Vec<OtherCell>,
     #[serde(default)]
     pub(crate) needs: Needs,
     /// The URLs of cells by name, which correct the redirects of tenants that went there.

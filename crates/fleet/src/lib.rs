@@ -4,6 +4,7 @@ mod address;
 mod billing;
 pub mod cell;
 mod file;
+mod metrics;
 pub mod moves;
 mod pages;
 mod placement;
@@ -15,8 +16,9 @@ mod triggers;
 
 use axum::http::StatusCode;
 use axum::routing::MethodRouter;
+use futures_util::future::BoxFuture;
 use partywall_control::console::Section;
-use partywall_control::{Entitlement, Error, Fleet, Metric, Operator, Result};
+use partywall_control::{Entitlement, Error, Fleet, Gauge, Metric, Operator, Result};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use crate::file::FleetFile;
@@ -71,5 +73,9 @@ impl Fleet for Pooled {
 
     fn pages(&self) -> Vec<(Section, MethodRouter<Operator>)> {
         pages::all()
+    }
+
+    fn gauges<'a>(&self, operator: &'a Operator) -> BoxFuture<'a, Vec<Gauge>> {
+        Box::pin(metrics::gauges(operator))
     }
 }

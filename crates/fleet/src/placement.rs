@@ -80,6 +80,7 @@ impl FleetFile {
                 let path = ["tenants", tenant.tenant_id.as_str(), "residency"];
                 operator.put::<Value>(&path, &json!({"region": residency})).await?;
             }
+            Survey::refresh(self).await;
             return Ok(Placement { tenant, cell: cell.name.clone(), url: cell.url().to_owned() });
         }
         if refusals.is_empty() {

@@ -5,7 +5,7 @@ use axum::extract::State;
 use partywall_control::{Body, Limits, Operator, Page, Paging, Path, Query, Result};
 use partywall_store::{Param, Row};
 use partywall_tenancy::limits::{check_name, check_range};
-use partywall_tenancy::{Invalid, PLATFORM, TenantId};
+use partywall_tenancy::{Invalid, PLATFORM, TenantId, present};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -22,15 +22,39 @@ fn plan(row: &Row) -> Result<Plan> {
     Ok(Plan { name: row.try_get("name")?, limits: Limits::of_plan(row)? })
 }
 
-fn validate(limits: &Limits) -> Result<(), Invalid> {
-    let at_least = |field, value: Option<i64>, least| {
-        value.map_or(Ok(()), |it| check_range(field, it, least..=i64::MAX))
-    };
-    at_least("requests_per_second", limits.requests_per_second.map(i64::from), 1)?;
-    at_least("connections", limits.connections.map(i64::from), 1)?;
-    at_least("instances", limits.instances, 1)?;
-    at_least("executions_per_month", limits.executions_per_month, 0)?;
-    at_least("events_per_month", limits.events_per_month, 0)
+/// A limit that is left out stays as it is, and `null` lifts it.
+#[derive(Deserialize, ToSchema)]
+struct LimitChanges {
+    #[serde(default, deserialize_with = "present")]
+    requests_per_second: Option<Option<i32>>,
+    #[serde(default, deserialize_with = "present")]
+    connections: Option<Option<i32>>,
+    #[serde(default, deserialize_with = "present")]
+    instances: Option<Option<i64>>,
+    #[serde(default, deserialize_with = "present")]
+    executions_per_month: Option<Option<i64>>,
+    #[serde(default, deserialize_with = "present")]
+    events_per_month: Option<Option<i64>>,
+}
+
+impl LimitChanges {
+    fn apply(&self, mut limits: Limits) -> Result<Limits, Invalid> {
+        limits.requests_per_second = self.requests_per_second.unwrap_or(limits.requests_per_second);
+        limits.connections = self.connections.unwrap_or(limits.connections);
+        limits.instances = self.instances.unwrap_or(limits.instances);
+        limits.executions_per_month =
+            self.executions_per_month.unwrap_or(limits.executions_per_month);
+        limits.events_per_month = self.events_per_month.unwrap_or(limits.events_per_month);
+        let at_least = |field, value: Option<i64>, least| {
+            value.map_or(Ok(()), |it| check_range(field, it, least..=i64::MAX))
+        };
+        at_least("requests_per_second", limits.requests_per_second.map(i64::from), 1)?;
+        at_least("connections", limits.connections.map(i64::from), 1)?;
+        at_least("instances", limits.instances, 1)?;
+        at_least("executions_per_month", limits.executions_per_month, 0)?;
+        at_least("events_per_month", limits.events_per_month, 0)?;
+        Ok(limits)
+    }
 }
 
 pub(crate) fn routes() -> OpenApiRouter<Operator> {
@@ -53,13 +77,13 @@ async fn get_plans(
     paging.page_with(&rows, plan, |plan| plan.name.clone()).map(Json)
 }
 
-/// Add a plan, or replace its limits for every tenant that is on it
-#[utoipa::path(put, path = "/v1/plans/{name}", tag = "plans", params(("name" = String, Path)), request_body = Limits,
+/// Add a plan, or change its limits for every tenant that is on it
+#[utoipa::path(put, path = "/v1/plans/{name}", tag = "plans", params(("name" = String, Path)), request_body = LimitChanges,
     responses((status = OK, body = Plan)))]
 async fn put_plan(
     State(operator): State<Operator>,
     Path(name): Path<String>,
-    Body(limits): Body<Limits>,
+    Body(changes): Body<LimitChanges>,
 ) -> Result<Json<Plan>> {
     const SQL: &str = "
         INSERT INTO metering.plans
@@ -68,7 +92,12 @@ async fn put_plan(
         ON CONFLICT (tenant_id, name) DO UPDATE
         SET requests_per_second = $3, connections = $4, instances = $5, executions_per_month = $6, events_per_month = $7";
     check_name("name", &name)?;
-    validate(&limits)?;
+    let mut change = operator.change_platform().await?;
+    let before = change
+        .query("SELECT * FROM metering.plans WHERE tenant_id = $1 AND name = $2", &[&name])
+        .await?;
+    let limits =
+        changes.apply(before.first().map(Limits::of_plan).transpose()?.unwrap_or_default())?;
     let params: [&dyn Param; _] = [
         &name,
         &limits.requests_per_second,
@@ -77,7 +106,7 @@ async fn put_plan(
         &limits.executions_per_month,
         &limits.events_per_month,
     ];
-    operator.change_platform().await?.commit_with(SQL, &params).await?;
+    change.commit_with(SQL, &params).await?;
     Ok(Json(Plan { name, limits }))
 }
 

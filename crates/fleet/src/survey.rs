@@ -12,7 +12,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::FleetFile;
-use crate::cell::{CellDeclaration, CellStatus, CellUpdate, Headroom, Presence, Resident};
+use crate::cell::{
+    CellDeclaration, CellStatus, CellUpdate, Headroom, OtherCell, Presence, Resident,
+};
 use crate::file::Cell;
 use crate::moves::Move;
 use crate::triggers::Needs;
@@ -73,13 +75,41 @@ impl<'a> Survey<'a> {
     /// Tells each cell that answered what the file says of it.
     pub(crate) async fn applied(fleet: &'a FleetFile) -> Result<Self> {
         let mut survey = Self::of(fleet).await;
-        survey.declare(fleet, &BTreeMap::new()).await?;
+        survey.declare(fleet, &BTreeMap::new(), &[]).await?;
         Ok(survey)
     }
 
+    /// After a tenant came or went, tells each cell the others' headroom anew. The change stands either way.
+    pub(crate) async fn refresh(fleet: &'a FleetFile) {
+        if let Err(error) = Self::applied(fleet).await {
+            tracing::warn!("{error:#}; run `partywall fleet apply`");
+        }
+    }
+
+    /// The cells that others know of, and the file lacks. An old file does not show that one is gone.
+    fn unlisted(
+        &self,
+        fleet: &FleetFile,
+        gone: &[String],
+    ) -> impl Iterator<Item = &CellDeclaration> {
+        let known = self.reached.iter().flat_map(|it| &it.status.others).map(|it| &it.declared);
+        let is_missing = |name: &String| !fleet.cells.contains_key(name) && !gone.contains(name);
+        known.filter(move |it| it.name.as_ref().is_some_and(is_missing)).unique_by(|it| &it.name)
+    }
+
     /// `urls` are those that were found to lead to their cells.
-    async fn declare(&mut self, fleet: &FleetFile, urls: &BTreeMap<String, String>) -> Result<()> {
-        let all: Vec<Headroom> = self.reached.iter().map(|it| it.headroom.clone()).collect();
+    async fn declare(
+        &mut self,
+        fleet: &FleetFile,
+        urls: &BTreeMap<String, String>,
+        gone: &[String],
+    ) -> Result<()> {
+        // One that is down is still a cell, and `erasure verify` must know to ask it.
+        let other = |cell: &Cell| {
+            OtherCell::new(cell.declaration(), self.cell(cell).ok().map(|it| &it.headroom))
+        };
+        let unlisted = self.unlisted(fleet, gone).map(|it| OtherCell::new(it.clone(), None));
+        let all: Vec<OtherCell> = fleet.cells.values().map(other).chain(unlisted).collect();
         let declarations =
             self.reached.iter_mut().map(async |Reached { cell, operator, status, .. }| {
                 let declared = cell.declaration();
@@ -163,8 +193,20 @@ pub struct Placed {
 }
 
 impl FleetFile {
-    /// Which tenant is in which cell, and how much room is left. With `apply`, each cell first takes on what the file says.
-    pub async fn status(&self, apply: bool) -> Result<FleetStatus> {
+    /// Which tenant is in which cell, and how much room is left.
+    pub async fn status(&self) -> Result<FleetStatus> {
+        self.survey(None).await
+    }
+
+    /// The same, after each cell has taken on what the file says, and has forgotten the cells in `gone`.
+    pub async fn apply(&self, gone: &[String]) -> Result<FleetStatus> {
+        if let Some(name) = gone.iter().find(|name| self.cells.contains_key(*name)) {
+            bail!("`{name}` is still in the file; remove it there first");
+        }
+        self.survey(Some(gone)).await
+    }
+
+    async fn survey(&self, apply_without: Option<&[String]>) -> Result<FleetStatus> {
         let mut survey = Survey::of(self).await;
         let checks =
             join_all(survey.reached.iter().map(async |Reached { cell, status, .. }| {
@@ -174,9 +216,14 @@ impl FleetFile {
                     .map_err(|error| format!("{error:#}"))
             }));
         let (urls, astray): (BTreeMap<_, _>, Vec<_>) = checks.await.into_iter().partition_result();
-        if apply {
-            survey.declare(self, &urls).await?;
+        if let Some(gone) = apply_without {
+            survey.declare(self, &urls, gone).await?;
         }
+        let unlisted = survey.unlisted(self, &[]).filter_map(|it| it.name.as_ref()).map(|name| {
+            format!(
+                "the file lacks the cell `{name}`; add it, or if nothing is left of it run `partywall fleet apply --forget {name}`"
+            )
+        });
         let silent = survey
             .silent
             .iter()
@@ -186,7 +233,7 @@ impl FleetFile {
             cells: Vec::new(),
             tenants: Vec::new(),
             moves: Vec::new(),
-            problems: silent.chain(astray).collect(),
+            problems: silent.chain(astray).chain(unlisted).collect(),
         };
         let mut plans = BTreeSet::new();
         for Reached { cell, operator, status: own, headroom } in survey.reached {

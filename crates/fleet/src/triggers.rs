@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
-use partywall_control::{Error, Operator, Page, Result};
+use partywall_control::{Error, Operator, Page, Paging, Query, Result};
 use partywall_posture::estate::triggers::{self, Facts, Statistics, Trigger};
 use partywall_store::Row;
 use partywall_tenancy::PLATFORM;
@@ -126,7 +126,10 @@ pub(crate) fn routes() -> OpenApiRouter<Operator> {
 }
 
 /// Evaluate the placement triggers for each plan and residency in this cell
-#[utoipa::path(get, path = "/v1/placement-triggers", tag = "cells", responses((status = OK, body = Page<Group>)))]
-async fn get_triggers(State(operator): State<Operator>) -> Result<Json<Page<Group>>> {
-    Ok(Json(Page { items: evaluate(&operator).await?, next: None }))
+#[utoipa::path(get, path = "/v1/placement-triggers", tag = "cells", params(Paging), responses((status = OK, body = Page<Group>)))]
+async fn get_triggers(
+    State(operator): State<Operator>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Group>>> {
+    paging.page_of(evaluate(&operator).await?).map(Json)
 }

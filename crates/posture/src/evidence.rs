@@ -1,14 +1,18 @@
 //! What each level needs, and the record of what ran, against what and when.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::{ladder::Plane, yaml};
+use crate::{ladder::Plane, yaml, yaml::Day};
 
 const VERSION: u32 = 1;
+/// After this many days a record no longer says how a service stands.
+const RECORD_DAYS: i64 = 30;
 const MOST_DETAILS: usize = 50;
 
 /// One piece of evidence.
@@ -174,6 +178,17 @@ pub(crate) struct Reach {
     pub cannot: Vec<String>,
 }
 
+/// Why a record does not say how a service stands today.
+#[derive(Clone, Debug, strum::Display)]
+pub(crate) enum Unfit {
+    #[strum(to_string = "the evidence record is that of {service}")]
+    Foreign { service: String },
+    #[strum(to_string = "the evidence record is from {day}, more than {most} days ago")]
+    Old { day: Day, most: i64 },
+    #[strum(to_string = "the evidence record is dated {day}, which is after today")]
+    Early { day: Day },
+}
+
 /// One run of the probes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -187,6 +202,9 @@ pub struct Record {
     /// The erasure horizon that the service published.
     #[serde(default)]
     pub(crate) erasure_horizon_days: Option<u32>,
+    /// What the declaration said, where the probes of a plane were held to it.
+    #[serde(default)]
+    pub(crate) held_to: BTreeMap<Plane, Value>,
 }
 
 impl Record {
@@ -199,6 +217,7 @@ impl Record {
             observations: Vec::new(),
             blast_radius: Vec::new(),
             erasure_horizon_days: None,
+            held_to: BTreeMap::new(),
         }
     }
 
@@ -220,6 +239,27 @@ impl Record {
             "{file}: this partywall reads version {VERSION}, not {version}"
         );
         serde_json::from_str(&text).with_context(unreadable)
+    }
+
+    pub(crate) fn unfit_for(&self, service: &str, today: Day) -> Option<Unfit> {
+        let day = Day::of(self.ran_at);
+        match today.days_since(day) {
+            _ if self.service != service => Some(Unfit::Foreign { service: self.service.clone() }),
+            // Midnight may pass between reading the date and running the probes.
+            ..-1 => Some(Unfit::Early { day }),
+            -1..=RECORD_DAYS => None,
+            _ => Some(Unfit::Old { day, most: RECORD_DAYS }),
+        }
+    }
+
+    /// The day on which the probes ran, if any of them saw something.
+    pub(crate) fn probed(&self) -> Option<Day> {
+        let has_seen = self.observations.iter().any(|it| it.seen.outcome != Outcome::Missing);
+        has_seen.then(|| Day::of(self.ran_at))
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self::new(String::new(), Timestamp::UNIX_EPOCH)
     }
 
     /// A probe that could not finish has shown nothing.

@@ -23,8 +23,8 @@ pub struct Posture {
     pub(crate) service: String,
     pub(crate) today: Day,
     pub(crate) reviewed: Option<Day>,
-    /// The day on which the probes ran.
-    pub(crate) probed: Day,
+    /// The day on which the probes ran. `None` if nothing was probed.
+    pub(crate) probed: Option<Day>,
     pub(crate) planes: BTreeMap<Plane, Standing>,
     pub(crate) exceptions: Vec<ExceptionStanding>,
     pub(crate) problems: Vec<Remark>,
@@ -117,7 +117,25 @@ impl Standing {
 
 impl Posture {
     /// `previous` is an earlier revision of the declaration, which tells a regression from a new claim.
+    ///
+    /// A record that is another service's, or not of the last 30 days, evidences nothing and is a problem.
     pub fn judge(
+        declaration: &Declaration,
+        record: &Record,
+        previous: Option<&Declaration>,
+        today: Day,
+    ) -> Self {
+        let Some(unfit) = record.unfit_for(&declaration.service(), today) else {
+            return Self::taking(declaration, record, previous, today);
+        };
+        let mut posture = Self::taking(declaration, &Record::empty(), previous, today);
+        let message = format!("{unfit}; probe {} again", posture.service);
+        posture.problems.push(Remark { at: declaration.file.clone(), message });
+        Self { conformant: false, ..posture }
+    }
+
+    /// Takes the record at its word, whosever and however old it is.
+    pub(crate) fn taking(
         declaration: &Declaration,
         record: &Record,
         previous: Option<&Declaration>,
@@ -163,7 +181,7 @@ impl Posture {
             service: declaration.service(),
             today,
             reviewed: tenancy.reviewed,
-            probed: Day::of(record.ran_at),
+            probed: record.probed(),
             problems,
             notes: declaration.advice(today),
             threats: THREATS
@@ -270,6 +288,10 @@ impl Judge<'_> {
                 let tenants = tenants.filter(|_| is_placed);
                 let mut all = self.record.observations.iter();
                 match all.find(|it| it.probe == probe && it.tenants.as_deref() == tenants) {
+                    Some(_) if self.has_changed_for(probe, is_placed) => {
+                        let why = "it ran against an earlier declaration; probe again";
+                        (Seen::missing(why), None, None)
+                    }
                     Some(it) => (
                         it.seen.clone(),
                         Some(it.against.clone()),
@@ -281,6 +303,24 @@ impl Judge<'_> {
         };
         let date = date.filter(|_| seen.outcome != Outcome::Missing);
         Evidence { level, probe, kind: probe.kind(), against, date, seen }
+    }
+
+    /// Whether the declaration claims something else than what `probe` was held to.
+    fn has_changed_for(&self, probe: Probe, is_placed: bool) -> bool {
+        let plane = match probe {
+            Probe::Horizon | Probe::Sweeps => Plane::R,
+            _ if is_placed => Plane::P,
+            _ => return false,
+        };
+        match self.record.held_to.get(&plane) {
+            Some(then) => self.declaration.probed_claims().get(&plane) != Some(then),
+            // A record of version 0.1.0 shows only the horizon.
+            None => {
+                let declared = self.declaration.retention().erasure_horizon_days;
+                let both = declared.zip(self.record.erasure_horizon_days);
+                probe == Probe::Horizon && both.is_some_and(|(declared, seen)| declared < seen)
+            }
+        }
     }
 
     fn provisioning(&self) -> Seen {

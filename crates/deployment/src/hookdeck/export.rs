@@ -57,6 +57,33 @@ pub(super) struct Config {
     pub(super) auth: Option<Value>,
 }
 
+impl Config {
+    /// The secret of its `auth`, if the export shows it unmasked.
+    pub(super) fn secret(&self) -> Option<&str> {
+        const FIELDS: [&str; 7] = [
+            "token",
+            "api_key",
+            "signing_secret",
+            "password",
+            "client_secret",
+            "secret_access_key",
+            "service_account_key",
+        ];
+        let auth = self.auth.as_ref()?;
+        let secret = FIELDS.into_iter().find_map(|field| auth[field].as_str())?;
+        // An API key may be sent as a whole `Authorization` header.
+        let secret = secret.trim_start_matches("Bearer ");
+        (secret.contains(|c| c != '*') && !secret.contains("***")).then_some(secret)
+    }
+}
+
+/// Tells the reply for one object from a page.
+#[derive(Deserialize)]
+struct Single {
+    #[serde(rename = "id")]
+    _id: String,
+}
+
 #[derive(Deserialize)]
 #[serde(expecting = "a list from Hookdeck: an array, or an object with `models`")]
 struct Page<'a> {
@@ -73,7 +100,7 @@ struct Pagination {
 }
 
 impl HookdeckExport {
-    /// Adds the lists in one file, which may hold several, one after another.
+    /// Adds the replies in one file, which may hold several, one after another. Each is a list or one object.
     pub fn add(&mut self, file: &str, text: &str) -> Result<()> {
         let text = text.trim_start_matches('\u{feff}');
         ensure!(!text.trim().is_empty(), "{file}:1:1: the export is empty");
@@ -86,6 +113,9 @@ impl HookdeckExport {
             let page = match list.get().starts_with('[') {
                 true => serde_json::from_str(list.get())
                     .map(|models| Page { models, pagination: Pagination::default() }),
+                false if serde_json::from_str::<Single>(list.get()).is_ok() => {
+                    Ok(Page { models: vec![list], pagination: Pagination::default() })
+                }
                 false => serde_json::from_str(list.get()),
             };
             let Page { models, pagination } = page.map_err(|error| {
@@ -137,7 +167,13 @@ impl HookdeckExport {
             "{location}: this {kind} differs from the one with the same id at {}; export again",
             first.location
         );
-        if model.config.as_ref().is_some_and(|config| config.auth.is_some()) {
+        let (known, shown) = (first.model.secret(), model.secret());
+        ensure!(
+            known.zip(shown).is_none_or(|(known, shown)| known == shown),
+            "{location}: this {kind} has another credential than the one with the same id at {}; export again",
+            first.location
+        );
+        if shown.is_some() {
             first.model.config = model.config.take();
         }
         Ok(())
@@ -145,6 +181,10 @@ impl HookdeckExport {
 }
 
 impl Model {
+    fn secret(&self) -> Option<&str> {
+        self.config.as_ref()?.secret()
+    }
+
     /// Where its events come from and go to.
     fn route(&self) -> [Option<&String>; 3] {
         [

@@ -84,6 +84,12 @@ impl<'a> Audit<'a> {
                 self.report(&key, shared(key.0), &format!("serves {tenants}"));
             }
         }
+        if let (None, Some((.., claim))) =
+            (self.of_kind(Kind::Connection).next(), claims(self.file).next())
+        {
+            let text = "the export has no connection, so it does not show where a source delivers; add the reply to GET /connections";
+            self.found.push(self.file.finding(claim, Rule::HookdeckNotExamined, text));
+        }
         for (kind, (open, location)) in &self.export.open_ends {
             if *open != 0 {
                 let text = format!("the list of {kind}s has pages that are not in the export");
@@ -166,6 +172,7 @@ impl<'a> Audit<'a> {
         let destinations = self.of_kind(Kind::Destination).filter_map(owned).collect_vec();
         let projects = destinations.iter().map(|(_, model, tenant)| (&model.team_id, *tenant));
         let projects = projects.unique().counts_by(|(project, _)| project);
+        let is_alone = destinations.iter().map(|(.., tenant)| tenant).all_equal();
         let mut holders = HashMap::new();
         for (key, destination, tenant) in destinations {
             let Some(config) = &destination.config else { continue };
@@ -175,13 +182,20 @@ impl<'a> Audit<'a> {
                                 deliveries carry too; give it a credential of its own";
                     self.report(key, Rule::SharedCredential, text);
                 }
-            } else if let Some(secret) = config.auth.as_ref().and_then(secret) {
+            } else if let Some(secret) = config.secret() {
                 let holder = *holders.entry(secret).or_insert(tenant);
                 if holder != tenant {
                     let text =
                         format!("of `{tenant}` has the same credential as one of `{holder}`");
                     self.report(key, Rule::SharedCredential, &text);
                 }
+            } else if !is_alone {
+                let text = format!(
+                    "may share its credential, which the export does not show; add the reply to \
+                     GET /destinations/{}?include=config.auth",
+                    key.1
+                );
+                self.report(key, Rule::HookdeckNotExamined, &text);
             }
         }
     }
@@ -201,11 +215,4 @@ impl<'a> Audit<'a> {
             }
         }
     }
-}
-
-/// The secret of a destination's `auth`, if the export shows it.
-fn secret(auth: &serde_json::Value) -> Option<&str> {
-    let fields = ["token", "api_key", "signing_secret", "password", "client_secret"];
-    let secret = fields.into_iter().find_map(|field| auth[field].as_str())?;
-    secret.contains(|c| c != '*').then_some(secret)
 }

@@ -84,7 +84,7 @@ fn policy(namespace: &Label, spec: &Value) -> Value {
 fn data_plane_policy(file: &Deployment, cluster: &Kubernetes, plane: &DataPlane) -> Value {
     let own = || std::iter::once(json!({"podSelector": {}})).chain(blocks(plane.networks()));
     let ingress = cluster.ingress_namespace.iter().map(|name| in_namespace(name.value.as_str()));
-    let from = own().chain(ingress).chain(blocks(merged(&file.allow_from))).collect_vec();
+    let from = own().chain(ingress).chain(blocks(merged(file.administrators()))).collect_vec();
     let mut spec =
         json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": [{"from": from}]});
     if plane.is_air_gapped() {

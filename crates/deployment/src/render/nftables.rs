@@ -43,7 +43,7 @@ fn data_plane(file: &Deployment, plane: &DataPlane) -> String {
         [ANSWERS, NEIGHBOURS].map(str::to_owned).into_iter().chain(allowed).chain([REJECT.into()])
     };
     let mut chains = vec![
-        chain("inbound", only("saddr", vec![plane.networks(), merged(&file.allow_from)])),
+        chain("inbound", only("saddr", vec![plane.networks(), merged(file.administrators())])),
         hook("input", &["iifname \"lo\" accept", "jump inbound"]),
     ];
     // A container's published port is forwarded after its address is translated.

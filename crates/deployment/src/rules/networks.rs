@@ -39,10 +39,15 @@ impl<'a> Owners<'a> {
 }
 
 pub(super) fn check(file: &Deployment, found: &mut Vec<Finding>) {
+    if file.allow_from.is_none() {
+        let text = "`allow_from` is missing, so the rendered rules would refuse SSH too; list the networks \
+                    that you log in from, or write `allow_from: []` to let nobody in";
+        found.push(file.finding(&file.control_plane, Rule::NoAllowFrom, text));
+    }
     let control = &file.control_plane.value;
     let mut declared: Vec<(&Spanned<Network>, Owner)> = Vec::new();
     declared.extend(control.networks.iter().map(|network| (network, Owner::ControlPlane)));
-    declared.extend(file.allow_from.iter().map(|network| (network, Owner::Administrators)));
+    declared.extend(file.administrators().iter().map(|network| (network, Owner::Administrators)));
     for (tenant, instance) in file.instances() {
         let owner = Owner::Tenant(tenant.name());
         declared.extend(instance.networks.iter().map(|network| (network, owner)));

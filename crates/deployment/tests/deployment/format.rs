@@ -27,7 +27,7 @@ fn a_file_as_people_save_it_gives_the_same_findings() {
 
 #[test]
 fn json_is_read_too() {
-    let text = r#"{"control_plane": {"variant": "pooled"}, "tenants": [{"tenant_id": "a", "instances":
+    let text = r#"{"allow_from": [], "control_plane": {"variant": "pooled"}, "tenants": [{"tenant_id": "a", "instances":
         [{"business_instance_id": "b", "deployment_mode": 3, "data_plane_operator": "synedrix"}]}]}"#;
     assert_eq!(broken(&check(text, None)), "air-gapped-managed");
 }

@@ -32,14 +32,42 @@ fn a_delivery_goes_to_its_own_tenants_receiver_with_its_own_credential() {
         ("events.globex.example.com", "elsewhere.example.com", "hookdeck-unresolved"),
         (r#""type": "HTTP""#, r#""type": "CLI""#, "hookdeck-unresolved"),
         ("example-two", "example-one", "shared-credential"),
+        (
+            GLOBEX,
+            r#""auth_type": "API_KEY", "auth": {"api_key": "Bearer example-one"}"#,
+            "shared-credential",
+        ),
         (GLOBEX, r#""auth_type": "HOOKDECK_SIGNATURE", "auth": {}"#, "shared-credential"),
         (GLOBEX, r#""auth_type": null"#, "shared-credential"),
-        (GLOBEX, r#""auth_type": "BEARER_TOKEN""#, ""),
+        (GLOBEX, r#""auth_type": "BEARER_TOKEN""#, "hookdeck-not-examined"),
+        ("example-two", "****two", "hookdeck-not-examined"),
     ] {
         let report = check(POOLED, Some(&changed(EXPORT, from, to)));
         assert_eq!(broken(&report), rules, "{to}");
         assert!(!format!("{report:?}").contains("example-one"));
     }
+}
+
+#[test]
+fn credentials_come_from_the_replies_for_single_destinations() {
+    let mut list = connections();
+    let single = |connection: &Value| connection["destination"].to_string();
+    let singles = list.iter().map(single).collect::<Vec<_>>().join("\n");
+    for connection in &mut list {
+        connection["destination"]["config"]["auth"] = json!({});
+    }
+    let list = json!({"models": list});
+    let shared = changed(&singles, "example-two", "example-one");
+    for (export, rules) in [
+        (list.to_string(), "hookdeck-not-examined"),
+        (format!("{list}{singles}"), ""),
+        (format!("{list}{shared}"), "shared-credential"),
+        (format!("{shared}{list}"), "shared-credential"),
+    ] {
+        assert_eq!(broken(&check(POOLED, Some(&export))), rules, "{export}");
+    }
+    let both = HookdeckExport::default().add("export.json", &format!("{singles}{shared}"));
+    assert!(both.unwrap_err().to_string().contains("another credential"));
 }
 
 #[test]
@@ -61,7 +89,9 @@ fn an_export_that_is_absent_or_cut_short_is_no_pass() {
     let all = connections();
     let first = json!({"models": [all[0], all[1]], "pagination": {"next": "web_globex1"}});
     let last = json!({"models": [all[1]], "pagination": {"prev": "web_globex1"}});
-    for export in [None, Some(first.to_string())] {
+    let ends = all.iter().flat_map(|own| [&own["source"], &own["destination"]]);
+    let unconnected = json!(ends.collect::<Vec<_>>());
+    for export in [None, Some(first.to_string()), Some(unconnected.to_string())] {
         let report = check(POOLED, export.as_deref());
         assert_eq!(broken(&report), "hookdeck-not-examined");
         assert_eq!(report.worst(), Some(Severity::Review));

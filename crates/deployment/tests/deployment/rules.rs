@@ -27,6 +27,9 @@ fn nothing_serves_two_tenants() {
         ("operator: synedrix", "operator: customer", "wrong-operator"),
         ("variant: pooled", "variant: self-operated", "one-tenant-only wrong-operator"),
         ("mode: hybrid", "mode: air-gapped", "air-gap-breached air-gapped-managed"),
+        ("allow_from: [10.255.0.0/24]", "", "no-allow-from"),
+        ("allow_from: [10.255.0.0/24]", "allow_from:", "no-allow-from"),
+        ("allow_from: [10.255.0.0/24]", "allow_from: []", ""),
         ("tenant_id: globex", "tenant_id: acme", "duplicate"),
         ("tenants:\n", "tenants:\n  - tenant_id: empty\n", "no-instance"),
     ] {
@@ -52,7 +55,7 @@ fn one_host_with_two_ports_is_left_to_a_person() {
 fn tenants_whose_default_names_coincide_do_not_get_one_namespace() {
     let instance = "instances: [{id: main, deployment_mode: 1, data_plane_operator: provider}]";
     let text = format!(
-        "control_plane: {{variant: pooled}}\ntenants: [{{id: a.b, {instance}}}, {{id: A_B, {instance}}}]"
+        "allow_from: []\ncontrol_plane: {{variant: pooled}}\ntenants: [{{id: a.b, {instance}}}, {{id: A_B, {instance}}}]"
     );
     assert_eq!(broken(&check(&text, None)), "shared-data-plane");
 }

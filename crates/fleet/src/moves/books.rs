@@ -150,7 +150,7 @@ pub(super) async fn remove_copy(
 ) -> Result<()> {
     const RECORD: &str = "
         INSERT INTO retention.erasures (tenant_id) VALUES ($1) ON CONFLICT (tenant_id) DO UPDATE
-        SET deleted_at = now(), cleared_at = NULL, cleared_lsn = NULL, scrubbed_at = NULL";
+        SET deleted_at = now(), cleared_at = NULL, cleared_lsn = NULL, scrubbed_at = NULL, scrubbed_lsn = NULL";
     ensure!(!side.is(tenant, "here").await?, "`{}` serves the tenant", side.cell.name);
     side.sql.batch_execute("BEGIN").await?;
     inventory.delete(&side.sql, tenant).await?;

@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 
 use super::Mover;
 use super::compare::Comparison;
-use super::replication::STALL;
+use super::progress::STALL;
 
 /// How long the first attempt holds up writes while it waits for those under way and for replication.
 /// Then it lets them through again, and the next attempt has a quarter longer.
@@ -44,6 +44,8 @@ impl Mover<'_> {
         }
         let second = self.fenced(async || {
             let (rows, ()) = tokio::try_join!(comparison.tail(), self.bring_platform_rows())?;
+            // The plan may have changed while the rows were copied.
+            self.compare_terms().await?;
             self.let_go(target_keys, rows).await?;
             self.admit().await
         });

@@ -7,8 +7,10 @@
 mod books;
 mod compare;
 mod cutover;
+mod progress;
 mod record;
 mod replication;
+mod terms;
 
 use anyhow::{Context, Result, bail, ensure};
 use partywall_control::erasure::clear_statistics;
@@ -20,6 +22,7 @@ use tokio_postgres::Client;
 pub(crate) use self::record::routes;
 pub use self::record::{Move, list};
 use self::replication::Replication;
+pub use self::terms::Terms;
 use crate::FleetFile;
 use crate::file::Cell;
 use crate::survey::Survey;
@@ -61,11 +64,17 @@ struct Mover<'a> {
     source: Side<'a>,
     target: Side<'a>,
     inventory: Inventory,
+    terms: Terms,
 }
 
 impl FleetFile {
     /// Gives the move's record, or `None` if the tenant is in that cell already.
-    pub async fn move_tenant(&self, tenant: &TenantId, to: &str) -> Result<Option<Move>> {
+    pub async fn move_tenant(
+        &self,
+        tenant: &TenantId,
+        to: &str,
+        terms: Terms,
+    ) -> Result<Option<Move>> {
         let to = self.cell(to)?;
         let survey = Survey::applied(self).await?;
         survey.cell(to)?;
@@ -85,7 +94,7 @@ impl FleetFile {
         }
         let source = Side::open(from, tenant).await?;
         let inventory = Inventory::read(&source.sql).await?;
-        let mover = Mover { tenant, source, target, inventory };
+        let mover = Mover { tenant, source, target, inventory, terms };
 
         if mover.source.is(tenant, "here").await? {
             let keys = [&survey.cell(from)?.status.keys, &survey.cell(to)?.status.keys];
@@ -104,7 +113,9 @@ impl FleetFile {
                 });
             }
         }
-        mover.finish().await.map(Some).context("the move has not finished; run this again")
+        let moved = mover.finish().await.context("the move has not finished; run this again")?;
+        Survey::refresh(self).await;
+        Ok(Some(moved))
     }
 
     /// Undoes a move that has not switched.
@@ -142,7 +153,9 @@ impl FleetFile {
         let target = cleared.with_context(|| {
             format!("`{}` may keep a partial copy; abandon the move again when it is back", to.name)
         })?;
-        clear_statistics(&target.sql, &Inventory::read(&target.sql).await?, tenant).await
+        clear_statistics(&target.sql, &Inventory::read(&target.sql).await?, tenant).await?;
+        Survey::refresh(self).await;
+        Ok(())
     }
 }
 
@@ -167,6 +180,9 @@ impl Mover<'_> {
             from.name,
             to.name
         );
+        for difference in self.compare_terms().await? {
+            tracing::warn!("{difference}");
+        }
         fleet.expect_at_url(to, target_keys).await
     }
 
@@ -178,7 +194,7 @@ impl Mover<'_> {
     }
 
     async fn finish(&self) -> Result<Move> {
-        let Self { tenant, source, target, inventory } = self;
+        let Self { tenant, source, target, inventory, .. } = self;
         let last = Move::latest(&source.sql, tenant).await?;
         ensure!(
             source.is(tenant, "moved").await? && last.to_cell == target.cell.name,

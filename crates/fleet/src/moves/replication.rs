@@ -1,6 +1,6 @@
 //! PostgreSQL's logical replication, filtered to one tenant, under a login that lasts as long as the move.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -11,14 +11,8 @@ use postgres_protocol::password::scram_sha_256;
 use url::form_urlencoded::byte_serialize;
 use uuid::Uuid;
 
+use super::progress::{self, POLL, STALL};
 use super::{Mover, Side, books};
-
-/// How long replication may show no progress.
-pub(super) const STALL: Duration = Duration::from_secs(300);
-const POLL: Duration = Duration::from_millis(50);
-const REPORT: Duration = Duration::from_secs(1);
-/// Workers are started again after an error, which helps with a passing one only.
-const MOST_ERRORS: i64 = 3;
 
 /// The parameters of a URL that say where a server is and how to trust it. All others may hold a login.
 const ADDRESSING: [&str; 6] =
@@ -61,12 +55,15 @@ impl Replication {
             books::remove_copy(target, &mover.inventory, mover.tenant).await?;
             self.start(mover).await?;
         }
-        self.await_tables(target).await?;
+        progress::await_tables(target, name).await?;
         let tables = replicated(&mover.inventory).map(|table| &table.name).join(", ");
         Ok(target.sql.batch_execute(&format!("ANALYZE {tables}")).await?)
     }
 
-    async fn start(&self, Mover { tenant, source, target, inventory }: &Mover<'_>) -> Result<()> {
+    async fn start(
+        &self,
+        Mover { tenant, source, target, inventory, .. }: &Mover<'_>,
+    ) -> Result<()> {
         const COPY_SLOTS: &str = "
             SELECT format('^pg_%s_sync_[0-9]+_%s$', s.oid, system_identifier)
             FROM pg_subscription s, pg_control_system() WHERE subname = $1";
@@ -129,42 +126,6 @@ impl Replication {
             SELECT subenabled FROM pg_subscription
             WHERE subname = $1 AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
         Ok(target.sql.query_opt_scalar(SQL, &[&self.0]).await?)
-    }
-
-    async fn await_tables(&self, target: &Side<'_>) -> Result<()> {
-        const SQL: &str = "
-            SELECT count(*) FILTER (WHERE srsubstate = 'r'), count(*),
-                   (SELECT coalesce(sum(tuples_processed), 0)::bigint FROM pg_stat_progress_copy
-                    WHERE pid IN (SELECT pid FROM pg_stat_subscription WHERE subname = $1)),
-                   (SELECT coalesce(max(apply_error_count + sync_error_count), 0) FROM pg_stat_subscription_stats WHERE subname = $1)
-            FROM pg_subscription_rel WHERE srsubid IN (SELECT oid FROM pg_subscription WHERE subname = $1)";
-        let (mut seen, mut changed_at, mut reported_at) = ((0, 0), Instant::now(), Instant::now());
-        let mut earlier_errors = None;
-        loop {
-            let row = target.sql.query_one(SQL, &[&self.0]).await?;
-            let [ready, tables, rows, errors] =
-                [0, 1, 2, 3].map(|index| row.try_get::<_, i64>(index));
-            let (ready, tables, rows, errors) = (ready?, tables?, rows?, errors?);
-            if ready == tables || reported_at.elapsed() > REPORT {
-                let under_way =
-                    if rows > 0 { format!(", and {rows} rows of the next") } else { String::new() };
-                tracing::info!("copied {ready} of {tables} tables{under_way}");
-                reported_at = Instant::now();
-            }
-            if ready == tables {
-                return Ok(());
-            }
-            if std::mem::replace(&mut seen, (ready, rows)) != seen {
-                changed_at = Instant::now();
-            }
-            ensure!(
-                errors - *earlier_errors.get_or_insert(errors) <= MOST_ERRORS
-                    && changed_at.elapsed() < STALL,
-                "the copy makes no progress; the log of the database of `{}` says why",
-                target.cell.name
-            );
-            tokio::time::sleep(POLL).await;
-        }
     }
 
     /// Removes the subscription, and with it the source's password. It does not need the source.

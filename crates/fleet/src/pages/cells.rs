@@ -8,7 +8,7 @@ use partywall_page::{
     Tone, badge, bytes, empty, facts, notice, number, section, stat, stats, table,
 };
 
-use crate::cell::{self, Headroom};
+use crate::cell::{self, CellDeclaration, OtherCell};
 use crate::file::{DEDICATED, SHARED};
 
 pub(super) const SECTION: Section = Section { label: "Cells", path: "/operator/cells" };
@@ -36,7 +36,7 @@ pub(super) async fn show(State(operator): State<Operator>) -> Result<View> {
         }))
         (facts([
             ("Region", or_dash(declared.region.as_ref())),
-            ("Placement", placement(own)),
+            ("Placement", placement(declared)),
             ("Overflow, named when it is full", or_dash(declared.overflow.as_ref())),
         ]))
     };
@@ -58,8 +58,8 @@ fn size(value: i64) -> String {
     bytes(value.unsigned_abs())
 }
 
-fn placement(cell: &Headroom) -> Markup {
-    let level = cell.declared.placement;
+fn placement(cell: &CellDeclaration) -> Markup {
+    let level = cell.placement;
     let words = match level {
         SHARED => "shared",
         DEDICATED => "dedicated",
@@ -68,7 +68,7 @@ fn placement(cell: &Headroom) -> Markup {
     html! { "P" (level) ", " (words) }
 }
 
-fn row(cell: &Headroom) -> Markup {
+fn row(cell: &OtherCell) -> Markup {
     let declared = &cell.declared;
     html! {
         tr {
@@ -78,15 +78,25 @@ fn row(cell: &Headroom) -> Markup {
             }
             td {
                 @match cell.free {
+                    _ if cell.tenants.is_none() => (badge(Tone::Warn, "unknown")),
                     Some(0) => (badge(Tone::Warn, "full")),
                     Some(free) => (badge(Tone::Good, format!("{} free", number(free)))),
                     None => (badge(Tone::Good, "no limit")),
                 }
             }
-            td.nowrap { (placement(cell)) }
-            td.nowrap.wide data-label="Tenants" { (number(cell.tenants)) span.under { (use_of(cell.tenants, declared.max_tenants, number)) } }
-            td.nowrap.wide data-label="Size" { (size(cell.bytes)) span.under { (use_of(cell.bytes, declared.max_bytes, size)) } }
+            td.nowrap { (placement(declared)) }
+            td.nowrap.wide data-label="Tenants" { (figure(cell.tenants, declared.max_tenants, number)) }
+            td.nowrap.wide data-label="Size" { (figure(cell.bytes, declared.max_bytes, size)) }
             td.wrap data-label="Overflow" { (or_dash(declared.overflow.as_ref())) }
+        }
+    }
+}
+
+fn figure(used: Option<i64>, most: Option<i64>, show: fn(i64) -> String) -> Markup {
+    html! {
+        @match used {
+            Some(used) => { (show(used)) span.under { (use_of(used, most, show)) } }
+            None => span.muted { "did not answer" },
         }
     }
 }

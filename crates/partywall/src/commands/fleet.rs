@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use partywall_control::NewTenant;
+use partywall_fleet::moves::Terms;
 use partywall_fleet::{FleetFile, FleetStatus, SeparationVerdict};
 use partywall_tenancy::TenantId;
 use serde_json::{Value, json};
@@ -17,7 +18,13 @@ pub(crate) enum Command {
     /// Show each cell's headroom and which tenant is where. Fails if a cell is down or a tenant is misplaced
     Status(Args),
     /// Make each cell enforce what the file says of it, and show the status
-    Apply(Args),
+    Apply {
+        #[command(flatten)]
+        args: Args,
+        /// A cell that is gone with all its data and backups, so that erasure need not examine it. Repeatable
+        #[arg(long, value_name = "CELL")]
+        forget: Vec<String>,
+    },
     /// Show that no credential of a dedicated cell reaches another cell, nor theirs it
     Verify(Args),
 }
@@ -33,11 +40,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(command: Command) -> Result<Status> {
-    let (Command::Status(args) | Command::Apply(args) | Command::Verify(args)) = &command;
+    let (Command::Status(args) | Command::Apply { args, .. } | Command::Verify(args)) = &command;
     let fleet = FleetFile::read(&args.fleet)?;
     match command {
-        Command::Status(args) => show(&fleet.status(false).await?, args.format),
-        Command::Apply(args) => show(&fleet.status(true).await?, args.format),
+        Command::Status(args) => show(&fleet.status().await?, args.format),
+        Command::Apply { args, forget } => show(&fleet.apply(&forget).await?, args.format),
         Command::Verify(args) => {
             let separation = fleet.separation().await?;
             let (status, verdict) = match separation.verdict {
@@ -124,13 +131,16 @@ pub(crate) struct Move {
     /// Undo an interrupted move that had not switched, instead of resuming it
     #[arg(long)]
     abandon: bool,
+    /// Go ahead although the target has other limits for its plan, another default retention or other platform policies
+    #[arg(long, conflicts_with = "abandon")]
+    accept_terms: bool,
     #[command(flatten)]
     args: Args,
 }
 
 impl Move {
     pub(crate) async fn run(self) -> Result<()> {
-        let Self { id, to, abandon, args } = self;
+        let Self { id, to, abandon, accept_terms, args } = self;
         let fleet = FleetFile::read(&args.fleet)?;
         if abandon {
             fleet.abandon_move(&id, &to).await?;
@@ -139,7 +149,8 @@ impl Move {
                 .format
                 .one(&result, &format!("{id} stays where it is, and {to} keeps nothing of it"));
         }
-        let Some(moved) = fleet.move_tenant(&id, &to).await? else {
+        let terms = if accept_terms { Terms::OfTarget } else { Terms::Same };
+        let Some(moved) = fleet.move_tenant(&id, &to, terms).await? else {
             let result = json!({"tenant_id": id, "to_cell": to, "phase": "done"});
             return args.format.one(&result, &format!("{id} is in {to} already"));
         };

@@ -13,6 +13,7 @@ use std::{
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 pub(crate) use self::couplings::Remark;
 pub(crate) use self::probes::{Caller, Flip, Probes, Source, Step};
@@ -254,6 +255,23 @@ impl Declaration {
             Some(name) => name.to_string(),
             None => folder().map_or("service".into(), |name| name.to_string_lossy().into_owned()),
         }
+    }
+
+    /// What the probes of planes P and R compare their findings with.
+    pub(crate) fn probed_claims(&self) -> BTreeMap<Plane, serde_json::Value> {
+        let text = |own: &Option<Text>| own.as_ref().map(Text::to_string);
+        let Provisioning { substrate, database, region, tenants, .. } = self.provisioning();
+        let tenants = tenants.iter().map(|it| json!([*it.tenant, *it.substrate, text(&it.region)]));
+        let Retention { datasets, erasure_horizon_days, sweep_every_days, .. } = self.retention();
+        let placement = json!({
+            "substrate": text(&substrate), "database": text(&database), "region": text(&region),
+            "tenants": tenants.collect::<Vec<_>>(),
+        });
+        let retention = json!({
+            "datasets": datasets, "erasure_horizon_days": erasure_horizon_days,
+            "sweep_every_days": sweep_every_days,
+        });
+        BTreeMap::from([(Plane::P, placement), (Plane::R, retention)])
     }
 
     pub(crate) fn current(&self) -> &Levels {

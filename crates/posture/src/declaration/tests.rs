@@ -107,14 +107,15 @@ fn the_couplings_hold() {
 
 #[test]
 fn with_no_evidence_only_the_lowest_levels_hold() {
-    let nothing = Record::new(String::new(), jiff::Timestamp::UNIX_EPOCH);
     for plane in Plane::ALL {
         for level in 0..=plane.top() {
             let vector = "I0 A0 E0 P0 R0".replace(&format!("{plane}0"), &format!("{plane}{level}"));
             let text =
                 format!("tenancy: {{current: {vector}, target: {vector}, reviewed: 2026-08-17}}");
+            let declaration = read(&text);
+            let nothing = Record::new(declaration.service(), "2040-01-01T00:00Z".parse().unwrap());
             let posture =
-                Posture::judge(&read(&text), &nothing, None, "2040-01-01".parse().unwrap());
+                Posture::judge(&declaration, &nothing, None, "2040-01-01".parse().unwrap());
             let is_free =
                 level == 0 || level == 1 && [Plane::I, Plane::A, Plane::R].contains(&plane);
             assert_eq!(posture.conformant, is_free, "{vector}");

@@ -34,11 +34,14 @@ pub(super) struct Capacity {
     /// The longest backup window that the platform or any consumer asks for.
     pub backup_days: u32,
     pub backup_interval_days: u32,
-    pub erasure_horizon_days: u32,
+    pub snapshot_days: Option<u32>,
+    /// `None` if some backup is never removed, which `no_horizon` then explains.
+    pub erasure_horizon_days: Option<u32>,
+    pub no_horizon: Option<String>,
     /// The consumer that asks for that window, unless it is the platform's own.
     pub horizon_set_by: Option<String>,
     pub data_bytes: Option<Size>,
-    /// The WAL of the whole horizon.
+    /// The WAL of the backup window and one interval.
     pub wal_bytes: Option<Size>,
     pub volume_bytes: Option<Size>,
     /// A restore brings back the whole cluster, so this is every consumer's.
@@ -59,7 +62,7 @@ pub(super) struct Arrival {
     pub overflow: Option<String>,
     pub affects: Vec<String>,
     /// Each figure is before, then after.
-    pub erasure_horizon_days: [u32; 2],
+    pub erasure_horizon_days: [Option<u32>; 2],
     pub restore_seconds: [Option<u64>; 2],
 }
 
@@ -144,7 +147,8 @@ impl Capacity {
             longest.map(|it| it.backup_days()).or(own).unwrap_or(DEFAULT_RETENTION_DAYS);
         let backup_interval_days =
             or(substrate.backup_interval_days, 1, "backup_interval_days", &mut assumed);
-        let erasure_horizon_days = backup_days.saturating_add(backup_interval_days);
+        let wal_days = backup_days.saturating_add(backup_interval_days);
+        let erasure_horizon_days = wal_days.max(substrate.snapshot_days.unwrap_or(0));
 
         // Live figures cover those who are there, so only the proposed are added to them.
         let total =
@@ -189,16 +193,23 @@ impl Capacity {
             overflow: substrate.overflow.as_deref().map(str::to_owned),
             backup_days,
             backup_interval_days,
-            erasure_horizon_days,
+            snapshot_days: substrate.snapshot_days,
+            erasure_horizon_days: substrate.unending.is_none().then_some(erasure_horizon_days),
+            no_horizon: substrate.unending.clone(),
             horizon_set_by: longest.map(|it| it.name.clone()),
             data_bytes: data.map(Size),
-            wal_bytes: wal.map(|daily| Size(daily.saturating_mul(erasure_horizon_days.into()))),
+            wal_bytes: wal.map(|daily| Size(daily.saturating_mul(wal_days.into()))),
             volume_bytes: substrate.volume,
             restore_seconds,
             assumed,
             cpus: substrate.cpus,
             statistics,
         }
+    }
+
+    /// Whether deleted data can be recovered for longer than this.
+    pub(super) fn outlasts(&self, days: u32) -> bool {
+        self.erasure_horizon_days.is_none_or(|horizon| days < horizon)
     }
 
     fn fits(&self) -> bool {
@@ -251,7 +262,7 @@ impl Capacity {
         };
         for (what, needed, volume) in draws {
             if let Some(volume) = volume.filter(|volume| *volume < needed) {
-                let days = self.erasure_horizon_days;
+                let days = self.backup_days.saturating_add(self.backup_interval_days);
                 about.fails(
                     "volume-full",
                     format!(
@@ -259,6 +270,9 @@ impl Capacity {
                     ),
                 );
             }
+        }
+        if let Some(why) = &self.no_horizon {
+            about.review("no-horizon", format!("deleted data stays recoverable for good: {why}"));
         }
         if let Some(kept) = substrate.backup_days.filter(|kept| *kept < self.backup_days) {
             let (who, days) = (a_few(&self.horizon_set_by), self.backup_days);

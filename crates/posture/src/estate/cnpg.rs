@@ -1,6 +1,6 @@
 //! Substrates from CloudNativePG's `Cluster`, `ScheduledBackup` and `ObjectStore` manifests.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use super::file::Substrate;
@@ -77,57 +77,5 @@ fn fill(substrate: &mut Substrate, cluster: &Value, manifests: &[Manifest]) -> R
     or(&mut substrate.volume, volume("storage")?);
     or(&mut substrate.wal_volume, volume("walStorage")?);
 
-    let beside = |kind: &'static str| {
-        let all = manifests.iter().map(|(_, it)| it);
-        all.filter(move |it| {
-            it["kind"] == kind && it["metadata"]["namespace"] == cluster["metadata"]["namespace"]
-        })
-    };
-    let stores = spec["plugins"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|it| &it["parameters"]["barmanObjectName"]);
-    let stores = stores
-        .flat_map(|name| beside("ObjectStore").filter(move |it| it["metadata"]["name"] == *name));
-    let policies = stores
-        .map(|store| &store["spec"]["retentionPolicy"])
-        .chain([&spec["backup"]["retentionPolicy"]]);
-    let windows = policies.filter_map(Value::as_str).map(window).collect::<Result<Vec<_>>>()?;
-    or(&mut substrate.backup_days, windows.into_iter().max());
-    let schedules = beside("ScheduledBackup").map(|it| &it["spec"]);
-    let schedules = schedules
-        .filter(|it| it["cluster"]["name"] == cluster["metadata"]["name"] && it["suspend"] != true);
-    let intervals = schedules
-        .filter_map(|it| it["schedule"].as_str())
-        .map(interval)
-        .collect::<Result<Vec<_>>>()?;
-    or(&mut substrate.backup_interval_days, intervals.into_iter().min());
-    Ok(())
-}
-
-/// The days of a retention policy such as `30d`, with a month at its longest.
-fn window(policy: &str) -> Result<u32> {
-    let days = [('d', 1), ('w', 7), ('m', 31)]
-        .into_iter()
-        .find_map(|(unit, days)| policy.strip_suffix(unit)?.parse::<u32>().ok()?.checked_mul(days));
-    days.with_context(|| format!("`{policy}` is not a retention policy, such as 30d, 4w or 3m"))
-}
-
-/// At most this many days pass between two runs of a schedule, whose first field is the second.
-fn interval(schedule: &str) -> Result<u32> {
-    let is_any = |field: &str| field == "*" || field == "?";
-    Ok(match schedule.split_whitespace().collect::<Vec<_>>()[..] {
-        ["@hourly" | "@daily" | "@midnight"] => 1,
-        ["@weekly"] => 7,
-        ["@monthly"] => 31,
-        ["@yearly" | "@annually"] => 366,
-        [_, _, _, _, month, _] if !is_any(month) => 366,
-        [_, _, _, _, _, weekday] if !is_any(weekday) => 7,
-        // Not every month has a 29th, 30th or 31st.
-        [_, _, _, "29" | "30" | "31", _, _] => 62,
-        [_, _, _, day, _, _] if !is_any(day) => 31,
-        [_, _, _, _, _, _] => 1,
-        _ => bail!("cannot tell how often `{schedule}` runs: write six fields, the second first"),
-    })
+    super::backups::fill(substrate, cluster, manifests)
 }

@@ -49,6 +49,11 @@ pub(super) struct Substrate {
     /// How long backups are kept, whatever the consumers ask for.
     pub backup_days: Option<u32>,
     pub backup_interval_days: Option<u32>,
+    /// How long volume snapshots are kept. CloudNativePG itself removes none.
+    pub snapshot_days: Option<u32>,
+    /// Why its manifests let some backup stay for good, if they do.
+    #[serde(skip)]
+    pub unending: Option<String>,
     pub retention_floor_days: Option<u32>,
     pub retention_ceiling_days: Option<u32>,
     pub max_consumers: Option<u32>,

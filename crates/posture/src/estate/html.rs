@@ -55,14 +55,14 @@ impl Survey {
                 tr {
                     th.subject scope="row" { (it.name) @if it.proposed { " " (badge(Tone::Busy, "proposed")) } }
                     @for plane in Plane::ALL { td.nowrap { (steps(it, plane)) } }
-                    td.nowrap { (it.probed.map_or("no record".into(), |day| day.to_string())) }
+                    td.nowrap { (it.basis()) }
                 }
             }
         };
         let headings: Vec<_> = ["Service"]
             .into_iter()
             .chain(Plane::ALL.map(Plane::name))
-            .chain(["Evidence of"])
+            .chain(["Evidence"])
             .collect();
         section(
             "Levels",

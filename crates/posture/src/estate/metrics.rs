@@ -82,7 +82,7 @@ impl Survey {
                 it.memory_ceiling.map(u64::from)
             }),
             ("erasure_horizon_days", "Days for which deleted data is recoverable", |it| {
-                Some(it.erasure_horizon_days.into())
+                it.erasure_horizon_days.map(u64::from)
             }),
             ("wal_bytes", "WAL kept over the horizon", |it| it.wal_bytes.map(|size| size.0)),
             ("restore_seconds", "Time to restore the whole substrate", |it| it.restore_seconds),

@@ -3,6 +3,7 @@
 //! [`Estate::read`] collects declarations, the estate's own file and CloudNativePG manifests, and
 //! [`Estate::survey`] says what follows from them together.
 
+mod backups;
 mod capacity;
 mod cnpg;
 mod file;

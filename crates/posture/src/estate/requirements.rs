@@ -156,9 +156,7 @@ impl Rules {
                     }
                     let disclosed =
                         requirement.claims.iter().filter_map(|claim| claim.horizon_days).min();
-                    if let Some(days) =
-                        disclosed.filter(|days| *days < capacity.erasure_horizon_days)
-                    {
+                    if let Some(days) = disclosed.filter(|days| capacity.outlasts(*days)) {
                         about.fails("hard-claim", format!("the {kind} {name} discloses a horizon of {days} days, but on {on} it is {}", capacity.horizon()));
                     }
                 }

@@ -11,26 +11,24 @@ use super::{
 use crate::{
     Posture, Record,
     declaration::Credentials,
+    evidence::Unfit,
     ladder::{Levels, Plane},
     words::a_few,
     yaml::Day,
 };
-
-/// After this many days a record no longer says how a service stands.
-const RECORD_DAYS: i64 = 30;
 
 #[derive(Serialize)]
 pub(super) struct Consumer {
     pub name: String,
     pub proposed: bool,
     pub declared: Levels,
-    /// `None` without an evidence record.
+    /// `None` without an evidence record of its own from the last 30 days.
     pub evidenced: Option<Levels>,
     pub target: Option<Levels>,
     pub reviewed: Option<Day>,
     pub probed: Option<Day>,
     pub backup_days: u32,
-    /// The longest of its substrates'.
+    /// The longest of its substrates'. `None` if any of them is unknown or has none.
     pub erasure_horizon_days: Option<u32>,
     pub promised_days: Option<u32>,
     pub triggers: Vec<Trigger>,
@@ -47,20 +45,25 @@ impl Consumer {
         let (declaration, tenancy) = (&service.declaration, &service.declaration.tenancy);
         let posture = standing(service, today, about);
         let own = all.iter().filter(|it| it.consumers.contains(&service.name)).collect_vec();
-        let longest = own.iter().max_by_key(|it| it.erasure_horizon_days);
+        let current = posture.as_ref().filter(|_| service.unfit(today).is_none());
+        let horizon_of = |placement: &super::Placement| {
+            own.iter()
+                .find(|it| Some(&it.name) == placement.substrate.as_ref())?
+                .erasure_horizon_days
+        };
+        let horizons: Option<Vec<u32>> = service.placements().iter().map(horizon_of).collect();
         let (provisioning, retention) = (declaration.provisioning(), declaration.retention());
 
         placement(service, estate, &own, about);
         attestations(service, about);
-        if let Some(capacity) = longest {
+        for capacity in &own {
             horizon(service, capacity, about);
         }
         let required_placement = estate.rules.check_service(service, posture.as_ref(), &own, about);
 
         let home = own
             .iter()
-            .find(|it| provisioning.substrate.as_deref() == Some(&it.name))
-            .or(own.first());
+            .find(|it| provisioning.substrate.as_deref().is_none_or(|name| name == it.name));
         let facts = Facts {
             statistics: home.and_then(|it| it.statistics.clone()),
             database: provisioning.database.as_deref().map(str::to_owned),
@@ -72,7 +75,7 @@ impl Consumer {
                 .or(provisioning.region.as_deref())
                 .map(str::to_owned),
             placement_shortfall: required_placement,
-            erasure_horizon_days: longest.map(|it| it.erasure_horizon_days),
+            erasure_horizon_days: horizons.into_iter().flatten().max(),
             promised_days: retention.promised_days.or(retention.erasure_horizon_days),
             granted_connections: home.map(|it| it.connections),
             connection_ceiling: home.map(|it| it.connection_ceiling),
@@ -82,10 +85,10 @@ impl Consumer {
             name: service.name.clone(),
             proposed: service.is_proposed,
             declared: declaration.current().clone(),
-            evidenced: posture.as_ref().map(|it| it.levels(|it| it.evidenced)),
+            evidenced: current.map(|it| it.levels(|it| it.evidenced)),
             target: tenancy.target.as_ref().map(|it| it.0.clone()),
             reviewed: tenancy.reviewed,
-            probed: posture.as_ref().map(|it| it.probed),
+            probed: current.and_then(|it| it.probed),
             backup_days: service.backup_days(),
             erasure_horizon_days: facts.erasure_horizon_days,
             promised_days: retention.promised_days,
@@ -94,15 +97,22 @@ impl Consumer {
     }
 }
 
-/// The service's posture by its evidence record, if it has one.
+impl Service {
+    fn unfit(&self, today: Day) -> Option<Unfit> {
+        self.record.as_ref()?.unfit_for(&self.name, today)
+    }
+}
+
+/// The service's posture by its own evidence record, if it has one. What an old one found lacking still counts.
 fn standing(service: &Service, today: Day, about: &mut About) -> Option<Posture> {
-    let nothing = Record::new(String::new(), jiff::Timestamp::UNIX_EPOCH);
-    let posture = Posture::judge(
-        &service.declaration,
-        service.record.as_ref().unwrap_or(&nothing),
-        None,
-        today,
-    );
+    match service.unfit(today) {
+        Some(unfit @ Unfit::Old { .. }) => about.review("old-evidence", unfit.to_string()),
+        Some(unfit) => about.fails("no-evidence", unfit.to_string()),
+        None => {}
+    }
+    let own = service.record.as_ref().filter(|it| it.service == service.name);
+    let posture =
+        Posture::taking(&service.declaration, own.unwrap_or(&Record::empty()), None, today);
     for problem in &posture.problems {
         about.fails("contradiction", format!("{}: {}", problem.at, problem.message));
     }
@@ -115,8 +125,8 @@ fn standing(service: &Service, today: Day, about: &mut About) -> Option<Posture>
         },
     );
     let unheld = unheld.collect_vec();
-    let Some(record) = &service.record else {
-        if !unheld.is_empty() && !service.is_proposed {
+    if own.is_none() {
+        if !unheld.is_empty() && service.record.is_none() && !service.is_proposed {
             about.review(
                 "no-evidence",
                 "no evidence record lies beside its declaration, so its levels are only its word"
@@ -124,20 +134,8 @@ fn standing(service: &Service, today: Day, about: &mut About) -> Option<Posture>
             );
         }
         return None;
-    };
+    }
     unheld.into_iter().for_each(|sentence| about.fails("overclaim", sentence));
-    if record.service != service.name {
-        about.fails(
-            "no-evidence",
-            format!("the evidence record beside its declaration is that of {}", record.service),
-        );
-    }
-    if today.days_since(posture.probed) > RECORD_DAYS {
-        about.review(
-            "old-evidence",
-            format!("its evidence is from {}, more than {RECORD_DAYS} days ago", posture.probed),
-        );
-    }
     Some(posture)
 }
 
@@ -262,7 +260,7 @@ fn horizon(service: &Service, capacity: &Capacity, about: &mut About) {
         ("declares a horizon of", retention.erasure_horizon_days),
     ];
     for (verb, days) in stated {
-        if let Some(days) = days.filter(|days| *days < capacity.erasure_horizon_days) {
+        if let Some(days) = days.filter(|days| capacity.outlasts(*days)) {
             about.fails(
                 "horizon",
                 format!(

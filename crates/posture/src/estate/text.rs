@@ -23,12 +23,16 @@ fn span(seconds: u64) -> String {
 impl Capacity {
     /// The horizon, with what it is made of.
     pub(super) fn horizon(&self) -> String {
+        let Some(days) = self.erasure_horizon_days else {
+            return format!("unbounded: {}", self.no_horizon.as_deref().unwrap_or_default());
+        };
         let whose =
             self.horizon_set_by.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
-        let (days, backups, interval) =
-            (self.erasure_horizon_days, self.backup_days, self.backup_interval_days);
+        let snapshots =
+            self.snapshot_days.map(|days| format!("; {days} of snapshots")).unwrap_or_default();
+        let (backups, interval) = (self.backup_days, self.backup_interval_days);
         format!(
-            "{}: {backups} of backups{whose}, and {interval} between backups",
+            "{}: {backups} of backups{whose}, and {interval} between backups{snapshots}",
             count(days, "day")
         )
     }
@@ -86,7 +90,7 @@ impl Arrival {
             (false, None) => "does not fit, and there is no overflow".to_owned(),
         };
         let mut changes = Vec::new();
-        if let [before, after] = self.erasure_horizon_days
+        if let [Some(before), Some(after)] = self.erasure_horizon_days
             && before != after
         {
             changes.push(format!("the erasure horizon goes from {before} to {after} days"));
@@ -105,6 +109,15 @@ impl Arrival {
 }
 
 impl Consumer {
+    /// What its evidenced levels rest on.
+    pub(super) fn basis(&self) -> String {
+        match (&self.evidenced, self.probed) {
+            (None, _) => "no current record".into(),
+            (_, None) => "nothing was probed".into(),
+            (_, Some(day)) => format!("probed on {day}"),
+        }
+    }
+
     pub(super) fn horizon(&self) -> String {
         let real = self.erasure_horizon_days.map_or("not known".into(), |days| count(days, "day"));
         let promise =
@@ -144,11 +157,8 @@ impl Survey {
             ));
             let mut add = |name: &str, fact: String| text.add(format!("  {name:<16} {fact}"));
             add("Declared", service.declared.to_string());
-            let evidenced = service.evidenced.as_ref().zip(service.probed);
-            add(
-                "Evidenced",
-                evidenced.map_or("no record".into(), |(levels, day)| format!("{levels} on {day}")),
-            );
+            let levels = service.evidenced.as_ref().map(|it| format!("{it}, ")).unwrap_or_default();
+            add("Evidenced", levels + &service.basis());
             add("Target", service.target.as_ref().map_or("none".into(), ToString::to_string));
             add("Erasure horizon", service.horizon());
             for it in self.placements.iter().filter(|it| it.service == service.name) {

@@ -62,6 +62,7 @@ pub async fn gather(
         "the load lasts at most 60 seconds"
     );
     let mut record = Record::new(declaration.service(), now);
+    record.held_to = declaration.probed_claims();
     let clients = http::Clients::new(targets)?;
     database::run(declaration, targets, &mut record).await?;
     // Before the HTTP probes, whose writes may change what is published.

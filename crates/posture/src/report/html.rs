@@ -59,7 +59,7 @@ impl Posture {
             (stats(html! {
                 @let read = self.reviewed.map(|day| format!("read over on {day}")).unwrap_or_default();
                 (stat("Declared", self.levels(|it| it.declared).to_string(), read))
-                (stat("Evidenced", self.levels(|it| it.evidenced).to_string(), format!("probed on {}", self.probed)))
+                (stat("Evidenced", self.levels(|it| it.evidenced).to_string(), self.when_probed()))
                 @if targets { (stat("Target", self.levels(|it| it.target.unwrap_or(0)).to_string(), "")) }
             }))
             (section("Ladders", html! {

@@ -41,6 +41,10 @@ impl Posture {
         if self.conformant { "conformant" } else { "not conformant" }
     }
 
+    fn when_probed(&self) -> String {
+        self.probed.map_or("nothing was probed".into(), |day| format!("probed on {day}"))
+    }
+
     /// Each fact about retention that is known, as a name and a number of days.
     fn horizons(&self) -> Vec<(String, u32)> {
         let retention = &self.retention;

@@ -45,6 +45,7 @@ impl Posture {
     /// The ladders with all their evidence, the threats, and the blast radius.
     pub fn to_text(&self) -> String {
         let mut text = self.head();
+        text.add(format!("Evidence: {}.", self.when_probed()));
         text.add(SCOPE);
         if !self.outside.is_empty() {
             text.add(format!("Outside them here: {}.", itertools::join(&self.outside, "; ")));

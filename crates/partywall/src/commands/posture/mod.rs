@@ -138,6 +138,10 @@ impl Run {
             Some(day) => jiff::tz::TimeZone::UTC.to_timestamp(day.0.at(0, 0, 0, 0))?,
             None => Timestamp::from_second(Timestamp::now().as_second())?,
         };
+        ensure!(
+            self.record.is_none() || now <= Timestamp::now(),
+            "a record says when its probes ran, so --record takes no --today that is yet to come"
+        );
         let record =
             partywall_posture::gather(declaration, &self.targets.resolve(file)?, now).await?;
         if let Some(file) = &self.record {

@@ -105,11 +105,11 @@ async fn a_restore_finds_the_tenant_until_its_backups_expire_and_verify_agrees()
     };
     declare(&["--none"]);
     assert_eq!(
-        holding(&offboard(&serve, &tenant.id)),
+        holding(&offboard(&serve, &tenant.id))[1..],
         ["backups: none are declared, but the server archives its WAL"]
     );
     declare(&["--days", "14", "--pgbackrest", "other", "--pgbackrest-config", &config]);
-    assert!(holding(&verify(1))[0].contains("not examined"), "a wrong stanza is not an empty one");
+    assert!(holding(&verify(1))[1].contains("not examined"), "a wrong stanza is not an empty one");
     declare(&[
         "--days",
         "14",
@@ -120,9 +120,13 @@ async fn a_restore_finds_the_tenant_until_its_backups_expire_and_verify_agrees()
         "--earlier-gone",
     ]);
 
+    assert_eq!(repository.restored_events(&repository.labels()[0], &tenant.id).await, 4);
+
+    // Of these two, the first has no row of the tenant, and has its dead bytes.
+    repository.run(&["--type=full", "backup"]);
+    printed(serve.command(&["erasure", "verify", &tenant.id, "--scrub"]), 1);
     repository.run(&["--type=full", "backup"]);
     let (labels, deleted) = (repository.labels(), verify(1));
-    assert_eq!(repository.restored_events(&labels[0], &tenant.id).await, 4);
     let held = holding(&deleted).join("\n");
     assert!(held.contains(&labels[0]) && !held.contains(&labels[1]), "{held}");
     assert!(deleted["recoverable_until"].is_string());

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{Account, count, furnish, holding, offboard, printed, refused, rows_of, settings};
-use crate::support::{Serve, free_port, scratch_postgres};
+use crate::support::{Serve, free_port, scratch_postgres, text};
 
 const MARK: &str = "zebra7q";
 
@@ -39,10 +39,14 @@ async fn offboarding_needs_confirmation_and_a_finished_export_and_leaves_a_tombs
     refused(offboard("yes", &file), "nothing was done");
     let unwritable = format!("{file}/no/such/folder");
     refused(offboard(id, &unwritable), "nothing was deleted");
-    tenant.admin.put("/v1/retention/audit", json!({"days": 9})).await.expect(200);
+    tenant.admin.put("/v1/retention/audit", json!({"days": 900})).await.expect(200);
 
     let earlier = format!("{file}-earlier");
-    printed(serve.command(&["tenant", "export", id, &earlier]), 0);
+    let link = serve.data_dir().join("current");
+    std::os::unix::fs::symlink(serve.data_dir(), &link).unwrap();
+    let linked = link.join("export-earlier");
+    printed(serve.command(&["tenant", "export", id, linked.to_str().unwrap()]), 0);
+    std::fs::remove_file(link).unwrap();
     let rows: usize = rows_of(&sql, id).await.values().map(Vec::len).sum();
     assert!(
         printed(offboard(id, &file), 0).as_str().unwrap().contains("deleted, recoverable until")
@@ -52,7 +56,12 @@ async fn offboarding_needs_confirmation_and_a_finished_export_and_leaves_a_tombs
     tenant.admin.get("/v1/events").await.problem(410);
     refused(serve.command(&["tenant", "import", &file]), "never used twice");
 
-    printed(serve.command(&["retention", "backups", "--none"]), 0);
+    assert_eq!(verify(&serve, id, &["--scrub"])["recoverable_until"], Value::Null);
+    printed(serve.command(&["retention", "backups", "--days", "7"]), 0);
+    let open_ended = verify(&serve, id, &[]);
+    assert!(open_ended["places"].as_array().unwrap().iter().any(|it| it["until"].is_string()));
+    assert_eq!(open_ended["recoverable_until"], Value::Null, "the files have no end");
+    printed(serve.command(&["retention", "backups", "--none", "--earlier-gone"]), 0);
     assert_eq!(
         holding(&verify(&serve, id, &[])),
         [&file, &earlier].map(|it| format!("export: hand {it} over, and remove it"))
@@ -68,6 +77,11 @@ async fn offboarding_needs_confirmation_and_a_finished_export_and_leaves_a_tombs
         (&json!("erased"), &json!("ticket-7"))
     );
     assert_eq!(serve.operator.items("/v1/erasures").await, [erased]);
+
+    let unscrubbed =
+        r#"UPDATE retention.erasures SET findings = '{"verdict": "erased", "places": []}'"#;
+    sql.batch_execute(unscrubbed).await.unwrap();
+    assert_eq!(serve.operator.items("/v1/erasures").await[0]["verdict"], "deleted");
 }
 
 #[tokio::test]
@@ -113,29 +127,31 @@ async fn it_is_not_erased_while_any_query_or_restore_could_find_it() {
     .unwrap();
     sql.batch_execute("SELECT pg_drop_replication_slot('lagging')").await.unwrap();
     printed(serve.command(&["retention", "backups", "--none"]), 0);
-    assert_eq!(
-        holding(&verify(&serve, id, &[])),
-        ["planner statistics: may be read from public.report"]
-    );
+    let held = holding(&verify(&serve, id, &["--scrub"]));
+    assert_eq!(held[0], "planner statistics: may be read from public.report");
+    assert!(matches!(&held[1..], [bytes] if bytes.contains("clear the places above")), "{held:?}");
     sql.batch_execute("DROP MATERIALIZED VIEW report").await.unwrap();
 
     printed(serve.command(&["retention", "backups", "--days", "7"]), 0);
-    let due = "SELECT to_char((cleared_at + interval '168 hours') AT TIME ZONE 'UTC', 'YYYY-MM-DD') FROM retention.erasures";
+    let now = async || text(&sql.query_one_scalar("SELECT to_json(now())", &[]).await.unwrap());
+    let before_scrub = now().await;
+    let unscrubbed = verify(&serve, id, &["--oldest-backup", &before_scrub]);
+    assert_eq!((holding(&unscrubbed).len(), &unscrubbed["recoverable_until"]), (2, &Value::Null));
+    verify(&serve, id, &["--scrub"]);
+    let due = "SELECT to_char((scrubbed_at + interval '168 hours') AT TIME ZONE 'UTC', 'YYYY-MM-DD') FROM retention.erasures";
     let due: String = sql.query_one_scalar(due, &[]).await.unwrap();
     let said = printed(serve.command(&["erasure", "verify", id]), 1);
     assert!(
         said.as_str().unwrap().contains(&format!("deleted, recoverable until {due}")),
         "{said}"
     );
-    for (time, why) in [
-        ("2001-01-01T00:00:00Z", "not after the deletion"),
-        ("2999-01-01T00:00:00Z", "in the future"),
-    ] {
+    for (time, why) in
+        [(&*before_scrub, "not after the scrub"), ("2999-01-01T00:00:00Z", "in the future")]
+    {
         assert!(holding(&verify(&serve, id, &["--oldest-backup", time]))[0].contains(why));
     }
-    let now: Value = sql.query_one_scalar("SELECT to_json(now())", &[]).await.unwrap();
     assert_eq!(
-        verify(&serve, id, &["--oldest-backup", now.as_str().unwrap()])["verdict"],
+        verify(&serve, id, &["--scrub", "--oldest-backup", &now().await])["verdict"],
         "erased"
     );
 
@@ -163,7 +179,8 @@ async fn scrub_clears_the_dead_bytes_from_every_file_and_is_recorded() {
     let serve = Serve::on_scratch(&[]).await;
     let (tenant, sql) = (serve.only_tenant().await, serve.sql().await);
     furnish(&serve, &tenant, MARK).await;
-    sql.batch_execute("ANALYZE; CHECKPOINT").await.unwrap();
+    let copy = "CREATE TABLE copied AS SELECT tenant_id, correlation_id FROM runtime.events";
+    sql.batch_execute(&format!("{copy}; DELETE FROM copied; ANALYZE; CHECKPOINT")).await.unwrap();
     printed(serve.command(&["retention", "backups", "--none"]), 0);
     let data = Account::of(&sql).await.data;
     let marked = || {
@@ -175,22 +192,40 @@ async fn scrub_clears_the_dead_bytes_from_every_file_and_is_recorded() {
     for part in ["/base/", "/pg_wal/"] {
         assert!(marked().iter().any(|file| file.contains(part)), "a delete leaves bytes in {part}");
     }
-    assert!(verify(&serve, &tenant.id, &["--scrub"])["scrubbed_at"].is_string());
+    let left = holding(&verify(&serve, &tenant.id, &[]));
+    assert!(matches!(&left[..], [only] if only.ends_with("--scrub`")), "{left:?}");
+    let erased = verify(&serve, &tenant.id, &["--scrub"]);
+    assert!(erased["verdict"] == "erased" && erased["scrubbed_at"].is_string());
     assert_eq!(marked(), [""; 0]);
     assert_eq!(count(&sql, "pg_file_settings WHERE name = 'wal_recycle'").await, 0);
 }
 
 #[cfg(feature = "fleet")]
 #[tokio::test]
-async fn the_neighbour_is_untouched_and_the_id_is_never_used_again() {
+async fn the_neighbour_the_sweeps_and_the_bill_stay_and_the_id_is_never_used_again() {
     let serve = Serve::pooled().await;
     let (tenant, neighbour, sql) =
         (serve.tenant("a").await, serve.tenant("b").await, serve.sql().await);
     furnish(&serve, &tenant, MARK).await;
     furnish(&serve, &neighbour, "theirs").await;
     let theirs = rows_of(&sql, &neighbour.id).await;
+    let sweep = ["sweep", "audit", "--tenant", &tenant.id, "--policy", "LEGAL-1"];
+    printed(serve.command(&sweep), 0);
+    printed(serve.command(&["retention", "backups", "--none"]), 0);
+    let month: String = sql
+        .query_one_scalar("SELECT to_char(min(day), 'YYYY-MM') FROM metering.usage", &[])
+        .await
+        .unwrap();
+    let records = async || {
+        let bill = serve.operator.get(&format!("/v1/billing?month={month}")).await.text;
+        (serve.operator.items("/v1/sweeps").await, bill)
+    };
+    let (sweeps, bill) = records().await;
+    assert!(sweeps[0]["identifiers"][0].is_string() && bill.contains(&format!("{},a,", tenant.id)));
+
     offboard(&serve, &tenant.id);
-    verify(&serve, &tenant.id, &["--scrub"]);
+    assert_eq!(verify(&serve, &tenant.id, &["--scrub"])["verdict"], "erased");
+    assert_eq!(records().await, (sweeps, bill.replace(",a,", ",,")));
     assert_eq!(rows_of(&sql, &neighbour.id).await, theirs);
     refused(serve.command(&["tenant", "create", "again", "--id", &tenant.id]), "never used again");
 }

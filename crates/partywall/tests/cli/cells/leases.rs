@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::time::Duration;
 
 use partywall_embedded::Server;
-use partywall_store::connect;
+use partywall_store::{Endpoint, connect};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_postgres::Client;
@@ -12,7 +13,7 @@ use tokio_postgres::Client;
 use super::load::Load;
 use super::{count, printed, refused, settings};
 use crate::support::{
-    Api, Process, Serve, Signal, eventually, free_port, run, scratch_postgres, text,
+    Api, Process, Serve, Signal, Wire, eventually, free_port, run, scratch_postgres, text,
 };
 
 const VAULT_ROLE: &str = include_str!("../../../../../deploy/vault/app-role.json");
@@ -142,6 +143,55 @@ async fn rotation_by_vault_fails_no_request_and_an_expired_leases_sessions_end()
     database.until_users_are(&[]).await;
     tenant.admin.get("/v1/events?limit=1").await.problem(503);
     assert!(serve.process.stderr().contains("Vault could not be reached"));
+}
+
+#[tokio::test]
+async fn failed_connections_share_one_lease_and_no_lease_outlives_its_use() {
+    let database = Database::start().await;
+    let (_process, vault) = vault_for(&database).await;
+    lease_for(&vault, "1h").await;
+    let token = database.file("token", "root");
+    let lease = format!("vault_url={}/v1/database/creds/app&vault_token_file={token}", vault.url);
+    let roles = async || count(&database.sql, "pg_roles WHERE rolname LIKE 'v-%'").await;
+    let until_roles = async |expected| {
+        eventually(&format!("{expected} leased roles are left"), async || {
+            (roles().await == expected).then_some(())
+        })
+        .await
+    };
+
+    let wire =
+        Wire::to(&format!("http://{}", database.address.trim_end_matches("/postgres"))).await;
+    wire.cut();
+    let through = wire.url.replace("http:", "postgres:");
+    let endpoint = Endpoint::parse(&format!("{through}/postgres?{lease}")).unwrap();
+    for _ in 0..4 {
+        assert!(endpoint.connect().await.is_err());
+        // A failure is remembered for half a second.
+        tokio::time::sleep(Duration::from_millis(550)).await;
+    }
+    let leased = "SELECT rolname::text FROM pg_roles WHERE rolname LIKE 'v-%'";
+    let taken: String = database.sql.query_one_scalar(leased, &[]).await.unwrap();
+    wire.mend();
+    let session = eventually("it connects", async || endpoint.connect().await.ok()).await;
+    assert_eq!(database.users().await, [taken]);
+    drop(endpoint);
+    let mut serve = database.try_serve(&lease).await.unwrap();
+    assert_eq!(roles().await, 2, "an open session keeps its lease");
+    drop(session);
+    until_roles(1).await;
+    assert_eq!(serve.stop(Signal::SIGTERM).await.status, 0);
+    until_roles(0).await;
+
+    // A login that the server refuses is handed back, and another is taken.
+    let endpoint = Endpoint::parse(&format!("{through}/postgres?{lease}")).unwrap();
+    wire.cut();
+    assert!(endpoint.connect().await.is_err());
+    let taken: String = database.sql.query_one_scalar(leased, &[]).await.unwrap();
+    database.sql.batch_execute(&format!("ALTER ROLE \"{taken}\" NOLOGIN")).await.unwrap();
+    wire.mend();
+    let _session = eventually("it connects", async || endpoint.connect().await.ok()).await;
+    until_roles(1).await;
 }
 
 #[tokio::test]

@@ -28,12 +28,13 @@ use crate::control::{REQUIRE_APPROVAL, claim, complete, decide, event, step, sub
 use crate::support::{Finished, Serve, Tenant, finish};
 
 /// What a cell records about a tenant, as opposed to the tenant's own rows.
-const RECORDS: [&str; 5] = [
+const RECORDS: [&str; 6] = [
     "tenancy.absences",
     "tenancy.moves",
     "identity.carried_keys",
     "retention.erasures",
     "retention.export_files",
+    "metering.final_usage",
 ];
 
 /// Gives the tenant something of each kind, with `mark` in every text, and JSON that is easy to damage.
@@ -57,7 +58,14 @@ async fn furnish(serve: &Serve, tenant: &Tenant, mark: &str) {
     admin.put("/v1/retention/events", json!({"days": 90})).await.expect(200);
     let tasks = json!([{"key": "a", "action": mark, "agent": mark}, {"key": "b", "action": mark, "needs": ["a"]}]);
     submit(admin, tasks).await;
-    complete(data_plane, &claim(data_plane, json!({})).await[0], "succeeded").await;
+    let task = claim(data_plane, json!({})).await.remove(0);
+    let mut done = step("send", json!({"mark": mark}));
+    (done["lease"], done["key"]) =
+        (json!({"task_id": task["task_id"], "lease_id": task["lease_id"]}), mark.into());
+    decide(data_plane, &done).await;
+    let report = json!({"step_id": done["step_id"], "run_id": done["step_id"], "outcome": "succeeded", "result": mark});
+    data_plane.post("/v1/step-reports", json!({"reports": [report]})).await.expect(200);
+    complete(data_plane, &task, "succeeded").await;
     decide(data_plane, &step("refund", json!({"mark": mark}))).await;
     data_plane
         .put(&format!("/v1/data-planes/{}", Uuid::now_v7()), json!({"name": mark}))

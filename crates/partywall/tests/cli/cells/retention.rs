@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{count, printed, refused, rows_of};
-use crate::control::{claim, complete, each, event, one_task, submit};
+use crate::control::{
+    REQUIRE_APPROVAL, claim, complete, decide, each, event, one_task, step, submit,
+};
 use crate::support::{Serve, Tenant, eventually, text};
 
 fn rule<'a>(horizon: &'a Value, dataset: &str) -> &'a Value {
@@ -164,4 +166,33 @@ async fn redeliveries_that_race_with_sweeps_are_counted_once() {
         assert_eq!(tokio::join!(swept, again(), again()).0.expect(200)["removed"], 20);
     }
     assert_eq!(counted(&tenant).await, 500);
+}
+
+#[tokio::test]
+async fn only_the_operator_lowers_audit_retention_and_a_parked_tasks_steps_never_expire() {
+    let serve = Serve::on_scratch(&[]).await;
+    let (tenant, sql) = (serve.only_tenant().await, serve.sql().await);
+    let keep =
+        async |days: u32| tenant.admin.put("/v1/retention/audit", json!({"days": days})).await;
+    assert!(keep(1).await.problem(403).contains("only the operator"));
+    keep(500).await.expect(200);
+    keep(499).await.problem(403);
+    printed(serve.command(&["retention", "set", "audit", "90", "--tenant", &tenant.id]), 0);
+    assert_eq!(rule(&keep(90).await.expect(200), "audit")["retention_days"], 90);
+
+    tenant.admin.put("/v1/policies/refunds", json!({"cedar": REQUIRE_APPROVAL})).await.expect(200);
+    let graph = submit(&tenant.admin, one_task()).await;
+    let task = claim(&tenant.data_plane, json!({})).await.remove(0);
+    for action in ["send", "refund"] {
+        let mut step = step(action, json!({}));
+        step["lease"] = json!({"task_id": task["task_id"], "lease_id": task["lease_id"]});
+        decide(&tenant.data_plane, &step).await;
+    }
+    let ageing = "UPDATE runtime.task_graphs SET created_at = '2020-01-01'; UPDATE policy.steps SET created_at = '2020-01-01'";
+    sql.batch_execute(ageing).await.unwrap();
+    printed(serve.command(&["retention", "expire"]), 0);
+    assert_eq!(count(&sql, "policy.steps").await, 2);
+    tenant.admin.post(&format!("/v1/task-graphs/{graph}/cancel"), json!({})).await.expect(200);
+    printed(serve.command(&["retention", "expire"]), 0);
+    assert_eq!((count(&sql, "policy.steps").await, count(&sql, "policy.approvals").await), (0, 0));
 }

@@ -14,9 +14,16 @@ const WALLED: &str = "
     ALTER TABLE invoices ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
     CREATE POLICY tenant ON invoices USING (tenant_id = current_setting('app.tenant_id', true));";
 
+fn knowing_currencies(desk: Desk) -> Desk {
+    let declaration =
+        "[[declare]]\nno_tenant_data = ['public.currencies']\nreason = 'One list for all.'";
+    desk.write("partywall.toml", &format!("version = 1\n{declaration}"));
+    desk
+}
+
 async fn walled() -> (Cluster, Shop, Desk) {
     let cluster = Cluster::with(&format!("{KEYED} {WALLED}")).await;
-    (cluster, Shop::start(&[]).await, Desk::declaring("I1 A1 E3 P0 R0", SHOP))
+    (cluster, Shop::start(&[]).await, knowing_currencies(Desk::declaring("I1 A1 E3 P0 R0", SHOP)))
 }
 
 fn guard(cluster: &Cluster, shop: &Shop, desk: &Desk, more: &[&str]) -> Verdict {
@@ -180,7 +187,8 @@ async fn the_report_gives_the_threats_and_what_a_leaked_credential_reaches() {
 
 #[tokio::test]
 async fn assess_drafts_a_declaration_that_the_guard_accepts() {
-    let (cluster, desk) = (Cluster::with(&format!("{KEYED} {WALLED}")).await, Desk::new());
+    let (cluster, desk) =
+        (Cluster::with(&format!("{KEYED} {WALLED}")).await, knowing_currencies(Desk::new()));
     let args = ["--database-url", &cluster.url("postgres")];
     let draft = desk.run(&["posture", "assess"], &args).stdout;
     for line in [
@@ -194,7 +202,8 @@ async fn assess_drafts_a_declaration_that_the_guard_accepts() {
     desk.write("tenancy.yaml", &draft);
     desk.guard(&args).holds();
 
-    let (shop, known) = (Shop::start(&[]).await, Desk::declaring("I0 A0 E0 P0 R0", SHOP));
+    let (shop, known) =
+        (Shop::start(&[]).await, knowing_currencies(Desk::declaring("I0 A0 E0 P0 R0", SHOP)));
     let draft = known
         .run(&["posture", "assess", "tenancy.yaml", "--allow-writes"], &shop.args(&args))
         .stdout;

@@ -151,11 +151,57 @@ fn the_platforms_own_backups_count_towards_the_horizon() {
         ("backup: { retentionPolicy: 4w }", 35),
         ("plugins: [{ parameters: { barmanObjectName: s3 } }]", 69),
     ] {
-        desk.write("platform/cluster.yaml", &MANIFEST.replace("instances: 1", setting));
+        let method = if setting.starts_with("plugins") { "method: plugin, " } else { "" };
+        let manifest = MANIFEST.replace("schedule:", &format!("{method}schedule:"));
+        desk.write("platform/cluster.yaml", &manifest.replace("instances: 1", setting));
         assert_eq!(desk.survey(&[]).1["services"][0]["erasure_horizon_days"], horizon);
     }
     desk.finds(("estate.yaml", "region: eu", "retention_floor_days: 14"), "keeps at least 14");
     desk.finds(("estate.yaml", "region: eu", "retention_ceiling_days: 5"), "keeps at most 5");
+}
+
+#[test]
+fn there_is_a_horizon_only_where_every_backup_is_known_to_end() {
+    let desk = Desk::estate();
+    desk.consumer("short", LOW, 7);
+    desk.edit("short/tenancy.yaml", "backup_days: 7", "backup_days: 7, erasure_horizon_days: 60");
+    let kept = "backup: { barmanObjectStore: {}, retentionPolicy: 7d }";
+    let (monthly, snapshots) =
+        ("schedule: '@monthly'", "schedule: '@daily', method: volumeSnapshot");
+    for (backup, schedules, declared, horizon) in [
+        (kept, &["schedule: '@every 24h'"][..], "", Some(8)),
+        (kept, &["schedule: '@every 48h30m'", monthly], "", Some(10)),
+        (kept, &[monthly, snapshots], "", None),
+        (kept, &[monthly, snapshots], "snapshot_days: 3", Some(38)),
+        (kept, &[monthly, snapshots], "snapshot_days: 50", Some(50)),
+        (kept, &["schedule: '@daily', suspend: true"], "", None),
+        (kept, &[], "", None),
+        (kept, &[], "backup_interval_days: 2", Some(9)),
+        ("backup: { barmanObjectStore: {} }", &[monthly], "", None),
+        ("backup: { barmanObjectStore: {} }", &[monthly], "backup_days: 9", Some(40)),
+        ("plugins: [{ parameters: { barmanObjectName: unseen } }]", &[], "", None),
+    ] {
+        let mut manifest = MANIFEST.split("---").next().unwrap().replace("instances: 1", backup);
+        for schedule in schedules {
+            manifest += "---\napiVersion: postgresql.cnpg.io/v1\nkind: ScheduledBackup\n";
+            manifest += &format!("spec: {{ {schedule}, cluster: {{ name: shared-pg }} }}\n");
+        }
+        desk.write("platform/cluster.yaml", &manifest);
+        desk.write(
+            "estate.yaml",
+            &format!("estate:\n  substrates: [{{ name: shared-pg, {declared} }}]"),
+        );
+        let (status, survey) = desk.survey(&[]);
+        let found = (status, &survey["services"][0]["erasure_horizon_days"]);
+        assert_eq!(found, (horizon.is_none().into(), &json!(horizon)), "{manifest}{survey:#}");
+    }
+
+    desk.write("platform/cluster.yaml", MANIFEST);
+    let partly = "substrate: elsewhere, tenants: [{ tenant: big, substrate: shared-pg }]";
+    desk.edit("short/tenancy.yaml", "substrate: shared-pg", partly);
+    let service = &desk.survey(&[]).1["services"][0];
+    assert_eq!(service["erasure_horizon_days"], Value::Null);
+    assert_eq!(service["triggers"][3]["state"], "unknown");
 }
 
 #[test]

@@ -85,7 +85,8 @@ fn the_previous_revision_tells_a_downgrade_from_a_regression() {
 
 #[test]
 fn a_version_1_record_still_opens_and_another_version_is_refused() {
-    let desk = Desk::declaring("I3 A3 E1 P0 R0", "  choke_points: { A: Shop.org }");
+    let desk =
+        Desk::declaring("I3 A3 E1 P0 R0", "  service: shop\n  choke_points: { A: Shop.org }");
     desk.write("record.json", include_str!("evidence-v1.json"));
     let report =
         || desk.run(&["posture", "report", "--format", "json"], &["--evidence", "record.json"]);
@@ -95,6 +96,62 @@ fn a_version_1_record_still_opens_and_another_version_is_refused() {
 
     desk.edit("record.json", "\"version\": 1", "\"version\": 2");
     assert!(report().stderr.contains("reads version 1, not 2"));
+}
+
+#[test]
+fn only_a_recent_record_of_the_same_service_is_evidence() {
+    let desk =
+        Desk::declaring("I3 A3 E1 P0 R0", "  service: shop\n  choke_points: { A: Shop.org }");
+    desk.write("tenancy.evidence.json", include_str!("evidence-v1.json"));
+    let report = |format, today| {
+        let args = ["--evidence", "tenancy.evidence.json", "--today", today];
+        desk.run(&["posture", "report", "--format", format], &args)
+    };
+    let estate = |today| desk.run(&["estate", "--format", "html"], &["--today", today]).stdout;
+    Verdict::of(&report("json", "2026-09-29")).holds();
+    assert!(estate("2026-09-29").contains("evidenced I3"));
+    for (service, today, why) in [
+        ("shop", "2026-09-30", "more than 30 days ago"),
+        ("shop", "2026-08-20", "which is after today"),
+        ("till", "2026-09-01", "is that of shop"),
+    ] {
+        desk.edit("tenancy.yaml", "service: shop", &format!("service: {service}"));
+        let verdict = Verdict::of(&report("json", today));
+        verdict.falls_to("E0", "tenant-key", "not run");
+        assert_eq!(verdict.0["probed"], json!(null));
+        let (page, estate) = (report("html", today).stdout, estate(today));
+        assert!(
+            page.contains(why) && page.contains("Not conformant") && !page.contains("probed on")
+        );
+        assert!(estate.contains(why) && !estate.contains("<i class=\"held"), "{estate}");
+    }
+
+    desk.write("tenancy.yaml", &declaration("I1 A1 E0 P0 R0", ""));
+    let page = desk.run(&["posture", "report"], &["--format", "html"]).stdout;
+    assert!(page.contains("nothing was probed") && !page.contains("probed on"), "{page}");
+}
+
+#[test]
+fn a_record_is_no_evidence_for_what_was_declared_after_it_ran() {
+    let retention = "  retention: { datasets: { events: 30 }, erasure_horizon_days: 37 }";
+    let desk = Desk::declaring(
+        "I1 A1 E0 P0 R2",
+        &format!("{retention}\nprobes:\n  horizon: {{ file: published.json }}"),
+    );
+    let datasets = json!([{"dataset": "events", "retention_days": 30}]);
+    desk.write(
+        "published.json",
+        &json!({"erasure_horizon_days": 37, "datasets": datasets}).to_string(),
+    );
+    desk.guard(&["--record", "record.json"]).holds();
+    let report =
+        || desk.run(&["posture", "report", "--format", "json"], &["--evidence", "record.json"]);
+    Verdict::of(&report()).holds();
+    desk.edit("tenancy.yaml", "events: 30", "events: 1");
+    Verdict::of(&report()).falls_to("R1", "horizon", "an earlier declaration");
+
+    let ahead = desk.run(&["posture", "guard"], &["--record", "r.json", "--today", "2999-01-01"]);
+    assert!(ahead.status == 2 && ahead.stderr.contains("yet to come"), "{ahead:#?}");
 }
 
 #[test]

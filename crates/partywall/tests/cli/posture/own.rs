@@ -35,16 +35,15 @@ async fn furnish(tenant: &Tenant, name: &str) {
 }
 
 /// Declares that there are no backups, which is so, and leaves records of a sweep and an erasure.
-/// The sweep is of a tenant that stays, since a leaver's sweep records are erased with it.
-async fn sweep_and_erase(serve: &Serve, stayer: &str) {
+async fn sweep_and_erase(serve: &Serve) {
     let leaver = serve.tenant("initech").await;
     furnish(&leaver, "initech").await;
     let id = leaver.id.as_str();
     let commands: [&[&str]; 4] = [
         &["retention", "backups", "--none"],
-        &["sweep", "audit", "--tenant", stayer, "--policy", "posture"],
+        &["sweep", "audit", "--tenant", id, "--policy", "posture"],
         &["tenant", "offboard", id, "--confirm", id, "--policy", "posture", "--no-export"],
-        &["erasure", "verify", id],
+        &["erasure", "verify", id, "--scrub"],
     ];
     for command in commands {
         // A transaction from before the deletion may still be open for a moment.
@@ -68,7 +67,7 @@ async fn partywall_claims_only_what_it_can_evidence() {
     let (a, b) = (serve.tenant("acme").await, serve.tenant("globex").await);
     furnish(&a, "acme").await;
     furnish(&b, "globex").await;
-    sweep_and_erase(&serve, &b.id).await;
+    sweep_and_erase(&serve).await;
     let claims = json!({
         "iss": KeyRing::ISSUER, "aud": KeyRing::AUDIENCE, "sub": "admin", "role": "admin",
         "jti": Uuid::nil(), "exp": i64::from(u32::MAX), "tenant_id": "a b/../",

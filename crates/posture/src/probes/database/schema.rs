@@ -16,19 +16,22 @@ fn is_keyed(object: &&Object) -> bool {
 
 pub(super) fn tenant_key(report: &Report) -> Seen {
     let (mut faults, mut unowned) = (Vec::new(), Vec::new());
-    let holds_tenant_data = |name: &String| {
+    let holds_tenant_data = |Object { name, privileges, .. }: &Object| {
+        // That tenants only read it leaves the proof open, but says nothing about keys.
+        let is_written = privileges.values().flatten().any(|privilege| privilege != "SELECT");
         report.findings.iter().any(|finding| {
             matches!(finding.rule, Rule::KeylessTableHoldsTenantData | Rule::SharedRowWritable)
+                && (is_written || finding.question.is_none())
                 && (finding.object == *name || finding.affects.contains(name))
         })
     };
-    for Object { name, tenancy, .. } in &report.objects {
+    for object @ Object { name, tenancy, .. } in &report.objects {
         match tenancy {
             Some(Tenancy::Child { parents }) => faults.push(format!(
                 "{name} has no tenant key, though its rows belong to tenants through {}",
                 a_few(parents)
             )),
-            Some(Tenancy::Keyless) if holds_tenant_data(name) => faults.push(format!(
+            Some(Tenancy::Keyless) if holds_tenant_data(object) => faults.push(format!(
                 "{name} has no tenant key, and tenants write to it; if it is shared, say so in partywall.toml"
             )),
             Some(Tenancy::Keyed { .. }) | None => {}

@@ -106,6 +106,28 @@ async fn a_move_that_is_killed_ever_later_still_arrives() {
     fleet.assert_nothing_is_left_of_replication().await;
 }
 
+/// A resumed move meets such errors when its target has a backlog and runs out of replication origins.
+#[tokio::test]
+async fn a_move_outlasts_copies_that_fail_at_first() {
+    let fleet = Fleet::<2>::tuned(&[], &[("wal_retrieve_retry_interval", "200ms")]).await;
+    let tenant = fleet.cells[0].tenant("acme").await;
+    let target = fleet.cells[1].sql().await;
+    let failing = "
+        CREATE SEQUENCE public.tries;
+        CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('public.tries') <= 6 THEN RAISE 'not yet'; END IF;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER fail BEFORE INSERT ON identity.credentials FOR EACH ROW EXECUTE FUNCTION fail();
+        ALTER TABLE identity.credentials ENABLE REPLICA TRIGGER fail;
+        CREATE TRIGGER fail BEFORE INSERT ON audit.records FOR EACH ROW EXECUTE FUNCTION fail();
+        ALTER TABLE audit.records ENABLE REPLICA TRIGGER fail";
+    target.batch_execute(failing).await.unwrap();
+    assert_eq!(fleet.move_to(&tenant.id, "b").await["phase"], "done");
+    assert_eq!(count(&target, "public.tries WHERE last_value > 6").await, 1);
+    fleet.assert_nothing_is_left_of_replication().await;
+}
+
 #[tokio::test]
 async fn copies_that_differ_stop_the_move_and_the_tenant_stays() {
     let fleet = Fleet::<2>::start().await;

@@ -2,6 +2,7 @@
 
 mod interruptions;
 mod moves;
+mod outage;
 mod placement;
 mod sizing;
 
@@ -28,8 +29,14 @@ impl<const N: usize> Fleet<N> {
     }
 
     async fn serving(args: &[&str]) -> Self {
+        Self::tuned(args, &[]).await
+    }
+
+    /// With these parameters in each database.
+    async fn tuned(args: &[&str], parameters: &[(&str, &str)]) -> Self {
+        let settings = settings(&[&[("wal_level", "logical")], parameters].concat(), None);
         let started = join_all([(); N].map(async |()| {
-            let cluster = scratch_postgres(&settings(&[("wal_level", "logical")], None)).await;
+            let cluster = scratch_postgres(&settings).await;
             let url = cluster.url("postgres", "postgres");
             (Serve::start(&[&["--pooled", "--database-url", &url], args].concat()).await, cluster)
         }));

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Fleet, takes_writes};
 use crate::cells::load::{Load, assert_in_order};
 use crate::cells::{count, furnish, holding, offboard, printed, refused, rows_of};
-use crate::control::{claim, complete, one_task};
+use crate::control::{REQUIRE_APPROVAL, claim, complete, one_task};
 use crate::support::{Agent, AgentHome, Serve, Tenant, eventually, free_port};
 
 /// Events as the receiver would have stored them, with about 200 bytes of data each.
@@ -119,10 +119,29 @@ async fn every_row_arrives_and_the_old_key_is_trusted_for_this_tenant_alone() {
         .await
         .expect(200);
     let leased = claim(&tenant.data_plane, json!({"lease_seconds": 3600})).await.remove(0);
-    let (mut before, theirs) =
-        (rows_of(&a.sql().await, &tenant.id).await, rows_of(&a.sql().await, &neighbour.id).await);
+    let mut before = rows_of(&a.sql().await, &tenant.id).await;
 
-    fleet.move_to(&tenant.id, "b").await;
+    let moving = ["tenant", "move", &tenant.id, "--to", "b"];
+    printed(b.command(&["plan", "set", "gold", "--instances", "7"]), 0);
+    printed(b.command(&["retention", "set", "audit", "2"]), 0);
+    printed(b.command(&["retention", "set", "events", "2"]), 0);
+    printed(b.command(&["retention", "backups", "--days", "90"]), 0);
+    a.operator.put("/v1/policies/rule", json!({"cedar": REQUIRE_APPROVAL})).await.expect(200);
+    let stopped = fleet.run(&moving).await;
+    assert!(!stopped.stderr.contains("`events`"), "the tenant sets those days itself");
+    for difference in [
+        "`instances` of the plan `gold` is no limit in `a` and 7 in `b`",
+        "the retention of `audit` is 400 days in `a` and 2 days in `b`",
+        "the erasure horizon is not declared in `a` and 90 days in `b`",
+        "the platform's policy `rule` is the text",
+    ] {
+        assert!(stopped.status == 2 && stopped.stderr.contains(difference), "{stopped:#?}");
+    }
+    let theirs = rows_of(&a.sql().await, &neighbour.id).await;
+    printed(fleet.run(&[&moving[..], &["--accept-terms"]].concat()).await, 0);
+    for cell in [a, b] {
+        assert_eq!(cell.operator.get("/v1/cell").await.expect(200)["others"][0]["tenants"], 1);
+    }
     let mut after = rows_of(&b.sql().await, &tenant.id).await;
     after.get_mut("tenancy.counters").unwrap().retain(|row| !row.contains(",move,"));
     assert!(before.remove("tenancy.tenants").and(after.remove("tenancy.tenants")).is_some());
@@ -196,11 +215,11 @@ async fn an_agent_that_was_away_follows_two_moves_and_erasure_looks_in_every_cel
         printed(cell.command(&["retention", "backups", backups]), 0);
     }
     assert_eq!(
-        holding(&offboard(c, &tenant.id)).len(),
+        holding(&offboard(c, &tenant.id)).iter().filter(|it| it.contains("not examined")).count(),
         2,
         "without the fleet, a and b are not examined"
     );
-    let verify = ["erasure", "verify", &tenant.id];
+    let verify = ["erasure", "verify", &tenant.id, "--scrub"];
     let deleted = printed(fleet.run(&verify).await, 1);
     assert!(
         matches!(&holding(&deleted)[..], [only] if only.starts_with("backups of the cell b")),
@@ -273,7 +292,10 @@ async fn a_pinned_key_still_speaks_during_a_rotation_and_a_suspension_moves_alon
     assert_eq!((said.url, said.keys), (None, both));
 
     printed(a.command(&["tenant", "suspend", &tenant.id]), 0);
+    printed(a.command(&["plan", "set", "gold", "--instances", "7"]), 0);
+    printed(a.command(&["tenant", "set-plan", &tenant.id, "gold"]), 0);
     fleet.move_to(&tenant.id, "b").await;
+    assert_eq!(b.operator.items("/v1/plans").await[0]["limits"]["instances"], 7);
     let said = follow(tenant.data_plane.get("/v1/whereabouts").await.expect(421), pinned);
     assert_eq!(said.url.as_deref(), Some(b.url()));
     assert!(tenant.admin.at(b.url()).get("/v1/events").await.problem(403).contains("suspended"));
