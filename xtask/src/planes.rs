@@ -3,7 +3,7 @@
 use std::fs::Permissions;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -98,7 +98,7 @@ impl Api {
         answer(self.request(Method::POST, path).json(body)).await
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.url));
         if self.token.is_empty() { request } else { request.bearer_auth(&self.token) }
     }
@@ -143,14 +143,31 @@ pub(crate) struct Serve {
     pub(crate) operator: Api,
     /// A superuser's connection to its database.
     pub(crate) sql: Client,
-    url: String,
+    pub(crate) url: String,
+    database: String,
     process: Running,
 }
 
 impl Serve {
     pub(crate) async fn start(binary: &Path, postgres: &Postgres, database: &str) -> Result<Self> {
-        let database = postgres.database(database).await?;
-        let mut command = Command::new(binary);
+        Self::launch(Command::new(binary), postgres.database(database).await?, None).await
+    }
+
+    /// With at most 1,024 open files, as many systems start a service.
+    pub(crate) async fn start_with_few_files(binary: &Path, postgres: &Postgres) -> Result<Self> {
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#]).arg(binary);
+        Self::launch(command, postgres.database("plane").await?, None).await
+    }
+
+    /// Another replica of this one.
+    pub(crate) async fn replica(&self, binary: &Path) -> Result<Self> {
+        let key = self.data_dir().join("signing.key");
+        Self::launch(Command::new(binary), self.database.clone(), Some(key)).await
+    }
+
+    async fn launch(mut command: Command, database: String, key: Option<PathBuf>) -> Result<Self> {
+        command.envs(key.map(|key| ("PARTYWALL_SIGNING_KEY", key)));
         command.args(["serve", "--pooled", "--listen", "127.0.0.1:0", "--database-url", &database]);
         let mut process = Running::start(&mut command, folder()?)?;
         let file = process.folder.path().join("data/operator.json");
@@ -160,12 +177,23 @@ impl Serve {
             operator: Api::new(text(&contact["operator_url"])?, text(&contact["operator_token"])?)?,
             sql: partywall_store::connect(&database).await?,
             url: text(&contact["url"])?,
+            database,
             process,
         })
     }
 
     pub(crate) fn pid(&self) -> u32 {
         self.process.pid
+    }
+
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.process.folder.path().join("data")
+    }
+
+    /// Gives [`sql`](Self::sql) the functions that add rows in bulk.
+    pub(crate) async fn prepare_bulk_rows(&self) -> Result<()> {
+        let functions = include_str!("../../crates/partywall/tests/cli/control/shares/rows.sql");
+        Ok(self.sql.batch_execute(functions).await?)
     }
 
     /// Creates a tenant, and gives its id.

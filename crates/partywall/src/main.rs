@@ -35,5 +35,6 @@ async fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         Status::CouldNotRun
     });
+    partywall_store::revoke_leases().await;
     status.into()
 }

@@ -75,7 +75,7 @@ async fn flood(reads: &Reads) -> Result<Vec<()>> {
 }
 
 /// On a thread of its own, so that it never waits for the flood's client.
-async fn p99(reads: Reads, time: Duration) -> Result<Sample> {
+pub(super) async fn p99(reads: Reads, time: Duration) -> Result<Sample> {
     let measure = async move {
         let (mut reader, mut times) = (reads.connect().await?, Vec::new());
         let end = Instant::now() + time;

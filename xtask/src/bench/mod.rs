@@ -11,8 +11,10 @@ mod work;
 
 // The comparisons.
 mod check;
+mod crowding;
 mod events;
 mod flood;
+mod growth;
 mod policies;
 mod read;
 mod rows;
@@ -57,6 +59,10 @@ enum Name {
     Rows,
     /// A quiet tenant while another floods, beside that tenant alone
     Flood,
+    /// A quiet tenant and the memory of `serve`, while another tries everything at once with no plan set
+    Crowding,
+    /// Each list, export and expiry with ten times the rows
+    Growth,
     /// `check` of 2,000 tables, beside pgrls, pg_dump and ten times the tables
     Check,
     /// The verdicts of `check` on the leak cases, beside those of pgrls
@@ -73,6 +79,8 @@ impl Name {
             Self::Tenants => tenants::run(bench).await,
             Self::Rows => rows::run(bench).await,
             Self::Flood => flood::run(bench).await,
+            Self::Crowding => crowding::run(bench).await,
+            Self::Growth => growth::run(bench).await,
             Self::Check => check::run(bench).await,
             Self::Accuracy => check::accuracy::run(bench).await,
         }
