@@ -258,6 +258,12 @@ impl Relation {
     pub(crate) fn primary_key(&self) -> Option<&Index> {
         self.indexes.iter().find(|index| index.primary)
     }
+
+    /// The columns of each unique index that covers every row and has no expression.
+    pub(crate) fn unique_keys(&self) -> impl Iterator<Item = Vec<&str>> {
+        let whole = self.indexes.iter().filter(|index| index.unique && index.predicate.is_none());
+        whole.filter_map(Index::columns)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -213,14 +213,10 @@ impl Planner<'_, '_> {
             finding.part.as_ref() == Some(&own.name.name) && object.to_string() == finding.object
         })?;
         let name = &sequence.name;
-        let grants = sequence.grants.iter().filter(|grant| {
-            grant.privileges.contains(&Privilege::Update)
-                && self.acting.iter().any(|role| self.schema.inherits(role, &grant.grantee))
-        });
-        let holders = grants.map(|grant| {
-            if grant.grantee == PUBLIC { "PUBLIC".to_owned() } else { ident(&grant.grantee) }
-        });
-        let holders = Some(holders.unique().join(", ")).filter(|holders| !holders.is_empty())?;
+        let holders = self.grantees(sequence.grants.iter(), &[Privilege::Update]);
+        if holders.is_empty() {
+            return None;
+        }
         let sql = [
             format!("REVOKE UPDATE ON SEQUENCE {name} FROM {holders}"),
             format!("GRANT USAGE ON SEQUENCE {name} TO {holders}"),

@@ -32,6 +32,7 @@ use crate::{
     catalog::{Column, ForeignKey, Function, Name, Relation, Schema},
     finding::Reason,
     program::Program,
+    report::{count, first_of},
 };
 
 pub(crate) struct Model<'a> {
@@ -196,17 +197,7 @@ fn reason(part: &'static str, value: impl Display, why: impl Display) -> Reason 
     Reason { part, value: value.to_string(), why: why.to_string() }
 }
 
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// The first few of a list, and how many more there are.
 fn some_of(names: impl IntoIterator<Item: Display>) -> String {
-    const SHOWN: usize = 4;
-    let mut names = names.into_iter();
-    let shown = itertools::join(names.by_ref().take(SHOWN), ", ");
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    first_of(names, 4)
 }

@@ -121,14 +121,16 @@ pub(crate) fn reads_column(node: &Node, table: &Relation) -> bool {
 /// The start of some SQL, on one line, for a message.
 pub(crate) fn excerpt(sql: &str) -> String {
     const LENGTH: usize = 70;
+    static PARAMETER: LazyLock<regex::Regex> =
+        LazyLock::new(|| regex::Regex::new(r"\$\d+").expect("the pattern is a constant"));
     let line =
         itertools::join(sql.trim_start_matches("SELECT ").split_whitespace().take(LENGTH), " ");
     // The prover puts a parameter where dynamic SQL has a value pasted in.
-    let line = regex::Regex::new(r"\$\d+")
-        .map_or(line.clone(), |own| own.replace_all(&line, "…").into_owned());
-    line.char_indices()
-        .nth(LENGTH)
-        .map_or_else(|| line.clone(), |(end, _)| format!("{}…", &line[..end]))
+    let line = PARAMETER.replace_all(&line, "…");
+    match line.char_indices().nth(LENGTH) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.into_owned(),
+    }
 }
 
 /// The names in a list such as a qualified function name.

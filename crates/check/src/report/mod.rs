@@ -166,6 +166,16 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The first `shown` of a list, and how many more there are.
+pub(crate) fn first_of(names: impl IntoIterator<Item: std::fmt::Display>, shown: usize) -> String {
+    let mut names = names.into_iter();
+    let first = names.by_ref().take(shown).join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
 /// Text from a schema, with nothing in it that a terminal would obey or reorder.
 pub fn printable(text: &str) -> String {
     let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -20,11 +20,7 @@ pub(super) fn ask(findings: &mut [Finding]) -> Vec<Question> {
         entry.or_default().insert(subject.clone());
     }
     let questions = subjects.iter().enumerate().map(|(place, ((topic, _), subjects))| {
-        let named = subjects.iter().take(NAMED).join(", ");
-        let (text, reason) = topic.question(&match subjects.len().saturating_sub(NAMED) {
-            0 => named,
-            more => format!("{named} and {more} more"),
-        });
+        let (text, reason) = topic.question(&super::first_of(subjects, NAMED));
         // JSON's string syntax is also TOML's.
         let list = subjects.iter().map(|subject| Value::from(&**subject)).join(", ");
         let declaration =

@@ -39,12 +39,7 @@ impl TextStyle {
     }
 
     fn list<'n>(self, names: impl IntoIterator<Item = &'n String>) -> String {
-        let names = names.into_iter().collect_vec();
-        let shown = names.iter().take(self.limit()).map(|name| printable(name)).join(", ");
-        match names.len().saturating_sub(self.limit()) {
-            0 => shown,
-            more => format!("{shown} and {more} more"),
-        }
+        super::first_of(names.into_iter().map(|name| printable(name)), self.limit())
     }
 
     /// A heading over rows whose cells line up; nothing if there is no row.

@@ -307,12 +307,7 @@ impl Machine<'_> {
         let counts = name.ends_with("length");
         let ty = if counts { Type::builtin("int4") } else { Type::text() };
         let result = self.strict_all(std::slice::from_ref(text), &mut |machine, terms| {
-            let plain = |ty: &Type| matches!(ty.kind, Kind::Uuid | Kind::Integer);
-            let keys = &machine.algebra.key_types;
-            let is_plain = machine.algebra.types.get(&terms[0]).is_some_and(plain)
-                || (terms[0] == machine.session.tenant
-                    && !keys.is_empty()
-                    && keys.iter().all(plain));
+            let is_plain = machine.algebra.is_id(terms[0]);
             match machine.algebra.text(terms[0]).filter(|text| text.is_ascii()).map(str::to_owned) {
                 Some(text) if counts => {
                     machine.algebra.constant_of(&text.len().to_string(), ty.clone())

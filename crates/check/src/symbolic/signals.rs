@@ -65,9 +65,12 @@ impl<'a> Machine<'a> {
 
     /// The same, counting tenants too.
     pub(crate) fn comes_from_any_row(&self, value: &Value) -> bool {
-        let terms = self.algebra.subterms(value.all_terms());
-        self.comes_from_rows(value)
-            || terms.iter().any(|term| matches!(self.algebra.shape(*term), Shape::Field(..)))
+        let logic = &self.algebra;
+        logic.subterms(value.all_terms()).into_iter().any(|term| {
+            matches!(logic.shape(term), Shape::Field(..))
+                || logic.is_gap(term)
+                || logic.is_pinned(term)
+        })
     }
 
     /// Notes that an operation fails on some values of `operands`, and may repeat them when it does.

@@ -125,16 +125,16 @@ impl<'a> Machine<'a> {
         record: Record,
     ) -> Fired {
         let mut fired = Fired::of(record);
-        let mut triggers: Vec<_> = table.triggers.iter().map(|trigger| (table, trigger)).collect();
+        let fires = |own: &&Trigger| own.timing == timing && own.fires_on(change.command);
+        let mut triggers: Vec<_> =
+            table.triggers.iter().filter(fires).map(|trigger| (table, trigger)).collect();
         for child in self.schema.descendants(table) {
-            for trigger in &child.triggers {
+            for trigger in child.triggers.iter().filter(fires) {
                 if !triggers.iter().any(|(_, known)| is_copy(known, trigger)) {
                     triggers.push((child, trigger));
                 }
             }
         }
-        triggers
-            .retain(|(_, trigger)| trigger.timing == timing && trigger.fires_on(change.command));
         triggers.sort_by_key(|(_, trigger)| &trigger.name);
         for (holder, trigger) in triggers {
             let mark = self.mark();

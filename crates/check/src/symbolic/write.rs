@@ -302,12 +302,9 @@ impl<'a> Machine<'a> {
         if change.may_conflict && table.foreign_keys.is_empty() && unique.clone().count() == 1 {
             return Formula::TRUE;
         }
-        let keys = unique
-            .flat_map(|index| &index.keys)
-            .flat_map(|key| parse::columns(&key.expression, table));
-        let predicates = table.indexes.iter().filter(|index| index.can_clash());
-        let predicates = predicates.filter_map(|index| index.predicate.as_deref());
-        let keys = keys.chain(predicates.flat_map(|sql| parse::columns(sql, table)));
+        let expressions = unique.clone().flat_map(|index| &index.keys).map(|key| &key.expression);
+        let predicates = unique.flat_map(|index| &index.predicate);
+        let keys = expressions.chain(predicates).flat_map(|sql| parse::columns(sql, table));
         let references = table.foreign_keys.iter().flat_map(|key| &key.columns).map(String::as_str);
         let columns: Vec<_> = keys.chain(references).collect();
         let changed = self.changes_any(change, &new.values, &columns);

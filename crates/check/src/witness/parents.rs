@@ -152,8 +152,7 @@ impl<'a> Plan<'_, 'a> {
 
     /// Whether a new row with these cells would repeat a stored row's unique key.
     fn would_clash(&self, table: &Relation, cells: &Cells) -> bool {
-        let unique = table.indexes.iter().filter(|own| own.unique && own.predicate.is_none());
-        unique.filter_map(|index| index.columns()).any(|key| {
+        table.unique_keys().any(|key| {
             let part = cells.iter().copied().filter(|(name, _)| key.contains(name)).collect_vec();
             part.len() == key.len() && self.stored_in(table).any(|row| self.holds(row, &part))
         })

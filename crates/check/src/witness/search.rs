@@ -108,8 +108,7 @@ impl<'s, 'a> Search<'s, '_, 'a> {
         };
         let in_index = |&(row, column): &(SeedId, &Column)| {
             let indexes = plan.rows[row].table.indexes.iter();
-            let mut keys =
-                indexes.filter(|it| it.unique || it.is_exclusion()).flat_map(|it| &it.keys);
+            let mut keys = indexes.filter(|it| it.can_clash()).flat_map(|it| &it.keys);
             keys.any(|key| super::text::mentions(&key.expression, &column.name))
         };
         let is_moment = matches!(self.shape(slot).kind, Kind::Moment);

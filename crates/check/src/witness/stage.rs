@@ -150,7 +150,8 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
     /// connection that we reuse, but may fail in a new psql.
     fn must_skip_triggers(&self) -> bool {
         let plan = &self.plan;
-        plan.inserted().map(|row| plan.rows[row].table).any(|table| {
+        let tables = plan.inserted().map(|row| plan.rows[row].table);
+        tables.unique_by(|table| &table.name).any(|table| {
             let summary = plan.known.summarize(Uses::writing(table, Command::Insert));
             summary.builtins.contains("current_setting") || summary.acts_outside()
         })

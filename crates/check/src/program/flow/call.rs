@@ -8,7 +8,7 @@ use pg_query::{NodeEnum, protobuf::FuncCall};
 use super::{
     Callee, Columns, Frame, Origin, Outcome, Tracer, Value, constant,
     expr::{concatenation, derived},
-    kinds, merge, names, pack,
+    kinds, merge, pack,
     query::renamed,
 };
 use crate::{
@@ -16,18 +16,17 @@ use crate::{
     model::canonical,
     options::Input,
     program::{
-        Body,
+        Body, parse,
         plpgsql::{Block, Declaration, Head, Place, Query, Statement},
     },
 };
 
 impl<'a> Tracer<'_, 'a> {
     pub(super) fn call(&mut self, call: &FuncCall) -> Columns<'a> {
-        let mut path = names(&call.funcname);
-        let name = path.pop().unwrap_or_default();
+        let (qualifier, name) = parse::qualified(&call.funcname);
         let arguments: Vec<_> = kinds(&call.args).map(|argument| self.value(argument)).collect();
         self.optional(&call.agg_filter);
-        let Some(function) = self.resolve(path.pop(), name, arguments.len()) else {
+        let Some(function) = self.resolve(qualifier, name, arguments.len()) else {
             return vec![("value".to_owned(), self.built_in(name, &arguments))];
         };
         let mut bound = vec![Value::new(); function.inputs().count()];

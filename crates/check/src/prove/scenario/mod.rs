@@ -236,9 +236,8 @@ impl<'m, 'a> Builder<'m, 'a> {
             let agrees = |column: &&str| {
                 cells.contains_key(column) && cells.get(column) == seed.cells.get(column)
             };
-            let keys = row.table.indexes.iter().filter(|own| own.unique && own.predicate.is_none());
             seed.table.name == row.table.name
-                && keys.filter_map(|index| index.columns()).any(|key| key.iter().all(agrees))
+                && row.table.unique_keys().any(|key| key.iter().all(agrees))
         };
         let known =
             self.seed_of.get(&class).copied().or_else(|| self.rows.iter().position(is_same));

@@ -78,15 +78,19 @@ impl<'a> Proof<'a> {
             let open = Open { claim, why: Some("no witness was found".to_owned()), forges: None };
             return Self { open: vec![open], ..Self::default() };
         }
+        Self { suspicions: vec![Suspicion::of(claim, support, scenarios)], ..Self::default() }
+    }
+}
+
+impl<'a> Suspicion<'a> {
+    /// There must be a scenario.
+    pub(in crate::prove) fn of(
+        claim: Claim,
+        support: Support,
+        scenarios: Vec<Scenario<'a>>,
+    ) -> Self {
         let candidates =
             vec![Candidate { claim, scenarios, support, errors_tell: true, gap: None }];
-        let suspicion = Suspicion {
-            candidates,
-            keeps_rule: true,
-            forges: None,
-            moot_if: None,
-            settled_by: None,
-        };
-        Self { suspicions: vec![suspicion], ..Self::default() }
+        Self { candidates, keeps_rule: true, forges: None, moot_if: None, settled_by: None }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     model::{Col, Model, Ownership},
     options::{CLAIMS, Input},
     program::{
-        flow::{Origin, Tracer},
+        flow::{Origin, Trace, Tracer},
         parse,
     },
     sql::literal,
@@ -49,7 +49,8 @@ pub(in crate::prove) fn context_sources<'a>(
                 }
             };
             let cols = drawn_on(&mut attempt, maker, &made).into_iter();
-            let cols = cols.filter(|col| !is_examined(schema, model, maker, *col));
+            let trace = Tracer::new(schema, &model.program).function(maker);
+            let cols = cols.filter(|col| !is_examined(schema, model, &trace, *col));
             all.extend(cols.map(|col| ContextSource { col, maker }));
         }
     }
@@ -75,17 +76,16 @@ fn drawn_on<'a>(attempt: &mut Attempt<'a>, maker: &Function, value: &Value) -> V
     cols.into_iter().sorted().dedup().collect()
 }
 
-/// Whether other obligations cover writes to `col`, or `maker` holds it against a membership.
+/// Whether other obligations cover writes to `col`, or the traced function holds it against a membership.
 fn is_examined<'a>(
     schema: &Schema<'a>,
     model: &Model<'a>,
-    maker: &'a Function,
+    trace: &Trace<'a>,
     col: Col<'a>,
 ) -> bool {
     let is_key = |col: Col| model.is_key(col.table, col.name());
     let is_user =
         matches!(model.ownership(col.table), Ownership::PerUser(own) if *own == col.name());
-    let trace = Tracer::new(schema, &model.program).function(maker);
     let is_tested = trace.comparisons.iter().any(|pair| match pair {
         (Origin::Column(own), Origin::Column(other)) => {
             *own == col && is_key(*other) && !model.is_root(other.table)

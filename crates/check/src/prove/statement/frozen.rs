@@ -8,7 +8,7 @@ use crate::{
     catalog::Command,
     options::Input,
     prove::{
-        Proof, Support,
+        Support, Suspicion,
         scenario::{Builder, plain},
     },
     sql::literal,
@@ -32,11 +32,8 @@ impl Examination<'_, '_> {
                 self.proof.leave_open(Claim { deed: cause, ..claim });
                 continue;
             };
-            let mut found =
-                Proof::suspecting(claim.because(cause), Support::Witness, vec![scenario])
-                    .suspicions;
-            found.iter_mut().for_each(|own| own.moot_if = Some(object.clone()));
-            self.proof.suspicions.extend(found);
+            let found = Suspicion::of(claim.because(cause), Support::Witness, vec![scenario]);
+            self.proof.suspicions.push(Suspicion { moot_if: Some(object.clone()), ..found });
         }
     }
 }

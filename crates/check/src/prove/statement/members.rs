@@ -25,8 +25,7 @@ fn is_state(column: &Column) -> bool {
 
 /// Whether one user can have several rows in it.
 pub(super) fn allows_several(link: &Link) -> bool {
-    let mut unique = link.table.indexes.iter().filter(|own| own.unique && own.predicate.is_none());
-    !unique.any(|index| index.columns() == Some(vec![link.column]))
+    !link.table.unique_keys().any(|key| key == [link.column])
 }
 
 impl<'a> Examination<'_, 'a> {

@@ -6,7 +6,7 @@ use crate::{
     duties::{Obligation, Right},
     program::builtins,
     prove::{
-        Claim, Proof, Prover, Support,
+        Claim, Proof, Prover, Support, Suspicion,
         scenario::{plain, sql},
     },
     sql::ident,
@@ -58,9 +58,7 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
                 Oracle::Changes(vec![sql(format!("SELECT lo_get({FILE})"))]),
             )
         };
-        proof
-            .suspicions
-            .extend(Proof::suspecting(claim, Support::Witness, vec![scenario]).suspicions);
+        proof.suspicions.push(Suspicion::of(claim, Support::Witness, vec![scenario]));
     }
     let mut functions = schema
         .catalog

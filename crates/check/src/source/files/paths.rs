@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
+use crate::report::first_of;
 use crate::source::script::{Pattern, pattern};
 
 const MAX_ABOVE: usize = 9;
@@ -89,12 +90,7 @@ pub(super) fn by_number(files: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf
 
 /// Up to five paths, for a sentence.
 pub(super) fn listed<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
-    let mut paths = paths.into_iter();
-    let first = paths.by_ref().take(5).map(|path| path.display()).join(", ");
-    match paths.count() {
-        0 => first,
-        more => format!("{first} and {more} more"),
-    }
+    first_of(paths.into_iter().map(|path| path.display()), 5)
 }
 
 /// One word of a shell command that is printed for the user to run.

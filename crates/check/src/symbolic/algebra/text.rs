@@ -114,7 +114,11 @@ impl Algebra<'_> {
                 && self.key_types.iter().all(is_plain))
     }
 
-    fn operands(&self, term: Term, operators: &[&str]) -> Option<(Term, Term)> {
+    pub(in crate::symbolic) fn operands(
+        &self,
+        term: Term,
+        operators: &[&str],
+    ) -> Option<(Term, Term)> {
         match self.shape(term) {
             Shape::Apply(sql, of)
                 if of.len() == 2 && operators.iter().any(|own| sql.contains(own)) =>

@@ -166,15 +166,9 @@ impl<'a> World<'_, 'a> {
     /// A text that starts with one id and a separator does not start with another.
     fn state_prefixes(&mut self, example: &Example) {
         let logic = &self.algebra;
-        let applied = |term: Term, operator: &str| match logic.shape(term) {
-            Shape::Apply(sql, of) if of.len() == 2 && sql.contains(operator) => {
-                Some((of[0], of[1]))
-            }
-            _ => None,
-        };
         let prefixed = example.classes.terms().filter_map(|test| {
-            let (text, pattern) = applied(test, " ~~ ")?;
-            let (id, rest) = applied(pattern, " || ")?;
+            let (text, pattern) = logic.operands(test, &[" ~~ "])?;
+            let (id, rest) = logic.operands(pattern, &[" || "])?;
             let is_plain = matches!(self.algebra.types.get(&id)?.kind, Kind::Uuid | Kind::Integer)
                 || {
                     let keys = &self.algebra.key_types;
@@ -349,8 +343,10 @@ impl<'a> World<'_, 'a> {
     /// The example's terms that are worked out from the session's address alone.
     pub(super) fn addresses(&self, example: &Example) -> Vec<Term> {
         let is_address = |own: &Term| matches!(self.algebra.shape(*own), Shape::Input(input) if input.is_address());
-        let terms = example.classes.terms().filter(|_| self.session.trusted.iter().any(is_address));
-        terms.filter(|term| self.address_in(*term).is_some()).collect()
+        if !self.session.trusted.iter().any(is_address) {
+            return Vec::new();
+        }
+        example.classes.terms().filter(|term| self.address_in(*term).is_some()).collect()
     }
 
     /// The session's address, if `term` is worked out from that alone.

@@ -104,12 +104,8 @@ impl<'a> World<'_, 'a> {
         let has_users = model.contexts.iter().any(|context| context.indirect);
         for &(place, column) in used {
             let field = self.algebra.field(row.term, &column.name);
-            let class = example.classes.of(field);
-            let equals: Vec<_> = example
-                .classes
-                .terms()
-                .filter(|term| *term != field && example.classes.of(*term) == class)
-                .collect();
+            let equals: Vec<_> =
+                example.classes.members(field).filter(|term| *term != field).collect();
             let is_key = model.is_key(row.table, &column.name);
             let link = model.links_in(row.table).find(|link| link.column == column.name);
             if has_users && (link.is_some() || !is_key) && self.is_new(Fact::Names(id, place)) {

@@ -1,9 +1,7 @@
 //! The contexts and labels with which a project runs its changelog.
 
-use std::path::Path;
-
 use super::node::Node;
-use crate::source::files::{paths::parent, settings};
+use crate::source::files::settings::Setting;
 
 const CONTEXTS: [&str; 3] = ["context", "contexts", "contextFilter"];
 
@@ -15,14 +13,13 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn of(changelog: &Path) -> Self {
-        let all = settings::of("liquibase", &parent(changelog));
+    pub(super) fn of(settings: &[Setting]) -> Self {
         let given = |names: [&str; 2]| {
             let is_named = |key: &str| {
                 let last = key.rsplit('.').next().unwrap_or(key).replace('-', "").to_lowercase();
                 names.contains(&&*last)
             };
-            let found = all.iter().find(|own| is_named(&own.key))?;
+            let found = settings.iter().find(|own| is_named(&own.key))?;
             Some(found.value.to_lowercase()).filter(|value| !value.is_empty())
         };
         Self {

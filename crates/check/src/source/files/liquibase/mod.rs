@@ -79,12 +79,13 @@ struct Update {
 
 impl Update {
     fn run(changelog: &Path, options: &Options, plan: &mut Plan) -> Result<Self> {
+        let settings = settings::of("liquibase", &parent(changelog));
         let mut update = Self {
             properties: options.variables.clone(),
-            filter: Filter::of(changelog),
+            filter: Filter::of(&settings),
             ..Self::default()
         };
-        for setting in settings::of("liquibase", &parent(changelog)) {
+        for setting in settings {
             let name =
                 [".parameter.", ".parameters."].iter().find_map(|own| setting.key.split_once(own));
             if let Some((_, name)) = name.filter(|_| !setting.value.contains("${")) {
