@@ -38,6 +38,20 @@ enum Assessment {
     },
 }
 
+impl Assessment {
+    /// The verdict and its reason. `approver` gave an approval that stands.
+    fn verdict(self, approver: Option<String>) -> (Result<Verdict, Refusal>, String) {
+        match (self, approver) {
+            (Self::Refused { reason, .. }, _) => (Err(Refusal::Policy), reason),
+            (Self::Allowed(reason) | Self::NeedsApproval { with: reason, .. }, Some(by)) => {
+                (Ok(Verdict::Allow), format!("{reason}, and approved by {by}"))
+            }
+            (Self::Allowed(reason), None) => (Ok(Verdict::Allow), reason),
+            (Self::NeedsApproval { without, .. }, None) => (Ok(Verdict::AwaitingApproval), without),
+        }
+    }
+}
+
 /// A decision, and whether it is new and so belongs in the audit index.
 struct Judged {
     decision: StepDecision,

@@ -24,29 +24,18 @@ pub(super) async fn judge(
         "UPDATE policy.steps SET decision = $3, reason = $4 WHERE tenant_id = $1 AND id = $2";
     let (before, mut approval) = open(work, request).await?;
     let refused = approval.as_ref().and_then(StepApproval::refusal);
-    let approver = approval.as_ref().and_then(StepApproval::approver);
-    let (verdict, reason) = match (assessment, refused, approver) {
-        (_, refused, _) if before.decision.as_deref() == Some("deny") => (
+    let (verdict, reason) = match refused {
+        refused if before.decision.as_deref() == Some("deny") => (
             Err(refused.map_or(Refusal::Policy, |_| Refusal::Approval)),
             before.reason.unwrap_or_default(),
         ),
-        (_, Some(reason), _) => (Err(Refusal::Approval), reason),
-        (Assessment::Refused { reason, .. }, ..) => (Err(Refusal::Policy), reason),
-        (
-            Assessment::Allowed(reason) | Assessment::NeedsApproval { with: reason, .. },
-            _,
-            Some(by),
-        ) => (Ok(Verdict::Allow), format!("{reason}, and approved by {by}")),
-        (Assessment::Allowed(reason), ..) => (Ok(Verdict::Allow), reason),
-        (Assessment::NeedsApproval { without, .. }, ..) => {
-            if approval.is_none() {
-                let asked =
-                    Asked { request, step_id: request.step_id, reason: &without, task: None };
-                approval = Some(approvals::ask(work, &asked).await?);
-            }
-            (Ok(Verdict::AwaitingApproval), without)
-        }
+        Some(reason) => (Err(Refusal::Approval), reason),
+        None => assessment.verdict(approval.as_ref().and_then(StepApproval::approver)),
     };
+    if verdict == Ok(Verdict::AwaitingApproval) && approval.is_none() {
+        let asked = Asked { request, step_id: request.step_id, reason: &reason, task: None };
+        approval = Some(approvals::ask(work, &asked).await?);
+    }
     let decision = answer(request, verdict, &reason, approval.as_ref());
     let stored = <&str>::from(decision.decision);
     let is_new = before.decision.as_deref() != Some(stored);

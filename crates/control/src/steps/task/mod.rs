@@ -150,21 +150,12 @@ impl Case<'_> {
             }
             other => other,
         };
-        let (verdict, reason) =
-            match (assessment, approval.as_ref().and_then(StepApproval::approver)) {
-                (Assessment::Refused { reason, failed: true }, _) if self.parked => {
-                    (Ok(Verdict::AwaitingApproval), reason)
-                }
-                (Assessment::Refused { reason, .. }, _) => (Err(Refusal::Policy), reason),
-                (
-                    Assessment::Allowed(reason) | Assessment::NeedsApproval { with: reason, .. },
-                    Some(by),
-                ) => (Ok(Verdict::Allow), format!("{reason}, and approved by {by}")),
-                (Assessment::Allowed(reason), None) => (Ok(Verdict::Allow), reason),
-                (Assessment::NeedsApproval { without, .. }, None) => {
-                    (Ok(Verdict::AwaitingApproval), without)
-                }
-            };
+        let (verdict, reason) = match assessment {
+            Assessment::Refused { reason, failed: true } if self.parked => {
+                (Ok(Verdict::AwaitingApproval), reason)
+            }
+            other => other.verdict(approval.as_ref().and_then(StepApproval::approver)),
+        };
         let is_new = match verdict {
             Ok(Verdict::AwaitingApproval) => !self.parked,
             Ok(_) => {
