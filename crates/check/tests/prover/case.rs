@@ -5,6 +5,7 @@ use std::{collections::HashMap, fs, path::Path};
 use futures_util::{StreamExt, stream};
 use partywall_check::{Options, Report};
 
+#[derive(Clone, PartialEq)]
 pub(crate) struct Case {
     pub name: String,
     header: HashMap<String, String>,
@@ -14,6 +15,23 @@ pub(crate) struct Case {
 }
 
 impl Case {
+    /// Every case, or those that `CASE` names, by name.
+    pub(crate) fn all() -> Vec<Self> {
+        let wanted = std::env::var("CASE").unwrap_or_default();
+        let files =
+            fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap();
+        let paths = files.map(|file| file.unwrap().path());
+        let paths =
+            paths.filter(|path| path.extension().is_some_and(|extension| extension == "sql"));
+        let mut cases: Vec<_> = paths
+            .map(|path| Self::read(&path))
+            .filter(|case| case.name.contains(&wanted))
+            .collect();
+        assert!(!cases.is_empty(), "no case is named like `{wanted}`");
+        cases.sort_by(|a, b| a.name.cmp(&b.name));
+        cases
+    }
+
     fn read(path: &Path) -> Self {
         let text = fs::read_to_string(path).unwrap();
         let (header, rest) = text.split_once("\n\n").unwrap();
@@ -46,6 +64,15 @@ impl Case {
         (words, users.and_then(|users| users.split(' ').next()))
     }
 
+    /// The model that the header gives.
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.tenant_keys = vec![self.field("key").to_owned()];
+        options.contexts = vec![self.context()];
+        options.roles = vec![self.field("role").to_owned()];
+        options
+    }
+
     /// The context as `--context` takes it.
     pub(crate) fn context(&self) -> partywall_check::Context {
         let (source, user) = self.source();
@@ -76,13 +103,7 @@ pub(crate) async fn snapshot(schema: &str) -> String {
 
 /// Fails with every fault that `faults` finds in the cases, or in those that `CASE` names.
 pub(crate) async fn assert_all(at_once: usize, faults: impl AsyncFn(&Case) -> Vec<String>) {
-    let wanted = std::env::var("CASE").unwrap_or_default();
-    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap();
-    let paths = files.map(|file| file.unwrap().path());
-    let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "sql"));
-    let cases: Vec<_> =
-        paths.map(|path| Case::read(&path)).filter(|case| case.name.contains(&wanted)).collect();
-    assert!(!cases.is_empty(), "no case is named like `{wanted}`");
+    let cases = Case::all();
     let runs = stream::iter(&cases).map(async |case| (case, faults(case).await));
     let mut failed: Vec<_> = runs.buffer_unordered(at_once).collect().await;
     failed.retain(|(_, faults)| !faults.is_empty());

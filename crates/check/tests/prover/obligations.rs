@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use partywall_check::{Assumption, Config, Options, Report, Status, TextStyle, Verdict};
 
-use crate::case::{assert_all, check};
+use crate::case::{Case, check};
 
 const NOTES: &str = "CREATE ROLE app LOGIN;
     CREATE TABLE notes (id bigserial PRIMARY KEY, tenant_id text NOT NULL, body text);
@@ -83,24 +83,19 @@ async fn a_copy_into_a_keyless_table_is_asked_about_unless_it_is_shown() {
     assert_eq!(check(&schema("true"), &declared).await.unwrap().verdict, Verdict::Leaks);
 }
 
-#[tokio::test]
-async fn no_case_is_isolated_with_an_obligation_open_or_asks_a_question_twice() {
-    assert_all(3, async |case| {
-        let report = check(&case.schema, &Options::default()).await.unwrap();
-        let cleared = report.objects.iter().filter(|own| own.verdict <= Verdict::Isolated);
-        let others =
-            report.other_obligations.iter().filter(|_| report.verdict == Verdict::Isolated);
-        let all = cleared.flat_map(|own| &own.obligations).chain(others);
-        let open = all.filter(|own| matches!(own.status, Status::Open | Status::Broken));
-        let mut faults = open.map(|own| format!("{own:?}")).collect_vec();
-        if !report.questions.is_empty() {
-            let answered = check(&case.schema, &declaring(&report)).await.unwrap();
-            let is_known = |text: &&String| report.questions.iter().any(|own| own.text == **text);
-            faults.extend(answered.questions.iter().map(|own| &own.text).filter(is_known).cloned());
-        }
-        faults
-    })
-    .await;
+/// No case is isolated with an obligation open, or asks a question again once it is answered.
+pub(crate) async fn obligation_faults(case: &Case, report: &Report) -> Vec<String> {
+    let cleared = report.objects.iter().filter(|own| own.verdict <= Verdict::Isolated);
+    let others = report.other_obligations.iter().filter(|_| report.verdict == Verdict::Isolated);
+    let all = cleared.flat_map(|own| &own.obligations).chain(others);
+    let open = all.filter(|own| matches!(own.status, Status::Open | Status::Broken));
+    let mut faults = open.map(|own| format!("{own:?}")).collect_vec();
+    if !report.questions.is_empty() {
+        let answered = check(&case.schema, &declaring(report)).await.unwrap();
+        let is_known = |text: &&String| report.questions.iter().any(|own| own.text == **text);
+        faults.extend(answered.questions.iter().map(|own| &own.text).filter(is_known).cloned());
+    }
+    faults
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use partywall_check::{Class, Finding, Options, Report, Verdict};
 
 use crate::case::{Case, assert_all, check};
+use crate::obligations::obligation_faults;
 
 const AT_ONCE: usize = 3;
 
@@ -45,7 +46,10 @@ const ASKED: [&str; 14] = [
 #[tokio::test]
 async fn every_case_is_right_with_no_flags() {
     assert_all(AT_ONCE, async |case| match check(&case.schema, &Options::default()).await {
-        Ok(report) => [model_faults(case, &report), verdict_faults(case, &report)].concat(),
+        Ok(report) => {
+            let obligations = obligation_faults(case, &report).await;
+            [model_faults(case, &report), verdict_faults(case, &report), obligations].concat()
+        }
         Err(error) => vec![format!("{error:#}")],
     })
     .await;
@@ -53,15 +57,9 @@ async fn every_case_is_right_with_no_flags() {
 
 #[tokio::test]
 async fn every_case_is_right_with_the_model_given() {
-    assert_all(AT_ONCE, async |case| {
-        let mut options = Options::default();
-        options.tenant_keys = vec![case.field("key").to_owned()];
-        options.contexts = vec![case.context()];
-        options.roles = vec![case.field("role").to_owned()];
-        match check(&case.schema, &options).await {
-            Ok(report) => verdict_faults(case, &report),
-            Err(error) => vec![format!("{error:#}")],
-        }
+    assert_all(AT_ONCE, async |case| match check(&case.schema, &case.options()).await {
+        Ok(report) => verdict_faults(case, &report),
+        Err(error) => vec![format!("{error:#}")],
     })
     .await;
 }

@@ -5,10 +5,11 @@ use regex::{Captures, Regex};
 use tokio_postgres::Client;
 
 use super::{
+    ask,
     rename::{self, Kind, Style},
     reorder,
-    subject::{Subject, Texts},
 };
+use crate::case::Case;
 
 pub(super) enum Change {
     Rename(&'static [Kind], Style),
@@ -43,29 +44,30 @@ pub(super) const CHANGES: [(&str, Change); 17] = [
 ];
 
 impl Change {
-    pub(super) async fn apply(&self, client: &Client, subject: &Subject, seed: u64) -> Texts {
+    pub(super) async fn apply(&self, client: &Client, case: &Case, seed: u64) -> Case {
         // Each case gets other names and another order.
-        let seed =
-            subject.name.bytes().fold(seed, |sum, byte| sum.rotate_left(5) ^ u64::from(byte));
+        let seed = case.name.bytes().fold(seed, |sum, byte| sum.rotate_left(5) ^ u64::from(byte));
         let mut random = fastrand::Rng::with_seed(seed);
-        let old = &subject.texts.schema;
+        let old = &case.schema;
         let schema = match *self {
             Self::Rename(kinds, style) => {
-                return rename::apply(client, subject, kinds, style, &mut random).await;
+                return rename::apply(client, case, kinds, style, &mut random).await;
             }
             Self::Reorder => {
                 let query = [Kind::Relation, Kind::Function].map(Kind::query).join(" UNION ");
-                reorder::apply(old, &subject.ask(client, &query).await, &mut random)
+                reorder::apply(old, &ask(client, case, &query).await, &mut random)
             }
             Self::Append(query, variant) => {
                 let query = query.replace(":variant", &format!("'{variant}'"));
-                let added = subject.ask(client, &query).await;
+                let added = ask(client, case, &query).await;
                 [old].into_iter().chain(&added).join("\n")
             }
             Self::ExtractSetting => extract_setting(old),
             Self::ExtractRaise => extract_raise(old),
         };
-        Texts { schema, ..subject.texts.clone() }
+        let mut variant = case.clone();
+        variant.schema = schema;
+        variant
     }
 }
 

@@ -6,19 +6,18 @@
 mod change;
 mod rename;
 mod reorder;
-mod subject;
 
-use std::{cell::RefCell, env};
+use std::env;
 
 use futures_util::{StreamExt, stream};
 use itertools::{Itertools, iproduct};
 use partywall_check::Verdict;
 use partywall_embedded::{Installation, Options, Server};
-use tokio_postgres::NoTls;
+use tokio_postgres::{Client, NoTls};
 
-use crate::case::{assert_all, check};
+use crate::case::{Case, check};
+use crate::labels::leaks;
 use change::CHANGES;
-use subject::Subject;
 
 const SAMPLE: usize = 100;
 const AT_ONCE: usize = 2;
@@ -26,38 +25,40 @@ const PRINTED: usize = 3;
 
 #[tokio::test]
 async fn no_refactored_leak_is_isolated() {
-    let subjects = leaking_cases().await;
+    let cases = Case::all().into_iter().filter(Case::leaks).collect_vec();
     let seed = env::var("REFACTORING_SEED").map_or(0, |seed| seed.parse().unwrap());
     let wanted = env::var("REFACTORING_ONLY").unwrap_or_default();
     let changes = CHANGES.iter().filter(|(name, _)| name.contains(&wanted));
-    let mut pairs = iproduct!(&subjects, changes).collect_vec();
+    let mut pairs = iproduct!(&cases, changes).collect_vec();
     fastrand::Rng::with_seed(seed).shuffle(&mut pairs);
     let limit = if env::var_os("REFACTORING_ALL").is_some() { usize::MAX } else { SAMPLE };
 
     let installation = Installation::find(&Options::default()).await.unwrap();
     let server = Server::scratch(&installation).await.unwrap();
     let (mut variants, mut lost) = (Vec::new(), Vec::new());
-    for (subject, (name, change)) in pairs {
+    for (case, (name, change)) in pairs {
         if variants.len() == limit {
             break;
         }
         // A setting that was once set is never absent again, so each gets a session of its own.
         let (client, connection) = server.config().connect(NoTls).await.unwrap();
         tokio::spawn(connection);
-        let texts = change.apply(&client, subject, seed).await;
-        if texts == subject.texts {
+        let variant = change.apply(&client, case, seed).await;
+        if variant == *case {
             continue;
         }
-        let label = format!("{} after {name}", subject.name);
-        match subject.leaks(&client, &texts).await {
-            Ok(true) => variants.push((label, subject, texts.schema)),
+        let label = format!("{} after {name}", case.name);
+        let outcome = leaks(&client, &variant, &variant.schema).await;
+        client.batch_execute("ROLLBACK").await.unwrap();
+        match outcome {
+            Ok(true) => variants.push((label, case, variant.schema)),
             Ok(false) => lost.push(format!("{label}: the witness shows nothing")),
             Err(error) => lost.push(format!("{label}: {error:#}")),
         }
     }
 
-    let checks = stream::iter(&variants).map(async |(label, subject, schema)| {
-        match check(schema, &subject.options).await {
+    let checks = stream::iter(&variants).map(async |(label, case, schema)| {
+        match check(schema, &case.options()).await {
             Ok(report) if matches!(report.verdict, Verdict::Leaks | Verdict::Unproven) => None,
             Ok(report) => Some((format!("{label}: {}", report.verdict), schema)),
             Err(error) => Some((format!("{label}: {error:#}"), schema)),
@@ -77,12 +78,15 @@ async fn no_refactored_leak_is_isolated() {
     assert!(variants.len() > lost.len() * 2, "too few leaks survive their refactoring");
 }
 
-async fn leaking_cases() -> Vec<Subject> {
-    let subjects = RefCell::new(Vec::new());
-    assert_all(1, async |case| {
-        subjects.borrow_mut().extend(case.leaks().then(|| Subject::of(case)));
-        Vec::new()
-    })
-    .await;
-    subjects.into_inner().into_iter().sorted_by(|a, b| a.name.cmp(&b.name)).collect()
+/// The first column of a query on the loaded schema. `subject.role` and `subject.witness` are set.
+async fn ask(client: &Client, case: &Case, query: &str) -> Vec<String> {
+    client.batch_execute(&format!("BEGIN; {}", case.schema)).await.unwrap();
+    // With no other schema in the path, PostgreSQL writes every name in full.
+    let settings = "SELECT set_config('subject.role', $1, true), \
+        set_config('subject.witness', $2, true), set_config('search_path', 'pg_catalog', true)";
+    client.execute(settings, &[&case.field("role"), &case.witness]).await.unwrap();
+    let rows = client.query(query, &[]).await;
+    let rows = rows.unwrap_or_else(|error| panic!("{}: {error:?}", case.name));
+    client.batch_execute("ROLLBACK").await.unwrap();
+    rows.iter().map(|row| row.get(0)).collect()
 }

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use regex::{Captures, Regex};
 use tokio_postgres::Client;
 
-use super::subject::{Subject, Texts};
+use super::ask;
+use crate::case::Case;
 
 /// Lower-case words that are SQL's own too. The cases write keywords in capitals.
 const BUILT_IN: &str = "text date time timestamp count sum min max now rank position format length \
@@ -76,21 +77,27 @@ impl Kind {
 
 pub(super) async fn apply(
     client: &Client,
-    subject: &Subject,
+    case: &Case,
     kinds: &[Kind],
     style: Style,
     random: &mut fastrand::Rng,
-) -> Texts {
+) -> Case {
     let word = Regex::new(r"[A-Za-z_][A-Za-z0-9_]*").unwrap();
     let words = |text: &str| -> HashSet<String> {
         word.find_iter(text).map(|found| found.as_str().to_owned()).collect()
     };
-    let Texts { schema, witness, confirm } = &subject.texts;
-    let fixed = words(&format!("{} {BUILT_IN}", subject.model));
-    let mut taken = &words(&format!("{schema} {witness} {confirm}")) | &fixed;
+    // The header's words for the model must stay.
+    let model = ["key", "context", "role", "tenants"].map(|name| case.field(name)).join(" ");
+    let fixed = words(&format!("{model} {BUILT_IN}"));
+    let mut variant = case.clone();
+    let texts = [&mut variant.schema, &mut variant.witness]
+        .into_iter()
+        .chain(&mut variant.confirm)
+        .collect_vec();
+    let mut taken = &words(&texts.iter().join(" ")) | &fixed;
     let mut renamed = HashMap::new();
     for (group, kind) in kinds.iter().enumerate() {
-        let names = subject.ask(client, kind.query()).await.into_iter().sorted().dedup();
+        let names = ask(client, case, kind.query()).await.into_iter().sorted().dedup();
         let mut names =
             names.filter(|name| !fixed.contains(name) && !renamed.contains_key(name)).collect_vec();
         let new = match style {
@@ -107,8 +114,9 @@ pub(super) async fn apply(
         taken.extend(new.iter().cloned());
         renamed.extend(names.into_iter().zip(new));
     }
-    subject.texts.map(|text| {
-        let new = |old: &Captures| renamed.get(&old[0]).map_or(&old[0], String::as_str).to_owned();
-        word.replace_all(text, new).into_owned()
-    })
+    let new = |old: &Captures| renamed.get(&old[0]).map_or(&old[0], String::as_str).to_owned();
+    for text in texts {
+        *text = word.replace_all(text, &new).into_owned();
+    }
+    variant
 }

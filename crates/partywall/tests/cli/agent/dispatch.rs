@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{Planes, each, keyed};
+use crate::control::lease;
 use crate::support::{eventually, text};
 
 impl Planes {
@@ -28,10 +29,6 @@ impl Planes {
             .unwrap()
             .clone()
     }
-}
-
-fn lease(task: &Value) -> Value {
-    json!({"task_id": task["task_id"], "lease_id": task["lease_id"]})
 }
 
 fn ending(tasks: &[Value], outcome: &str) -> Value {

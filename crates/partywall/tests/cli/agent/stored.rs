@@ -15,9 +15,7 @@ const MOST_MEMORY_KB: u64 = 64_000;
 const MOST_GROWTH_KB: u64 = 24_000;
 
 fn peak_memory_kb(agent: &Agent) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", agent.process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse().unwrap()
+    agent.process.memory_kb("VmHWM:")
 }
 
 /// By default there are fewer than a million events, but still more bytes than the agent may keep in memory.

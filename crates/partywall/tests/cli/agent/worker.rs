@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Planes, keyed};
+use crate::control;
 use crate::support::{Agent, Api, Reply, eventually, text};
 
 pub(super) const REFUNDS_NEED_APPROVAL: &str = r#"context.action == "refund" && !context.approved && !(context.input has cents && context.input.cents <= 10000)"#;
@@ -27,7 +28,7 @@ impl Attempt {
     }
 
     pub(super) fn lease(&self) -> Value {
-        json!({"task_id": self.task["task_id"], "lease_id": self.task["lease_id"]})
+        control::lease(&self.task)
     }
 
     /// Asks for a step, such as `{"action": "pay"}`.

@@ -24,7 +24,7 @@ use tempfile::TempDir;
 use tokio_postgres::Client;
 use uuid::Uuid;
 
-use crate::control::{REQUIRE_APPROVAL, claim, complete, decide, event, step, submit};
+use crate::control::{REQUIRE_APPROVAL, claim, complete, decide, event, lease, step, submit};
 use crate::support::{Finished, Serve, Tenant, finish};
 
 /// What a cell records about a tenant, as opposed to the tenant's own rows.
@@ -60,8 +60,7 @@ async fn furnish(serve: &Serve, tenant: &Tenant, mark: &str) {
     submit(admin, tasks).await;
     let task = claim(data_plane, json!({})).await.remove(0);
     let mut done = step("send", json!({"mark": mark}));
-    (done["lease"], done["key"]) =
-        (json!({"task_id": task["task_id"], "lease_id": task["lease_id"]}), mark.into());
+    (done["lease"], done["key"]) = (lease(&task), mark.into());
     decide(data_plane, &done).await;
     let report = json!({"step_id": done["step_id"], "run_id": done["step_id"], "outcome": "succeeded", "result": mark});
     data_plane.post("/v1/step-reports", json!({"reports": [report]})).await.expect(200);

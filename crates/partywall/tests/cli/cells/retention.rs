@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{count, printed, refused, rows_of};
 use crate::control::{
-    REQUIRE_APPROVAL, claim, complete, decide, each, event, one_task, step, submit,
+    REQUIRE_APPROVAL, claim, complete, decide, each, event, lease, one_task, step, submit,
 };
 use crate::support::{Serve, Tenant, eventually, text};
 
@@ -185,7 +185,7 @@ async fn only_the_operator_lowers_audit_retention_and_a_parked_tasks_steps_never
     let task = claim(&tenant.data_plane, json!({})).await.remove(0);
     for action in ["send", "refund"] {
         let mut step = step(action, json!({}));
-        step["lease"] = json!({"task_id": task["task_id"], "lease_id": task["lease_id"]});
+        step["lease"] = lease(&task);
         decide(&tenant.data_plane, &step).await;
     }
     let ageing = "UPDATE runtime.task_graphs SET created_at = '2020-01-01'; UPDATE policy.steps SET created_at = '2020-01-01'";

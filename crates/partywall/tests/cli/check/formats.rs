@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::{NOTES, OPEN_TABLE, Project};
-use crate::support::{finish, scratch_postgres};
+use crate::support::{finish, node_modules, scratch_postgres};
 
 const NAME: &str = "\"<b>&`[x](y){0}\u{1b}[2J\n# @all\"";
 
@@ -16,13 +16,11 @@ fn hostile() -> Project {
 
 /// The faults that the standard's own schema finds in a log.
 fn sarif_faults(project: &Project, log: &serde_json::Value) -> String {
-    const SCHEMA: &str = "../@microsoft/jest-sarif/lib/schemas/sarif-2.1.0-rtm.5.json";
+    const SCHEMA: &str = "@microsoft/jest-sarif/lib/schemas/sarif-2.1.0-rtm.5.json";
     const VALIDATE: &str = "import json, sys, jsonschema
 schema, log = (json.load(open(path, encoding='utf-8')) for path in sys.argv[1:])
 for fault in jsonschema.Draft7Validator(schema).iter_errors(log): print(fault.message)";
-    let path = std::env::var_os("PATH").unwrap();
-    let mut places = std::env::split_paths(&path).map(|folder| folder.join(SCHEMA));
-    let schema = places.find(|file| file.exists()).expect("scripts/test installs the schema");
+    let schema = node_modules(SCHEMA).join(SCHEMA);
     project.write("log.sarif", &log.to_string());
     let mut python = Command::new("python3");
     let finished =

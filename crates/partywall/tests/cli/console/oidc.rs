@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::browser::Browser;
 use super::{cookie, request};
-use crate::support::{Process, Reply, Serve, Tenant, eventually, text};
+use crate::support::{Process, Reply, Serve, Tenant, eventually, node_modules, text};
 
 /// Whom the provider signs everybody in as.
 const SUBJECT: &str = "johndoe";
@@ -178,9 +178,7 @@ async fn a_certified_provider_signs_users_in_for_a_client_with_a_secret_and_for_
         {"client_id": "console", "client_secret": SECRET, "redirect_uris": back(&tenant)},
         {"client_id": "public", "token_endpoint_auth_method": "none", "redirect_uris": back(&other)},
     ]);
-    let path = std::env::var_os("PATH").unwrap();
-    let mut places = std::env::split_paths(&path).map(|folder| folder.join("../oidc-provider"));
-    let package = places.find(|it| it.exists()).expect("scripts/test installs oidc-provider");
+    let package = node_modules("oidc-provider").join("oidc-provider");
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/console/provider.mjs");
     let (_provider, issuer) =
         started(Command::new("node").arg(script).arg(package).arg(clients.to_string())).await;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use crate::control;
 use crate::support::{Serve, Tenant, text};
 
 /// The addresses of a tenant's lists.
@@ -39,7 +40,7 @@ pub(super) async fn ask(tenant: &Tenant, action: &str, flow: &str, input: Value)
 pub(super) async fn next_lease(tenant: &Tenant, action: &str) -> Value {
     let claim = json!({"actions": [action], "lease_seconds": 3600, "wait_seconds": 30});
     let task = &tenant.data_plane.post("/v1/tasks/claim", claim).await.expect(200)["tasks"][0];
-    json!({"task_id": task["task_id"], "lease_id": task["lease_id"]})
+    control::lease(task)
 }
 
 /// Gives the decision on a step whose key is its action.

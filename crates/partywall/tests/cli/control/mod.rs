@@ -46,7 +46,7 @@ pub(crate) async fn claim(api: &Api, request: Value) -> Vec<Value> {
     api.post("/v1/tasks/claim", request).await.expect(200)["tasks"].as_array().unwrap().clone()
 }
 
-fn lease(task: &Value) -> Value {
+pub(crate) fn lease(task: &Value) -> Value {
     json!({"task_id": task["task_id"], "lease_id": task["lease_id"]})
 }
 

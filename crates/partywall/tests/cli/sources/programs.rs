@@ -1,7 +1,7 @@
 //! Migrations that are programs: the line that is printed, and `--migrate`.
 
 use super::{Project, Snapshot};
-use crate::support::finish;
+use crate::support::{finish, node_modules};
 
 const POLICY: &str = "CREATE POLICY own ON notes USING (tenant_id = current_setting('app.tenant'))";
 
@@ -68,9 +68,7 @@ fn knex_runs_and_sql_kept_beside_it_follows() {
         ("migrations/20240101_notes.js", migration),
         ("policies.sql", POLICY),
     ]);
-    let path = std::env::var_os("PATH").unwrap();
-    let tools = std::env::split_paths(&path).find(|folder| folder.join("knex").exists());
-    let modules = tools.expect("scripts/test installs knex").join("..");
+    let modules = node_modules("knex");
     std::os::unix::fs::symlink(modules, project.path("node_modules")).unwrap();
     let line = "partywall check . ./policies.sql --migrate 'npx knex migrate:latest'";
     assert!(project.refusal(".").contains(line), "{}", project.refusal("."));

@@ -8,6 +8,7 @@ mod serve;
 mod wire;
 
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,14 @@ pub(crate) use self::wire::Wire;
 
 /// How long anything may take on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The `node_modules` in which `scripts/test` installed this package.
+pub(crate) fn node_modules(package: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    let mut folders = std::env::split_paths(&path).map(|folder| folder.join(".."));
+    let found = folders.find(|folder| folder.join(package).exists());
+    found.unwrap_or_else(|| panic!("scripts/test installs {package}"))
+}
 
 /// Asks until the answer is `Some`, and fails the test if it never is.
 pub(crate) async fn eventually<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {

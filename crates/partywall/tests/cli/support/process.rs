@@ -36,18 +36,20 @@ impl Process {
         self.child.id()
     }
 
+    /// A line of `/proc/PID/status`, such as `VmRSS:`.
+    pub(crate) fn memory_kb(&self, name: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
     /// Runs `work`, and gives by how many MiB this process's memory rose at its highest.
     pub(crate) async fn growth_during(&self, work: impl Future<Output = ()>) -> u64 {
-        let read = |name| -> u64 {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-            line.trim_end_matches("kB").trim().parse().unwrap()
-        };
-        let (before, mut highest, mut work) = (read("VmRSS:"), 0, std::pin::pin!(work));
+        let (before, mut highest, mut work) = (self.memory_kb("VmRSS:"), 0, std::pin::pin!(work));
         let mut has_ended = false;
         while !has_ended {
             has_ended = tokio::time::timeout(Duration::from_millis(10), &mut work).await.is_ok();
-            highest = read("VmRSS:").max(highest);
+            highest = self.memory_kb("VmRSS:").max(highest);
         }
         highest.saturating_sub(before) >> 10
     }

@@ -75,7 +75,8 @@ async fn an_expiry_goes_in_small_batches_holds_up_no_delivery_and_says_what_it_l
     let removed = first["removed"].as_u64().unwrap() + second["removed"].as_u64().unwrap();
     assert_eq!((removed, left().await), (6, 1));
     let batches = tenant.admin.items("/v1/audit?action=retention.expire").await;
-    assert!(batches.iter().all(|it| it["detail"]["removed"].as_u64() <= Some(2)), "{batches:?}");
+    let is_small = |it: &Value| it["detail"]["removed"].as_u64().unwrap() <= 2;
+    assert!(!batches.is_empty() && batches.iter().all(is_small), "{batches:?}");
 
     sql.batch_execute("DROP FUNCTION public.refuse CASCADE").await.unwrap();
     assert_eq!((serve.command(&["retention", "expire"]).status, left().await), (0, 0));
