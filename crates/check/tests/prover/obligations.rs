@@ -1,7 +1,7 @@
 //! What a verdict rests on: obligations, assumptions, and the answers to questions.
 
 use itertools::Itertools;
-use partywall_check::{Assumption, Config, Options, Report, Status, TextStyle, Verdict};
+use partywall_check::{Assumption, Config, Options, Report, Rule, Status, TextStyle, Verdict};
 
 use crate::case::{Case, check};
 
@@ -48,6 +48,18 @@ async fn a_privilege_that_nothing_examines_stays_open() {
     let report = check_with("GRANT EXECUTE ON FUNCTION pg_ls_dir(text) TO app;").await;
     assert_eq!(report.verdict, Verdict::Unproven);
     assert_eq!(statuses(&report, "pg_ls_dir"), [("use".to_owned(), Status::Open)]);
+}
+
+#[tokio::test]
+async fn a_call_of_a_large_object_function_is_seen_in_any_letter_case() {
+    for name in ["lo_get", "LO_GET"] {
+        let more = format!(
+            "CREATE FUNCTION file(n oid) RETURNS bytea LANGUAGE sql AS 'SELECT {name}(n)';"
+        );
+        let report = check_with(&more).await;
+        assert_eq!(report.verdict, Verdict::Unproven, "{name}");
+        assert!(report.findings.iter().any(|own| own.rule == Rule::LargeObjectsShared), "{name}");
+    }
 }
 
 #[tokio::test]

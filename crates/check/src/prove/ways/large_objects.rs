@@ -60,11 +60,7 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
         };
         proof.suspicions.push(Suspicion::of(claim, Support::Witness, vec![scenario]));
     }
-    let mut functions = schema
-        .catalog
-        .functions
-        .iter()
-        .filter(|own| !own.extension && own.definition.contains("lo"));
+    let mut functions = schema.catalog.functions.iter().filter(|own| !own.extension);
     let uses_some = |own| {
         model
             .program
