@@ -68,7 +68,7 @@ impl Parser<'_> {
     fn until(&mut self, ends: &[&str]) -> Parsed<String> {
         let (start, mut depth) = (self.at, 0_usize);
         while depth > 0 || !self.sees(ends) {
-            if self.at == self.tokens.len() {
+            if self.at >= self.tokens.len() {
                 return self.unexpected();
             }
             let is_name =
@@ -411,4 +411,27 @@ impl Parser<'_> {
 
 fn run(query: Query) -> Statement {
     Statement::Run { query, into: Vec::new(), strict: false }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    /// PostgreSQL stores such bodies when `check_function_bodies` is off, as it is in a dump.
+    #[test]
+    fn a_body_that_is_cut_short_anywhere_is_refused() {
+        let body = "#variable_conflict use_variable
+            DECLARE a int[] := '{}'; b text;
+            BEGIN
+              a[1] := 2;
+              FOR b IN SELECT 1 LOOP EXECUTE 'SELECT $1' INTO STRICT b USING a; END LOOP;
+              IF b = '' THEN RAISE USING message = b, hint = b; END IF;
+              SELECT 1 INTO b;
+              RETURN b;
+            END";
+        assert!(parse(body).is_ok());
+        for (end, _) in body.match_indices([' ', ';', ',']) {
+            assert!(parse(&body[..end]).is_err(), "{}", &body[..end]);
+        }
+    }
 }
