@@ -25,3 +25,18 @@ pub(crate) fn literal(text: &str) -> String {
 pub(crate) fn comment(text: &str) -> String {
     format!("-- {}", text.replace(char::is_control, " "))
 }
+
+/// The names in a `search_path`. A comma inside quotes is part of a name, as in `"public, pg_temp"`.
+pub(crate) fn path_names(path: &str) -> impl Iterator<Item = String> {
+    let mut is_quoted = false;
+    let entries = path.split(move |c| {
+        is_quoted ^= c == '"';
+        c == ',' && !is_quoted
+    });
+    entries.map(|entry| {
+        match entry.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(name) => name.replace("\"\"", "\""),
+            None => entry.trim().to_lowercase(),
+        }
+    })
+}

@@ -89,7 +89,7 @@ pub(super) fn head() -> String {
             nothing AS types, nothing AS operators, nothing AS casts, nothing AS system_grants,
             nothing AS sequences, {servers} AS servers, {holders} AS large_object_holders,
             ARRAY(SELECT DISTINCT proname FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace
-                AND proleakproof AND xmin::text <> '1' ORDER BY 1) AS altered_leakproof
+                AND proleakproof AND pronargs > 0 AND xmin::text <> '1' ORDER BY 1) AS altered_leakproof
         FROM json_build_array() AS nothing",
         access = owner_and_grants("d.datdba", "d.datacl", 'd'),
         settings = defaults("0"),
@@ -441,7 +441,10 @@ pub(super) fn system_grants() -> String {
             SELECT grantee, privilege_type FROM aclexplode(acl)
             EXCEPT SELECT grantee, privilege_type FROM aclexplode(coalesce((SELECT initprivs
                 FROM pg_init_privs WHERE (objoid, classoid, objsubid) = (id, class, part)), built_in))
-        ) added ORDER BY 1, 2",
+        ) added WHERE added.grantee = 0 OR NOT EXISTS (
+            SELECT FROM aclexplode(acl) anyway
+            WHERE anyway.grantee = 0 AND anyway.privilege_type = added.privilege_type)
+        ORDER BY 1, 2",
         grantee = grantee("added.grantee"),
     )
 }

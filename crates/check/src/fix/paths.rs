@@ -164,11 +164,9 @@ impl<'a> Planner<'_, 'a> {
         let name = overloads.iter().map(|function| &function.name).dedup().join(" and ");
         let sql = overloads.iter().map(|function| {
             let pinned = function.settings.get("search_path").map_or("public", String::as_str);
-            let schemas = pinned
-                .split(',')
-                .map(str::trim)
-                .filter(|schema| !["pg_temp", "\"\"", ""].contains(schema));
-            let path = schemas.chain(["pg_temp"]).join(", ");
+            let schemas = crate::sql::path_names(pinned)
+                .filter(|own| !["pg_temp", ""].contains(&own.as_str()));
+            let path = schemas.map(|own| ident(&own)).chain(["pg_temp".to_owned()]).join(", ");
             format!("ALTER ROUTINE {} SET search_path = {path}", function.signature())
         });
         let pin = Remedy::new(Stage::Paths, format!("Fix where {name} looks its names up."), sql);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Access,
-    catalog::{Function, Privilege},
+    catalog::{Function, Privilege, Relation},
     logic::Formula,
 };
 
@@ -126,6 +126,23 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// What a function names without its schema.
+#[derive(Clone)]
+pub(crate) enum Shadowed<'a> {
+    Relation(&'a Relation),
+    Type(String),
+}
+
+impl Shadowed<'_> {
+    fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Relation(a), Self::Relation(b)) => a.name.name == b.name.name,
+            (Self::Type(a), Self::Type(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
 impl<'a> Machine<'a> {
     pub(super) fn in_frame<T>(&mut self, frame: Frame<'a>, f: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.frame, frame);
@@ -163,11 +180,8 @@ impl<'a> Machine<'a> {
             .pinned_path
             .or_else(|| self.default_setting("search_path"))
             .unwrap_or("$user, public");
-        let entry = |entry: &str| match entry.trim().trim_matches('"') {
-            "$user" => self.frame.user.to_owned(),
-            name => name.to_owned(),
-        };
-        listed.split(',').map(entry).collect()
+        let entry = |name: String| if name == "$user" { self.frame.user.to_owned() } else { name };
+        crate::sql::path_names(listed).map(entry).collect()
     }
 
     /// The schemas in which a name is sought, in order.
@@ -206,9 +220,18 @@ impl<'a> Machine<'a> {
         }
     }
 
+    fn note_shadowed(&mut self, name: Shadowed<'a>) {
+        if let Via::Definer(definer) = self.frame.via
+            && !self.shadowed.iter().any(|(own, known)| own.name == definer.name && known.is(&name))
+        {
+            self.shadowed.push((definer, name));
+        }
+    }
+
     /// A temporary domain runs its check as whoever casts to it, which matters in a definer function.
     pub(super) fn note_unqualified_type(&mut self, name: &str) {
         if self.frame.user != self.session.role && self.temporary_comes_before("pg_catalog") {
+            self.note_shadowed(Shadowed::Type(name.to_owned()));
             self.note_shadowable(format!(
                 "a temporary type named `{name}` would be found before the real one"
             ));
@@ -216,8 +239,10 @@ impl<'a> Machine<'a> {
     }
 
     /// A temporary view or trigger runs the role's own functions as whoever uses it.
-    pub(super) fn note_unqualified_relation(&mut self, name: &crate::catalog::Name) {
+    pub(super) fn note_unqualified_relation(&mut self, relation: &'a Relation) {
+        let name = &relation.name;
         if self.frame.user != self.session.role && self.temporary_comes_before(&name.schema) {
+            self.note_shadowed(Shadowed::Relation(relation));
             self.note_shadowable(format!(
                 "a temporary table or view named `{}` would be found before the real one",
                 name.name

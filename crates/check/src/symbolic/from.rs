@@ -66,7 +66,7 @@ impl<'a> Machine<'a> {
         }
         let found = self.find(given, |space| schema.relation_in(space, name))?;
         if given.is_none() {
-            self.note_unqualified_relation(&found.name);
+            self.note_unqualified_relation(found);
         }
         Some(found)
     }

@@ -51,6 +51,7 @@ pub(crate) use call::Returned;
 pub(crate) use effects::{Action, Effect, Reading, Via};
 
 use frame::Frame;
+pub(crate) use frame::Shadowed;
 pub(crate) use overload::Impostor;
 
 pub(crate) use policies::Clause;
@@ -94,6 +95,8 @@ pub(crate) struct Machine<'a> {
     pub permits: Vec<(&'a Relation, &'a Policy, Formula)>,
     /// Functions in which the role could make a name mean something else, and how.
     pub shadowable: IndexMap<&'a Name, String>,
+    /// The names that a temporary object would take over, each with the definer function that it would run in.
+    pub shadowed: Vec<(&'a Function, Shadowed<'a>)>,
     pub impostors: Vec<Impostor<'a>>,
     /// Immutable functions that read a setting, and whose result a cached plan therefore keeps.
     pub frozen: Vec<&'a Function>,
@@ -144,6 +147,7 @@ impl<'a> Machine<'a> {
             called: IndexMap::new(),
             permits: Vec::new(),
             impostors: Vec::new(),
+            shadowed: Vec::new(),
             frozen: Vec::new(),
             shadowable: IndexMap::new(),
             frame: Frame::of_session(role),

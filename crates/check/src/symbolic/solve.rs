@@ -152,6 +152,14 @@ impl<'a> Machine<'a> {
         self.sparing(|machine| machine.example(goals))
     }
 
+    /// The same, however much the questions so far have cost.
+    pub(crate) fn fresh_example(&mut self, goals: &[Formula]) -> Option<Example> {
+        self.sparing(|machine| {
+            machine.solver.work = 0;
+            machine.example(goals)
+        })
+    }
+
     pub(crate) fn sparing<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
         let work = self.solver.work;
         let answer = ask(self);

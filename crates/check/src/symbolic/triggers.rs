@@ -125,7 +125,9 @@ impl<'a> Machine<'a> {
         record: Record,
     ) -> Fired {
         let mut fired = Fired::of(record);
-        let fires = |own: &&Trigger| own.timing == timing && own.fires_on(change.command);
+        let fires = |own: &&Trigger| {
+            own.timing == timing && own.fires_on(change.command) && (own.row || !change.is_move)
+        };
         let mut triggers: Vec<_> =
             table.triggers.iter().filter(fires).map(|trigger| (table, trigger)).collect();
         for child in self.schema.descendants(table) {

@@ -66,6 +66,8 @@ pub(crate) struct Change<'t, 'a> {
     pub may_conflict: bool,
     /// An outer view's `CASCADED CHECK OPTION` applies.
     pub checked: bool,
+    /// One half of a row's move between partitions, which is no statement of its own.
+    pub is_move: bool,
 }
 
 impl<'t, 'a> Change<'t, 'a> {
@@ -74,7 +76,15 @@ impl<'t, 'a> Change<'t, 'a> {
         old: Option<&'t Target<'a>>,
         assignments: Vec<Assignment>,
     ) -> Self {
-        Self { command, old, assignments, reads: false, may_conflict: false, checked: false }
+        Self {
+            command,
+            old,
+            assignments,
+            reads: false,
+            may_conflict: false,
+            checked: false,
+            is_move: false,
+        }
     }
 }
 
@@ -353,7 +363,7 @@ impl<'a> Machine<'a> {
         let steps = [(Command::Delete, change.old), (Command::Insert, None)];
         for (command, old) in steps.into_iter().filter(|_| moves != Formula::FALSE) {
             let (step, runs) = (
-                Change::new(command, old, Vec::new()),
+                Change { is_move: true, ..Change::new(command, old, Vec::new()) },
                 self.algebra.and([moves, !fired.skipped, !fired.fails]),
             );
             let next = self

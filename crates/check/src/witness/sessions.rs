@@ -170,10 +170,14 @@ impl<'a> Sessions<'a> {
         );
         let open = format!("BEGIN; {LIMITS}");
         let all = [&[open.as_str()], statements, &[close.as_str()]].concat();
-        let session = self.suited(|session| session.used.is_subset(settings)).await?;
+        // A session keeps the types of a PL/pgSQL function's variables as it first found them.
+        let is_alone = statements.iter().any(|own| own.starts_with("CREATE DOMAIN "));
+        let session = self.suited(|session| !is_alone && session.used.is_subset(settings)).await?;
         let mut replies = pipeline(&session.client, &all).await;
         match replies.pop() {
-            Some(Ok(answer)) => session.used.extend(answer.rows.into_iter().flatten().flatten()),
+            Some(Ok(answer)) if !is_alone => {
+                session.used.extend(answer.rows.into_iter().flatten().flatten())
+            }
             _ => drop(self.open.pop()),
         }
         Ok(replies.into_iter().skip(1).take_while_inclusive(Result::is_ok).collect())

@@ -94,11 +94,10 @@ impl<'a> Examination<'_, 'a> {
             _ if self.has_row_dependent_policy(table)
                 && !model.is_declared(Topic::NoTenantData, &table.name) =>
             {
+                let known = self.proof.open.len();
                 self.ask_about(table, "write some rows of");
-                self.proof
-                    .open
-                    .last_mut()
-                    .into_iter()
+                self.proof.open[known..]
+                    .iter_mut()
                     .for_each(|open| open.forges = Some(&table.name));
             }
             _ => {

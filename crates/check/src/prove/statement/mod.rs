@@ -20,6 +20,7 @@ mod reads;
 mod search;
 mod sequel;
 mod services;
+mod shadows;
 mod takeover;
 
 use super::{Claim, Closure, Proof, Prover, knowledge::Fact};
@@ -107,6 +108,7 @@ fn examine<'a>(prover: &Prover<'a>, attempt: Attempt<'a>, proof: Proof<'a>) -> P
     examination.dependencies();
     examination.frozen_contexts();
     examination.positive_control();
+    examination.shadows();
     examination.proof
 }
 

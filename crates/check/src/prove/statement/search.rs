@@ -8,7 +8,6 @@ use crate::{
 };
 
 const MAX_MARKS: usize = 8;
-const GAVE_UP: &str = "the solver gave up";
 
 pub(super) enum Found {
     Nothing,
@@ -26,6 +25,10 @@ pub(super) struct Doubt {
 }
 
 impl Doubt {
+    fn gave_up() -> Self {
+        Self { why: "the solver gave up".to_owned(), question: None, is_invited: false }
+    }
+
     pub(super) fn only(condition: &str) -> Self {
         Self { why: format!("it can happen only {condition}"), question: None, is_invited: false }
     }
@@ -34,9 +37,7 @@ impl Doubt {
 pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm) -> Found {
     match machine.solve(&[goal]) {
         Answer::Impossible => return Found::Nothing,
-        Answer::TooHard => {
-            return Found::Doubt(Doubt { why: GAVE_UP.to_owned(), ..Doubt::only("") });
-        }
+        Answer::TooHard => return Found::Doubt(Doubt::gave_up()),
         Answer::Possible(_) => {}
     }
     // The harm of a clash lies in trying values out, so a secret is no excuse.
@@ -92,11 +93,10 @@ pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm) -> Found
         return Found::Examples(examples);
     }
     let goal = machine.algebra.and(undeclared);
-    let Some(example) = machine.example(&[goal]) else {
-        return match machine.has_given_up() {
-            true => Found::Doubt(Doubt { why: GAVE_UP.to_owned(), ..Doubt::only("") }),
-            false => Found::Nothing,
-        };
+    let example = match machine.solve(&[goal]) {
+        Answer::Impossible => return Found::Nothing,
+        Answer::TooHard => return Found::Doubt(Doubt::gave_up()),
+        Answer::Possible(example) => example,
     };
     if let Some(doubt) = marked {
         return Found::Doubt(doubt);
