@@ -318,7 +318,7 @@ impl Witness {
 }
 
 /// A place in the source files.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Location {
     pub file: String,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::{
-    Class, Finding, Options, Rule, Topic,
+    Class, Finding, Options, Rule, Topic, Witness,
     catalog::{self, Command, Grant, Name, PUBLIC, Privilege, Relation, Role, Schema},
     model::{self, Model},
     prove,
@@ -148,6 +148,11 @@ impl Ordinary {
         Ok(())
     }
 
+    pub(crate) fn add_to_witnesses<'a>(&self, witnesses: impl Iterator<Item = &'a mut Witness>) {
+        let begun = format!("BEGIN;\n{}", self.sql());
+        witnesses.for_each(|own| own.sql = own.sql.replacen("BEGIN;\n", &begun, 1));
+    }
+
     /// Makes each witness bring the roles with it, and asks about them unless the user has named them.
     pub(crate) fn account_for(
         &self,
@@ -155,10 +160,7 @@ impl Ordinary {
         options: &Options,
         findings: &mut Vec<Finding>,
     ) {
-        let begun = format!("BEGIN;\n{}", self.sql());
-        for witness in findings.iter_mut().filter_map(|finding| finding.witness.as_mut()) {
-            witness.sql = witness.sql.replacen("BEGIN;\n", &begun, 1);
-        }
+        self.add_to_witnesses(findings.iter_mut().filter_map(|own| own.witness.as_mut()));
         let is_open = |role: &&String| {
             options.roles.is_empty() && !model.is_declared(Topic::OrdinaryRoles, role)
         };

@@ -171,6 +171,12 @@ impl Server {
         format!("postgresql://{}@{host}:{}/{}", encode(user), self.port, encode(database))
     }
 
+    /// All that a scratch server has logged so far.
+    pub fn log(&self) -> Result<String> {
+        let file = self.socket_folder.join("server.log");
+        Ok(String::from_utf8_lossy(&std::fs::read(&file).on("read", &file)?).into_owned())
+    }
+
     /// Stops the server and waits for it, as dropping does, without blocking the thread.
     pub async fn stop(self) {
         let _ = tokio::task::spawn_blocking(move || drop(self)).await;

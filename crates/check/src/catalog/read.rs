@@ -9,7 +9,9 @@ use tokio_postgres::{
     types::{Json, Type},
 };
 
-use super::{Catalog, Function, Privilege, Relation, Schema, Sequence, UserType, queries};
+use super::{
+    Catalog, Function, Privilege, Relation, RelationKind, Schema, Sequence, UserType, queries,
+};
 
 /// Every setting is local, so the session is left as it was. The first ones make deparsed text
 /// the same for every reader. Without sequential scans each subquery is an index look-up, however
@@ -86,7 +88,7 @@ async fn read_between(client: &Client, begin: &str, end: &str) -> Result<Catalog
         ..head
     };
     ended.context("cannot end the read-only transaction")?;
-    catalog.public_buckets = public_buckets(client, &catalog).await?;
+    catalog.public_buckets = public_buckets(client, &catalog, &begin, end).await?;
     catalog.relations.sort_by(|a, b| a.name.cmp(&b.name));
     catalog.types.sort_by(|a, b| a.name.cmp(&b.name));
     catalog.sequences.sort_by(|a, b| a.name.cmp(&b.name));
@@ -98,11 +100,18 @@ async fn read_between(client: &Client, begin: &str, end: &str) -> Result<Catalog
 }
 
 /// The only rows that are read. A reader that row security binds would miss some, so it reads none.
-async fn public_buckets(client: &Client, catalog: &Catalog) -> Result<Option<Vec<String>>> {
+async fn public_buckets(
+    client: &Client,
+    catalog: &Catalog,
+    begin: &str,
+    end: &str,
+) -> Result<Option<Vec<String>>> {
     let schema = catalog.is_supabase().then(|| Schema::new(catalog));
     let is_readable = schema.is_some_and(|schema| {
         schema.relation_in("storage", "buckets").is_some_and(|table| {
-            ["id", "public"].iter().all(|name| table.column(name).is_some())
+            // A view would run its author's code as the reader.
+            table.kind == RelationKind::Table
+                && ["id", "public"].iter().all(|name| table.column(name).is_some())
                 && schema.reaches(&catalog.reader, table, Privilege::Select)
                 && !schema.row_security_binds(&catalog.reader, table)
         })
@@ -111,7 +120,8 @@ async fn public_buckets(client: &Client, catalog: &Catalog) -> Result<Option<Vec
         return Ok(None);
     }
     let sql = "SELECT id::text FROM storage.buckets WHERE public ORDER BY 1";
-    let rows = client.query_typed(sql, &[]).await.context("cannot read storage.buckets")?;
+    let (begun, rows, ended) = tokio::join!(biased; client.batch_execute(begin), client.query_typed(sql, &[]), client.batch_execute(end));
+    let rows = begun.and(ended).and(rows).context("cannot read storage.buckets")?;
     Ok(Some(rows.iter().map(|row| row.get(0)).collect()))
 }
 

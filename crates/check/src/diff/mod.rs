@@ -89,9 +89,13 @@ pub async fn diff(
     let mut new = new.context("cannot load the new schema")?;
     let mut old = old.context("cannot load the old schema")?;
     Ordinary::supply(&mut old, options).await?;
-    Ordinary::supply(&mut new, options).await?;
+    let ordinary = Ordinary::supply(&mut new, options).await?;
 
-    prove::on_own_thread(async || compare(&old, &new, config, today).await)
+    let mut diff = prove::on_own_thread(async || compare(&old, &new, config, today).await)?;
+    if let Some(ordinary) = ordinary {
+        ordinary.add_to_witnesses(diff.changes.iter_mut().filter_map(|own| own.witness.as_mut()));
+    }
+    Ok(diff)
 }
 
 async fn compare(old: &Loaded, new: &Loaded, config: &Config, today: Date) -> Result<Diff> {

@@ -8,7 +8,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 /// What a source may draw on from outside itself: included SQL, changelogs, and its tool's settings.
-const AROUND: &str = "*.sql *changelog* *sqitch.conf *.gmrc* *supabase/config.toml *Cargo.toml";
+const AROUND: &str = "*.sql *changelog* *sqitch.conf *.gmrc* *supabase/config.toml *Cargo.toml \
+    *flyway.toml *flyway.conf *.sql.conf *liquibase.properties *application*.properties *application*.yml \
+    *application*.yaml *package.json";
 
 /// Writes `source`, and what it might draw on, under `folder`. `None` if it held no schema then.
 /// A program may draw on anything.

@@ -36,10 +36,13 @@ pub(super) fn findings(schema: &Schema, skipped: &[Skipped], objects: &[Object])
         names.extend(others.cloned());
         let (object, affects) = names.split_first()?;
         let what = if skip.touches_all { "any object" } else { object };
-        let message = format!("a statement that may change {what} was skipped: {}", skip.reason);
+        let message = match skip.location.line {
+            0 => skip.reason.clone(),
+            _ => format!("a statement that may change {what} was skipped: {}", skip.reason),
+        };
         Some(Finding {
             affects: affects.to_vec(),
-            location: Some(skip.location.clone()),
+            location: Some(skip.location.clone()).filter(|place| place.line > 0),
             ..Finding::new(Rule::StatementSkipped, Class::Unproven, object, message)
         })
     };

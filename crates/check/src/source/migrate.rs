@@ -1,11 +1,17 @@
 //! `--migrate`: the user's own command, run against the scratch server and no other.
 
 use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use partywall_embedded::{Installation, Server, Settings};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::ChildStderr;
 use tokio_postgres::Client;
 
+use super::script::{Pattern, pattern};
+use super::server_log;
 use crate::sql;
 
 const PORT_TRIES: usize = 5;
@@ -15,13 +21,18 @@ const ALWAYS_SET: &str = "DATABASE_URL DIRECT_URL POSTGRES_URL DB_URL \
     DATABASE_HOST DATABASE_PORT DATABASE_USER DATABASE_USERNAME DATABASE_PASSWORD DATABASE_NAME \
     POSTGRES_HOST POSTGRES_PORT POSTGRES_USER POSTGRES_PASSWORD POSTGRES_DB";
 
+static UNREAD_FILE: Pattern = LazyLock::new(|| {
+    pattern(r"^psql:.*:\d+: error: |(?i)\.(?:sql|csv|tsv)'?: (?:No such file|Permission denied)")
+});
+
 /// A scratch server that also listens on loopback, since few drivers take a socket's folder.
 pub(super) async fn server(installation: &Installation) -> Result<Server> {
     let mut tries = 1;
     loop {
         // Another program may take the port before the server does.
         let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let settings = Settings { tcp_port: Some(port), ..Settings::default() };
+        let parameters = server_log::SETTINGS.map(|(name, value)| (name.into(), value.into()));
+        let settings = Settings { tcp_port: Some(port), parameters: parameters.into() };
         match Server::scratch_with(installation, &settings).await {
             Err(_) if tries < PORT_TRIES => tries += 1,
             outcome => return Ok(outcome?),
@@ -29,7 +40,8 @@ pub(super) async fn server(installation: &Installation) -> Result<Server> {
     }
 }
 
-pub(super) async fn run(command: &str, folder: &Path, client: &Client) -> Result<()> {
+/// Gives the lines in which the command said that it could not read a file.
+pub(super) async fn run(command: &str, folder: &Path, client: &Client) -> Result<Vec<String>> {
     let password = uuid::Uuid::new_v4().simple().to_string();
     client
         .batch_execute(&format!("ALTER ROLE postgres PASSWORD {}", sql::literal(&password)))
@@ -74,10 +86,36 @@ pub(super) async fn run(command: &str, folder: &Path, client: &Client) -> Result
     shell.stdin(std::process::Stdio::null()).stdout(std::io::stderr());
 
     let before = writes(client).await?;
-    let status = shell.status().await.context("cannot run the --migrate command")?;
+    let mut child = shell
+        .stderr(std::process::Stdio::piped())
+        .spawn()
+        .context("cannot run the --migrate command")?;
+    let mut complaints = Vec::new();
+    let status = {
+        let mut relaying = std::pin::pin!(relay(child.stderr.take(), &mut complaints));
+        tokio::select! {
+            _ = &mut relaying => child.wait().await?,
+            status = child.wait() => {
+                // A program that it left running may keep the pipe open.
+                let _ = tokio::time::timeout(Duration::from_secs(1), relaying).await;
+                status?
+            }
+        }
+    };
     ensure!(status.success(), "the --migrate command failed in {} ({status})", folder.display());
     ensure!(writes(client).await? > before, left_empty());
-    Ok(())
+    Ok(complaints)
+}
+
+/// Passes its standard error on. A file that psql cannot include or copy never reaches the server's log.
+async fn relay(errors: Option<ChildStderr>, complaints: &mut Vec<String>) -> Option<()> {
+    let mut lines = BufReader::new(errors?).split(b'\n');
+    loop {
+        let line = lines.next_segment().await.ok()??;
+        let line = String::from_utf8_lossy(&line);
+        eprintln!("{line}");
+        complaints.extend(UNREAD_FILE.is_match(&line).then(|| line.into_owned()));
+    }
 }
 
 pub(super) fn left_empty() -> &'static str {

@@ -13,6 +13,7 @@ mod progress;
 mod repair;
 mod scratch;
 mod script;
+mod server_log;
 mod session;
 mod snapshot;
 mod snapshot_v1;

@@ -1,5 +1,6 @@
 //! Loading files into a scratch PostgreSQL, so that PostgreSQL says what they mean.
 
+use std::cell::LazyCell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,12 +12,12 @@ use partywall_store::Endpoint;
 use super::copy::Copier;
 use super::files::{self, Input, Plan, Tool, Unrun};
 use super::progress::Progress;
-use super::repair::{NeedsNewer, STAND_INS, Skip};
+use super::repair::{Drivers, NeedsNewer, STAND_INS, Skip};
 use super::script::{self, Reader, Script, Step};
 use super::session::Session;
 use super::supabase::{self, Supabase};
 use super::{Database, Loaded, Skipped, archive, declared, migrate, snapshot};
-use crate::{Options, catalog};
+use crate::{Location, Options, catalog};
 
 const BY_URL: &str =
     "To check a database that has been migrated, run:\n  partywall check \"$DATABASE_URL\"";
@@ -29,7 +30,7 @@ pub(super) struct Recipe {
     pub scripts: Arc<[Script]>,
     /// Run after the others, in the database that is examined, with no repairs.
     pub additions: Vec<Arc<Script>>,
-    pub tool: Option<Tool>,
+    pub tools: Vec<Tool>,
     pub unrun: Vec<Unrun>,
     /// Whether to go on past a syntax error too.
     pub forgives_syntax: bool,
@@ -158,12 +159,11 @@ impl Recipe {
         }
         let folder = plan.supabase.iter().map(|supabase| supabase.folder.clone());
         let files = folder.chain(plan.texts().map(|text| text.file.clone())).collect_vec();
-        let tool = plan.migrations.as_ref().map(|migrations| migrations.tool);
         Ok(Self {
             installation,
             supabase: Supabase::detect(
                 plan.supabase.as_ref().is_some_and(|folder| folder.is_project(&scripts)),
-                tool == Some(Tool::Supabase),
+                plan.tools.contains(&Tool::Supabase),
                 &scripts,
             )
             .map(|supabase| supabase.configured(&files))
@@ -171,7 +171,7 @@ impl Recipe {
             scripts: scripts.into(),
             forgives_syntax: false,
             additions: Vec::new(),
-            tool,
+            tools: plan.tools.clone(),
             unrun: plan.unrun.clone(),
             database: options.variables.get("database").cloned(),
             assumptions: plan.assumptions.clone(),
@@ -208,7 +208,15 @@ impl Recipe {
         let unrun = self.unrun.iter().cloned();
         let unrun = unrun.map(|Unrun { location, reason }| Skip::outside(location, reason, true));
         let skips = record.skips.into_iter().chain(unrun);
-        loaded.skipped = skips.map(|skip| skip.resolve(&loaded.catalog, &renames)).collect();
+        let scripts = Arc::clone(&self.scripts);
+        let drivers = LazyCell::new(|| {
+            Drivers::of(scripts.iter().flat_map(|script| {
+                script.only_if.iter().map(|own| (own, true)).chain(script.queries())
+            }))
+        });
+        loaded.skipped =
+            skips.map(|skip| skip.resolve(&loaded.catalog, &renames, &drivers)).collect();
+        loaded.skipped.extend(record.unexamined.iter().map(|name| unexamined(name)));
         (loaded.failure, loaded.may_need_newer) = (record.failure, record.may_need_newer);
         let is_theirs =
             |own: &&catalog::Relation| !loaded.stand_ins.contains(&own.name.to_string());
@@ -244,9 +252,21 @@ impl Recipe {
             .iter()
             .chain(self.additions.iter().map(Arc::as_ref))
             .any(Script::has_grants);
-        (is_dump && !has_grants && self.tool.is_none()).then(|| {
+        (is_dump && !has_grants && self.tools.is_empty()).then(|| {
             "The dump holds no GRANT, so it may have been made without privileges; only owners reach its tables.".to_owned()
         })
+    }
+}
+
+fn unexamined(database: &str) -> Skipped {
+    Skipped {
+        location: Location::default(),
+        reason: format!(
+            "the database {database} has tables too, and was not examined; choose one with --var database=NAME"
+        ),
+        touches: vec![format!("the database {database}")],
+        touches_all: false,
+        narrows: false,
     }
 }
 

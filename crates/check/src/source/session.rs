@@ -13,14 +13,14 @@ use partywall_embedded::Server;
 use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::migrate;
 use super::origins::{self, Marks};
 use super::progress::Progress;
 use super::repair::{self, Remedy, Repairs, Skip};
 use super::scratch::Recipe;
 use super::script::{Pattern, Script, Statement, Step, pattern};
-use super::supabase::Supabase;
-use crate::sql;
+use super::supabase::{self, Supabase};
+use super::{migrate, server_log};
+use crate::{Location, sql};
 
 const STATEMENT_SECONDS: u64 = 120;
 /// Each repair fixes one thing, and a statement may name many missing roles.
@@ -28,6 +28,10 @@ const MAX_REPAIRS: usize = 200;
 const TRANSACTION_CONTROL: &str =
     "begin|start|commit|end|rollback|abort|savepoint|release|set transaction";
 const COUNT_TABLES: &str = "SELECT pg_catalog.count(*) FROM pg_catalog.pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f')";
+/// Of tables that are not a platform's stand-ins.
+const COUNT_OWN_TABLES: &str =
+    "SELECT pg_catalog.count(*) FROM pg_catalog.pg_class WHERE oid >= 16384
+    AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace::regnamespace::text <> ALL ($1)";
 
 static SETS_LOCALLY: Pattern =
     LazyLock::new(|| pattern(r"(?i)\bset_config\s*\([^;]*,\s*'?t(?:rue)?'?\s*\)|\bset\s+local\b"));
@@ -53,6 +57,8 @@ pub(super) struct Record {
     pub may_need_newer: bool,
     /// How many `CREATE TABLE` statements failed.
     pub lost_tables: usize,
+    /// The other databases that have tables, unless the user has chosen one.
+    pub unexamined: Vec<String>,
 }
 
 pub(super) struct Session<'a> {
@@ -80,9 +86,9 @@ impl<'a> Session<'a> {
             visited: BTreeSet::new(),
             transaction: Transaction::None,
             forgives_syntax: recipe.forgives_syntax,
-            is_sqitch: recipe.tool == Some(super::files::Tool::Sqitch),
+            is_sqitch: recipe.tools.contains(&super::files::Tool::Sqitch),
             may_repair: true,
-            has_old_dump: recipe.tool.is_none() && recipe.scripts.iter().any(is_old),
+            has_old_dump: recipe.tools.is_empty() && recipe.scripts.iter().any(is_old),
             supabase: recipe.supabase.clone(),
             repairs: Repairs::new(recipe),
             record: Record::default(),
@@ -123,6 +129,7 @@ impl<'a> Session<'a> {
             self.client.batch_execute("BEGIN").await?;
             self.transaction = Transaction::Ours;
         }
+        let mut has_user = false;
         for step in &script.steps {
             match step {
                 Step::Run(statement) => {
@@ -141,19 +148,27 @@ impl<'a> Session<'a> {
                     if let Some(user) = user {
                         let become_user = format!("SET SESSION AUTHORIZATION {}", sql::ident(user));
                         self.client.batch_execute(&become_user).await.with_context(place)?;
+                        has_user = true;
                     }
                 }
                 Step::Program { command, folder } => self.run_program(command, folder).await?,
                 Step::Archive(file) => bail!("{} was not turned into SQL", file.display()),
-                Step::Outside { command, location } => {
+                Step::Outside { command, text, location } => {
                     let reason = format!("psql's \\{command} reaches outside the database");
-                    self.record.skips.push(Skip::outside(location.clone(), reason, command == "!"));
+                    let skip = Skip::outside(location.clone(), reason, command == "!");
+                    self.record.skips.push(skip.writing(text));
                 }
             }
             progress.advance();
         }
 
-        let Some(last) = last else { return Ok(()) };
+        if let Some(last) = last {
+            self.end_transaction(last).await?;
+        }
+        self.start_afresh(script, has_user).await
+    }
+
+    async fn end_transaction(&mut self, last: &Statement) -> Result<()> {
         if self.transaction == Transaction::Theirs {
             let file = &last.location.file;
             self.record
@@ -163,13 +178,18 @@ impl<'a> Session<'a> {
         if self.transaction != Transaction::None {
             self.execute(&last.with_text("COMMIT")).await?;
         }
-        // The next file starts afresh, and sees any new default of the database or role.
+        Ok(())
+    }
+
+    /// The next file gets a fresh session's settings, with any new default of the database or role.
+    async fn start_afresh(&mut self, script: &Script, has_user: bool) -> Result<()> {
         if script.statements().any(|statement| statement.is("alter database|alter role|alter user"))
         {
             self.client = connect(self.server, &self.repairs.database).await?;
-        } else if !script
-            .statements()
-            .all(|own| own.is("create table|alter table|create index|grant|comment"))
+        } else if has_user
+            || !script
+                .statements()
+                .all(|own| own.is("create table|alter table|create index|grant|comment"))
         {
             self.client.batch_execute("RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL").await?;
             if self.is_sqitch {
@@ -188,20 +208,24 @@ impl<'a> Session<'a> {
         let mut filled = Vec::new();
         for name in &self.visited {
             let client = connect(self.server, name).await?;
-            filled.push((client.query_one(COUNT_TABLES, &[]).await?.get::<_, i64>(0), name));
+            let platform =
+                self.supabase.as_ref().map_or(Vec::new(), |_| supabase::SCHEMAS.to_vec());
+            filled.push((
+                client.query_one(COUNT_OWN_TABLES, &[&platform]).await?.get::<_, i64>(0),
+                name,
+            ));
         }
         let best =
             filled.iter().max_by_key(|(count, name)| (Some(name.as_str()) == wanted, *count));
         let chosen = best.map_or(&self.repairs.database, |(_, name)| name).clone();
-        let others = filled
-            .iter()
-            .filter(|(count, name)| *count > 0 && **name != chosen)
-            .map(|(_, name)| name)
-            .join(", ");
-        if !others.is_empty() {
-            self.record.assumptions.push(format!(
-                "Only the database {chosen} was examined, and not {others}; choose with --var database=NAME."
-            ));
+        let others = filled.iter().filter(|(count, name)| *count > 0 && **name != chosen);
+        let others = others.map(|(_, name)| (*name).clone()).collect_vec();
+        if wanted != Some(&chosen) {
+            self.record.unexamined = others;
+        } else if !others.is_empty() {
+            let note =
+                format!("Only the database {chosen} was examined, and not {}.", others.join(", "));
+            self.record.assumptions.push(note);
         }
         self.switch_to(&chosen).await
     }
@@ -218,15 +242,26 @@ impl<'a> Session<'a> {
 
     async fn run_program(&mut self, command: &str, folder: &Path) -> Result<()> {
         self.record.marks.note_program(self.client.query_one(origins::NEXT_OID, &[]).await?.get(0));
-        migrate::run(command, folder, &self.client).await?;
+        let logged = self.server.log()?.len();
+        let complaints = migrate::run(command, folder, &self.client).await?;
         // It may have made a database of its own.
         let mut tables = 0;
-        for name in
-            values(&self.client, "SELECT datname FROM pg_database WHERE NOT datistemplate").await?
-        {
-            let client = connect(self.server, &name).await?;
+        let databases =
+            values(&self.client, "SELECT datname FROM pg_database WHERE NOT datistemplate").await?;
+        for name in &databases {
+            let client = connect(self.server, name).await?;
             tables += client.query_one(COUNT_TABLES, &[]).await?.get::<_, i64>(0);
-            self.visited.insert(name);
+            self.visited.insert(name.clone());
+        }
+        let log = self.server.log()?;
+        let mut failures = server_log::failures(log.get(logged..).unwrap_or(&log), &databases);
+        failures.extend(complaints);
+        if let Some(first) = failures.first() {
+            let count = crate::report::count(failures.len(), "statement");
+            let reason = format!(
+                "the --migrate command went on after {count} failed; the first error was: {first}"
+            );
+            self.record.skips.push(Skip::outside(Location::default(), reason, true));
         }
         ensure!(tables > 0, migrate::left_empty());
         self.client = connect(self.server, &self.repairs.database).await?;

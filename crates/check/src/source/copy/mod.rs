@@ -98,7 +98,7 @@ fn recipe_of_dump(dump: &str, catalog: &Catalog, installation: Installation) -> 
         installation,
         scripts: scripts.into(),
         additions: Vec::new(),
-        tool: None,
+        tools: Vec::new(),
         unrun: Vec::new(),
         forgives_syntax: false,
         supabase: None,

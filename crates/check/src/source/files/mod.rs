@@ -45,6 +45,8 @@ pub(super) struct Unrun {
 pub(super) struct Plan {
     pub inputs: Vec<Input>,
     pub unrun: Vec<Unrun>,
+    /// Of all the migrations among the inputs.
+    pub tools: Vec<Tool>,
     /// Those that run last.
     pub migrations: Option<Migrations>,
     pub supabase: Option<SupabaseFolder>,
@@ -95,15 +97,21 @@ impl Plan {
         self.inputs.extend(later.inputs);
         self.unrun.extend(later.unrun);
         self.variables.extend(later.variables);
+        self.tools.extend(later.tools);
         self.migrations = later.migrations;
         self.supabase = self.supabase.take().or(later.supabase);
         self.assumptions.extend(later.assumptions);
     }
 
     fn run(&mut self, file: &Path, in_transaction: bool) -> Result<()> {
+        self.run_with(file, in_transaction, &Options::default())
+    }
+
+    /// A changelog takes its properties from `options`.
+    fn run_with(&mut self, file: &Path, in_transaction: bool, options: &Options) -> Result<()> {
         let text = Text::read(file)?;
         if liquibase::is_formatted(&text.sql) && file.is_file() {
-            return liquibase::add(file, &Options::default(), self);
+            return liquibase::add(file, options, self);
         }
         self.inputs.push(Input::Sql(Unit { texts: vec![text], in_transaction, only_if: None }));
         Ok(())
@@ -117,7 +125,8 @@ impl Plan {
     fn of_command(command: &str, source: &Path) -> Self {
         let folder = if source.is_dir() { source.to_owned() } else { parent(source) };
         let supabase = SupabaseFolder::at(&folder.join("supabase"));
-        let assumption = format!("The schema is what --migrate left, run in {}.", folder.display());
+        let assumption =
+            format!("The schema is what --migrate left, run in `{}`.", folder.display());
         let step = Step::Program { command: command.to_owned(), folder };
         Self {
             inputs: vec![Input::Ready(Script::of(step))],
@@ -139,7 +148,7 @@ impl Plan {
         if super::archive::is_one(path) {
             plan.inputs.push(Input::Ready(Script::of(Step::Archive(path.to_owned()))));
         } else {
-            plan.run(path, false)?;
+            plan.run_with(path, false, options)?;
         }
         Ok(plan)
     }
@@ -158,7 +167,9 @@ impl Plan {
             (Tool::Liquibase, Some(changelog)) => liquibase::add(changelog, options, &mut plan)?,
             (Tool::Graphile, _) => graphile::add(&migrations, options, &mut plan)?,
             (Tool::Flyway, _) => flyway::add(&migrations, &mut plan)?,
-            _ => files.iter().try_for_each(|file| plan.run(file, tool.uses_transactions()))?,
+            _ => files
+                .iter()
+                .try_for_each(|file| plan.run_with(file, tool.uses_transactions(), options))?,
         }
 
         match (tool, list, plan.supabase.clone()) {
@@ -188,15 +199,15 @@ impl Plan {
                 plan.leave(&file[0], 1, why);
             }
         }
+        plan.tools.push(*tool);
         plan.migrations = Some(migrations);
         Ok(plan)
     }
 
     /// The files of Supabase's declarative schema, if those are not what runs.
     pub(super) fn declared(&self) -> Result<Option<Self>> {
-        let is_migrations = |migrations: &Migrations| migrations.tool == Tool::Supabase;
         let Some(supabase) = &self.supabase else { return Ok(None) };
-        if supabase.schemas.is_empty() || !self.migrations.as_ref().is_some_and(is_migrations) {
+        if supabase.schemas.is_empty() || !self.tools.contains(&Tool::Supabase) {
             return Ok(None);
         }
         Self::of_declared(supabase).map(Some)

@@ -1,5 +1,6 @@
 //! What to do about a statement that needs something that a fresh server lacks.
 
+mod drivers;
 mod explain;
 mod extensions;
 mod made_up;
@@ -17,6 +18,7 @@ use super::supabase;
 use crate::sql;
 use extensions::Extensions;
 
+pub(super) use drivers::Drivers;
 pub(super) use explain::{NeedsNewer, explain, is_syntax_error, summary};
 pub(super) use extensions::STAND_INS;
 pub(super) use skip::Skip;
@@ -56,6 +58,8 @@ pub(super) struct Repairs {
     pub database: String,
     switches_database: bool,
     tool_creates_schemas: bool,
+    /// A database that is created after that is not the one being loaded.
+    has_made_tables: bool,
     is_dump: bool,
     is_supabase: bool,
     roles: BTreeSet<String>,
@@ -72,8 +76,8 @@ impl Repairs {
         Self {
             database: "postgres".to_owned(),
             switches_database: steps.any(|step| matches!(step, Step::Connect { .. })),
-            tool_creates_schemas: recipe.tool == Some(super::files::Tool::Flyway),
-            is_dump: recipe.tool.is_none()
+            tool_creates_schemas: recipe.tools.contains(&super::files::Tool::Flyway),
+            is_dump: recipe.tools.is_empty()
                 && recipe.scripts.iter().all(|script| script.dumped_from.is_some()),
             is_supabase: recipe.supabase.is_some(),
             extensions: Extensions::new(recipe.supabase.is_some()),
@@ -91,7 +95,8 @@ impl Repairs {
     /// For statements that must not run as written.
     pub(super) fn before(&mut self, statement: &Statement) -> Option<Remedy> {
         let skip = |reason: &str| Some(Remedy::Skip(reason.to_owned()));
-        if statement.is("create database") && self.switches_database {
+        self.has_made_tables |= statement.is("create table");
+        if statement.is("create database") && (self.switches_database || self.has_made_tables) {
             // Its locale may not exist here.
             Some(Remedy::Rewrite(CREATE_DATABASE.replace(&statement.text, "$1$2 TEMPLATE template0").into_owned()))
         } else if statement.is("create database|drop database|create tablespace|alter tablespace|drop tablespace|set default_tablespace") {

@@ -1,10 +1,12 @@
 //! What a statement that was left out might have changed.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
 
+use super::drivers::{Drivers, written_by};
 use crate::Location;
 use crate::catalog::{Catalog, Function, Volatility};
 use crate::source::Skipped;
@@ -17,7 +19,7 @@ const HARMLESS: &str = "comment|create temp|create temporary|create index|create
     drop extension|alter extension|alter system|create subscription|alter subscription|drop subscription|\
     select cron|select net|select pgmq|select vault";
 const RUNS_CODE: &str = "do|call|select|with";
-const NAME: &str = r#"(?:(?:"[^"]+"|\w+)\.)?(?:"[^"]+"|\w+)"#;
+pub(super) const NAME: &str = r#"(?:(?:"[^"]+"|\w+)\.)?(?:"[^"]+"|\w+)"#;
 
 /// Statements that change only what they name. Any other may change anything.
 static LOCAL: Pattern = LazyLock::new(|| {
@@ -36,7 +38,7 @@ static WIDE: Pattern = LazyLock::new(|| {
         | \b(?:update|into|from)\s+(?:pg_catalog\.)?pg_\w+\s+(?:set|values)\b | \bset_config\b",
     )
 });
-static NARROWS: Pattern = LazyLock::new(|| {
+pub(super) static NARROWS: Pattern = LazyLock::new(|| {
     pattern(
         r"(?i)\b(?:(?:enable|force)\s+row\s+level|revoke|as\s+restrictive|(?:alter|drop)\s+policy|security_invoker)\b",
     )
@@ -55,7 +57,7 @@ static POLICY: Pattern = LazyLock::new(|| {
 });
 /// As in `SELECT create_hypertable('events', …)`.
 static ARGUMENT: Pattern = LazyLock::new(|| pattern(&format!(r"\(\s*'({NAME})'")));
-static COMMENT: Pattern = LazyLock::new(|| pattern(r"('[^']*')|--[^\n]*"));
+pub(super) static COMMENT: Pattern = LazyLock::new(|| pattern(r"('[^']*')|--[^\n]*"));
 
 /// A skipped statement, before the catalog says which of its words are objects.
 pub(in crate::source) struct Skip {
@@ -64,6 +66,10 @@ pub(in crate::source) struct Skip {
     names: HashSet<String>,
     /// What it is about, which may be in no catalog.
     subject: Option<String>,
+    /// The tables whose rows it would have changed.
+    written: HashSet<String>,
+    /// It would have done nothing to an empty table.
+    needs_rows: bool,
     effect: Effect,
     narrows: bool,
     may_change_functions: bool,
@@ -134,6 +140,12 @@ impl Skip {
             reason,
             names,
             subject,
+            needs_rows: statement.is("update|delete|truncate"),
+            written: if changes_rows || effect == Effect::Code && !is_routine {
+                written_by(text)
+            } else {
+                HashSet::new()
+            },
             effect,
         }
     }
@@ -146,22 +158,40 @@ impl Skip {
             reason,
             names: HashSet::new(),
             subject: None,
+            written: HashSet::new(),
+            needs_rows: false,
             effect,
             narrows: false,
             may_change_functions: false,
         }
     }
 
+    /// Adds the table that psql's command `text` would have filled.
+    pub(in crate::source) fn writing(self, text: &str) -> Self {
+        Self { written: written_by(text), ..self }
+    }
+
     /// `renames` are old and new names, in the order that they changed.
-    pub(in crate::source) fn resolve(
+    pub(in crate::source) fn resolve<'a>(
         mut self,
         catalog: &Catalog,
         renames: &[(String, String)],
+        drivers: &LazyCell<Drivers<'a>, impl FnOnce() -> Drivers<'a>>,
     ) -> Skipped {
         for (old, new) in renames {
             if self.names.contains(old) {
                 self.names.insert(new.clone());
             }
+        }
+        self.written.retain(|table| !self.needs_rows || drivers.may_have_rows(table));
+        if !self.written.is_empty()
+            && let Some((Location { file, line }, narrows)) =
+                drivers.driven(&self.written, &self.location)
+        {
+            self.reason += &format!("; its rows may decide what {file}:{line} defines");
+            (self.effect, self.narrows) = (Effect::Anything, narrows);
+            let tables = catalog.relations.iter().filter(|_| narrows);
+            self.names.extend(tables.map(|own| own.name.name.clone()));
         }
         let is_named =
             |function: &&Function| !function.extension && self.names.contains(&function.name.name);

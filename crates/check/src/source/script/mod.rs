@@ -87,8 +87,14 @@ impl Script {
     }
 
     pub(super) fn statements(&self) -> impl Iterator<Item = &Statement> {
+        self.queries().map(|(statement, _)| statement)
+    }
+
+    /// Each statement, and whether what it selects is run too.
+    pub(super) fn queries(&self) -> impl Iterator<Item = (&Statement, bool)> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Run(statement) | Step::RunResults(statement) => Some(statement),
+            Step::Run(statement) => Some((statement, false)),
+            Step::RunResults(statement) => Some((statement, true)),
             _ => None,
         })
     }
@@ -111,6 +117,7 @@ pub(super) enum Step {
     /// A psql command that reaches outside the database.
     Outside {
         command: String,
+        text: String,
         location: Location,
     },
     /// The command of `--migrate`.
@@ -306,7 +313,12 @@ impl Reader {
                             if *name == "copy" && FROM_STDIN.is_match(command) {
                                 splitter.copy_data();
                             }
-                            steps.push(Step::Outside { command: (*name).to_owned(), location });
+                            let text = command.to_string();
+                            steps.push(Step::Outside {
+                                command: (*name).to_owned(),
+                                text,
+                                location,
+                            });
                         }
                         [name, ..]
                             if name.starts_with('d') || COSMETIC.split(' ').contains(name) => {}

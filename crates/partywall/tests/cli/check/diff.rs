@@ -112,6 +112,17 @@ fn base_compares_the_working_tree_with_a_revision() {
 }
 
 #[test]
+fn base_loads_the_revision_with_its_tools_settings() {
+    let project = Project::with(&[
+        ("flyway.conf", "flyway.placeholders.name=known"),
+        ("db/V1__notes.sql", NOTES),
+        ("db/V2__known.sql", &OPEN_TABLE.replace("files", "${name}_files")),
+    ]);
+    project.commit();
+    project.run("diff --base HEAD db", 0);
+}
+
+#[test]
 fn a_new_role_that_was_not_examined_needs_review() {
     let diff = class_of("CREATE ROLE exporter LOGIN BYPASSRLS IN ROLE app", 3);
     assert_eq!(entry(&diff["changes"], "object", "exporter")["class"], "review");

@@ -86,8 +86,31 @@ fn of_several_databases_the_fullest_or_the_named_one_is_examined() {
     let project = Project::of(&[("all.sql", sql)]);
     let fullest = project.load(&["all.sql"]);
     assert_eq!(fullest.tables(), ["a", "b"]);
-    fullest.assumes("and not small");
-    assert_eq!(project.load(&["all.sql", "--var", "database=small"]).tables(), ["c"]);
+    assert_eq!(fullest.places_skipped(), [":0 the database small"]);
+    let chosen = project.load(&["all.sql", "--var", "database=small"]);
+    assert_eq!((chosen.tables(), chosen.skipped().len()), (vec!["c"], 0));
+    chosen.assumes("and not big");
+}
+
+#[test]
+fn a_database_that_is_created_after_the_tables_is_another() {
+    let sql =
+        "CREATE TABLE t (); CREATE DATABASE other; REVOKE TEMPORARY ON DATABASE other FROM PUBLIC;";
+    let database = |sql| {
+        Project::of(&[("all.sql", sql)]).load(&["all.sql"]).0["catalog"]["database"]["grants"]
+            .clone()
+    };
+    assert_eq!(database(sql), database("CREATE TABLE t ();"));
+}
+
+#[test]
+fn a_user_that_one_file_connects_as_does_not_run_the_next() {
+    let first = "CREATE ROLE web; GRANT CREATE ON SCHEMA public TO web;";
+    let second = "\\c postgres web\nCREATE TABLE a ();";
+    let project =
+        Project::of(&[("1.sql", first), ("2.sql", second), ("3.sql", "CREATE TABLE b ();")]);
+    let loaded = project.load(&["."]);
+    assert_eq!(["a", "b"].map(|name| &loaded.table(name)["owner"]), ["web", "postgres"]);
 }
 
 #[test]

@@ -129,3 +129,26 @@ fn a_command_that_fails_or_builds_nothing_gives_no_verdict() {
         );
     }
 }
+
+#[test]
+fn a_command_that_goes_past_an_error_proves_nothing() {
+    let script = "import sys, psycopg\nconnection = psycopg.connect(autocommit=True)\n\
+        for sql in sys.argv[1:]:\n    try: connection.execute(sql)\n    except psycopg.Error: pass\n";
+    let schema = format!(
+        "CREATE TABLE notes (tenant_id text); ALTER TABLE notes ENABLE ROW LEVEL SECURITY; {POLICY};
+         CREATE ROLE app LOGIN; GRANT SELECT ON notes TO app;"
+    );
+    let project = Project::of(&[("run.py", script), ("schema", &schema)]);
+    for (statements, status) in [
+        ("'SELECT version FROM schema_migrations' 'CREATE SCHEMA public'", 0),
+        ("'CREATE ROLE app'", 0),
+        ("; cat absent.sql | cat", 3),
+        ("'CREATE POLICY open ON notes TO app, absent USING (true)'", 3),
+        ("BEGIN 'CREATE POLICY open ON notes USING (true)' 'CREATE SCHEMA public' COMMIT", 3),
+    ] {
+        let command = format!("python3 run.py \"$(cat schema)\" {statements}");
+        let finished = finish(&mut project.command(&["check", ".", "--migrate", &command]));
+        assert_eq!(finished.status, status, "{finished:?}");
+        assert_eq!(finished.stdout.contains("went on after 1 statement failed"), status == 3);
+    }
+}

@@ -97,4 +97,6 @@ fn only_what_the_declarative_schema_has_changed_is_in_doubt() {
         ),
     ]);
     assert_eq!(project.load(&["."]).places_skipped(), ["./supabase/declared/app/t.sql:2 public.t"]);
+    project.write("more.sql", b"CREATE TABLE more ();");
+    assert_eq!(project.load(&[".", "more.sql"]).skipped().len(), 1);
 }
