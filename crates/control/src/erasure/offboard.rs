@@ -8,7 +8,7 @@ use partywall_tenancy::limits::check_name;
 use tokio_postgres::Client;
 
 use crate::export;
-use crate::upkeep::{Admin, Inventory, presence, reserve};
+use crate::upkeep::{Admin, Inventory, REVISE, presence, reserve};
 
 /// Stops the tenant's writes, exports it, deletes it and keeps its tombstone. Run it again if it was interrupted.
 pub async fn offboard(
@@ -65,9 +65,7 @@ pub async fn offboard(
 
 async fn close(client: &mut Client, tenant: &TenantId) -> Result<()> {
     const MOVING: &str = "SELECT FROM tenancy.moves WHERE tenant_id = $1 AND finished_at IS NULL";
-    const CLOSE: &str = "
-        WITH revised AS (UPDATE tenancy.tenants SET revision = revision + 1 WHERE tenant_id = $1)
-        INSERT INTO tenancy.absences (tenant_id, state) VALUES ($1, 'closing')";
+    const CLOSE: &str = "INSERT INTO tenancy.absences (tenant_id, state) VALUES ($1, 'closing')";
     let (closing, id) = (client.transaction().await?, tenant.as_str());
     ensure!(
         closing.query(MOVING, &[&id]).await?.is_empty(),
@@ -76,6 +74,7 @@ async fn close(client: &mut Client, tenant: &TenantId) -> Result<()> {
     closing
         .execute("SELECT FROM pg_advisory_xact_lock(hashtextextended($1 || ' fence', 0))", &[&id])
         .await?;
+    closing.execute(REVISE, &[&id]).await?;
     closing.execute(CLOSE, &[&id]).await?;
     Ok(closing.commit().await?)
 }

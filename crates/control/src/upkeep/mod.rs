@@ -23,6 +23,9 @@ const SESSION: &str = "
     SET client_connection_check_interval = '500ms';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// Makes every replica forget what it has cached about the tenant `$1`.
+pub const REVISE: &str = concat!(crate::gate::new_revision!(), " WHERE tenant_id = $1");
+
 /// Which database a command works on.
 #[derive(Clone, clap::Args)]
 pub struct AdminArgs {

@@ -3,7 +3,7 @@
 //! A transaction here is left open on an error, and ends when the move drops its connections.
 
 use anyhow::{Result, bail, ensure};
-use partywall_control::upkeep::{Inventory, PlatformRows, presence};
+use partywall_control::upkeep::{Inventory, PlatformRows, REVISE, presence};
 use partywall_tenancy::TenantId;
 use serde_json::{Value, json};
 use tokio_postgres::Client;
@@ -97,13 +97,11 @@ impl Mover<'_> {
 
     /// The commit that decides the move. It is made on the connection that holds the fence, or not at all.
     pub(super) async fn let_go(&self, target_keys: &Value, rows: i64) -> Result<()> {
-        const SQL: &str = "
+        let switch = format!("
             WITH switched AS (
                 UPDATE tenancy.moves SET phase = 'switched', rows = $4 WHERE tenant_id = $1 AND phase = 'copying' RETURNING number
-            ), revised AS (
-                UPDATE tenancy.tenants SET revision = revision + 1 WHERE tenant_id = $1
-            )
-            INSERT INTO tenancy.absences (tenant_id, state, url, keys, moves) SELECT $1, 'moved', $2, $3, number FROM switched";
+            ), revised AS ({REVISE})
+            INSERT INTO tenancy.absences (tenant_id, state, url, keys, moves) SELECT $1, 'moved', $2, $3, number FROM switched");
         // Replication does not wait for the target's disk or standbys. This commit does, for all before it.
         const FLUSH: &str =
             "UPDATE tenancy.absences SET since = now() WHERE tenant_id = $1 AND state = 'arriving'";
@@ -114,7 +112,7 @@ impl Mover<'_> {
         );
         let url = self.target.cell.url();
         ensure!(
-            self.source.sql.execute(SQL, &[&id, &url, target_keys, &rows]).await? == 1,
+            self.source.sql.execute(&switch, &[&id, &url, target_keys, &rows]).await? == 1,
             "the move is no longer open"
         );
         Ok(())
@@ -122,9 +120,7 @@ impl Mover<'_> {
 
     /// Makes the target serve the tenant, whose own row is brought last.
     pub(super) async fn admit(&self) -> Result<()> {
-        // The leap takes the revision past any that the target's replicas recall from an earlier stay.
-        const TENANT: &str = "
-            SELECT to_jsonb(t) || jsonb_build_object('revision', revision + 1000) FROM tenancy.tenants t WHERE tenant_id = $1";
+        const TENANT: &str = "SELECT to_jsonb(t) FROM tenancy.tenants t WHERE tenant_id = $1";
         const INSERT: &str = "INSERT INTO tenancy.tenants SELECT * FROM jsonb_populate_record(NULL::tenancy.tenants, $1)";
         const OPEN: &str = "
             WITH switched AS (UPDATE tenancy.moves SET phase = 'switched' WHERE tenant_id = $1 AND phase = 'copying')
@@ -134,6 +130,8 @@ impl Mover<'_> {
             let tenant: Value = self.source.sql.query_one_scalar(TENANT, &[&id]).await?;
             target.batch_execute("BEGIN").await?;
             target.execute(INSERT, &[&tenant]).await?;
+            // The target's replicas may recall this revision from an earlier stay.
+            target.execute(REVISE, &[&id]).await?;
             target.execute(OPEN, &[&id]).await?;
             target.batch_execute("COMMIT").await?;
         }
