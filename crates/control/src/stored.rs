@@ -70,7 +70,8 @@ impl Kind {
             ),
             Self::DataPlanes => amount!("tenancy.data_planes", "pg_column_size(report)"),
             Self::Definitions => amount!("registry.versions", "pg_column_size(spec)",
-                plus "(SELECT coalesce(sum(pg_column_size(overrides)), 0) FROM registry.settings WHERE tenant_id = $1)"),
+                plus "(SELECT coalesce(sum(pg_column_size(overrides)), 0) FROM registry.settings WHERE tenant_id = $1)
+                    + (SELECT coalesce(sum(pg_column_size(description)), 0) FROM registry.definitions WHERE tenant_id = $1)"),
             Self::Grants => amount!("policy.grants", "0"),
             Self::Instances => amount!(
                 "tenancy.instances",

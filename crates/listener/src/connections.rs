@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Budget, Room};
@@ -22,6 +22,8 @@ const MOST_FILES: u64 = 65_536;
 const OTHER_FILES: u64 = 64;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// So that a flood of new connections leaves time for the requests on open ones.
+const AFTER_EVICTING: Duration = Duration::from_millis(4);
 
 /// Every listener of a process shares one.
 #[derive(Clone)]
@@ -58,7 +60,9 @@ impl Connections {
 
     pub(crate) async fn admit(&self) -> Open {
         let place = loop {
-            self.table.lock().make_room(self.capacity);
+            if self.table.lock().make_room(self.capacity) {
+                sleep(AFTER_EVICTING).await;
+            }
             if let Ok(place) = timeout(LOOK_AGAIN, self.places.wait_for(1)).await {
                 break place;
             }
@@ -78,16 +82,16 @@ impl Table {
         self.open.len() >= capacity.min(self.working + MOST_WAITING)
     }
 
-    /// Closes several at once, so that a flood does not cost a count for each connection.
-    fn make_room(&mut self, capacity: usize) {
+    /// Closes several at once, so that a flood does not cost a count for each connection. Says whether it had to.
+    fn make_room(&mut self, capacity: usize) -> bool {
         if !self.is_crowded(capacity) {
-            return;
+            return false;
         }
         let states = self.open.iter().map(|(id, peer)| (*id, *peer.state.lock()));
         let mut waiting: Vec<_> = states.filter(|(_, state)| state.is_waiting()).collect();
         self.working = self.open.len() - waiting.len();
         if !self.is_crowded(capacity) {
-            return;
+            return false;
         }
         // Those that never asked go first, except the newest, whose request may be on its way.
         let silent = waiting.iter().filter(|(_, state)| !state.has_asked).count();
@@ -105,6 +109,7 @@ impl Table {
                 "too many connections are open; closing those that have been silent longest"
             );
         }
+        true
     }
 }
 

@@ -8,9 +8,10 @@ use partywall_tenancy::limits::BODY_BYTES;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-const MOST_TIME: Duration = Duration::from_secs(20);
+const MOST_TIME: Duration = Duration::from_secs(30);
 const MOST_BYTES: usize = 2 * BODY_BYTES;
 const TURN_TIME: Duration = Duration::from_millis(2);
+const TURN_BYTES: usize = 256 << 10;
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// One body at a time, with a pause after each turn. Hundreds at once would keep every thread busy.
@@ -21,7 +22,9 @@ pub(crate) fn discard(body: Body) {
     tokio::spawn(timeout(MOST_TIME, async move {
         while rest.skip_chunk().await {
             let _turn = TURN.lock().await;
-            if timeout(TURN_TIME, async { while rest.skip_chunk().await {} }).await.is_ok() {
+            let end = rest.bytes + TURN_BYTES;
+            let turn = async { while rest.bytes < end && rest.skip_chunk().await {} };
+            if timeout(TURN_TIME, turn).await.is_ok() && rest.bytes < end {
                 return;
             }
             sleep(PAUSE).await;

@@ -3,6 +3,7 @@
 //! A [`Listener`] closes connections that keep it waiting, and sooner when [`Connections`] run short.
 //! An [`Upload`] is read only once a [`Budget`] has room for it.
 
+mod allocator;
 mod bodies;
 mod budget;
 mod connections;

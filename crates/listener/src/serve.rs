@@ -60,6 +60,7 @@ impl Listener {
 
     /// Serves until `stopping`, and then lets requests under way finish.
     pub async fn serve(self, router: Router, stopping: CancellationToken) {
+        crate::allocator::return_large_blocks();
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().max_buf_size(HEADER_BYTES);
         http.http2()

@@ -63,6 +63,11 @@ impl Upload {
         self.declared.unwrap_or(self.bytes.len()) > SMALL_BYTES
     }
 
+    /// The most that it can turn out to be.
+    pub fn most_bytes(&self) -> usize {
+        self.declared.unwrap_or(BODY_BYTES)
+    }
+
     /// The whole body. Keep the room for as long as anything that is made from it.
     pub async fn finish(
         mut self,
@@ -73,7 +78,7 @@ impl Upload {
         }
         let mut room = match budget {
             Some(budget) => {
-                let room = budget.take(self.declared.unwrap_or(BODY_BYTES)).await;
+                let room = budget.take(self.most_bytes()).await;
                 Some(room.ok_or(UploadError::NoRoom)?)
             }
             None => None,

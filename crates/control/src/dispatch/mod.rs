@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 
 pub(crate) use self::retry::{Done, Retry, retry};
 pub(crate) use self::settle::{cancel, forfeit};
-use crate::gate::Caller;
+use crate::gate::{Caller, account};
 use crate::plane::Plane;
 use crate::{Body, Result};
 
@@ -43,6 +43,7 @@ pub(crate) fn routes() -> OpenApiRouter<Plane> {
 #[utoipa::path(post, path = "/v1/tasks/claim", tag = "dispatch", request_body = Claim,
     responses((status = OK, body = Claimed)))]
 async fn post_claim(caller: Caller, request: Body<Claim>) -> Result<Json<Claimed>> {
+    account::answer_at_once();
     claim::claim(&caller, &request.0).await.map(Json)
 }
 
@@ -50,6 +51,7 @@ async fn post_claim(caller: Caller, request: Body<Claim>) -> Result<Json<Claimed
 #[utoipa::path(post, path = "/v1/tasks/heartbeat", tag = "dispatch", request_body = Heartbeat,
     responses((status = OK, body = LeaseReceipts)))]
 async fn post_heartbeat(caller: Caller, request: Body<Heartbeat>) -> Result<Json<LeaseReceipts>> {
+    account::answer_at_once();
     settle::heartbeat(&caller, &request.0).await.map(Json)
 }
 
@@ -57,5 +59,6 @@ async fn post_heartbeat(caller: Caller, request: Body<Heartbeat>) -> Result<Json
 #[utoipa::path(post, path = "/v1/tasks/complete", tag = "dispatch", request_body = Completions,
     responses((status = OK, body = LeaseReceipts)))]
 async fn post_complete(caller: Caller, request: Body<Completions>) -> Result<Json<LeaseReceipts>> {
+    account::answer_at_once();
     settle::complete(&caller, &request.0.completions).await.map(Json)
 }

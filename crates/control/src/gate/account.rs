@@ -1,13 +1,15 @@
 //! What one request holds of its tenant's share of memory and processor time.
 //!
 //! A request that turns out to be heavy leaves the threads that serve everybody. From then on it
-//! runs only while it has one of its tenant's cores, and gives that back whenever it waits.
+//! runs only while it has one of its tenant's cores, and gives that back whenever it waits. At
+//! its end it [rests](super::pace) if its tenant is past its share of time.
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::ready;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -18,12 +20,15 @@ use partywall_listener::{Held, Room, SMALL_BYTES, Upload};
 use partywall_store::Row;
 use partywall_tenancy::Payload;
 use tokio::task::{block_in_place, yield_now};
+use tokio::time::{Instant, sleep_until};
 
 use super::Caller;
 use crate::{Error, Result};
 
 /// What one value of unpacked JSON counts as, however short its text.
 const VALUE_BYTES: usize = 64;
+/// The largest payload, with room for what goes around it.
+const SINGLE_BYTES: usize = 320 << 10;
 
 tokio::task_local! {
     static ACCOUNT: Arc<Account>;
@@ -35,8 +40,46 @@ struct Account {
     caller: OnceLock<Caller>,
     rooms: Mutex<Vec<Room>>,
     is_heavy: AtomicBool,
+    /// Whether its time has still to be counted against its tenant.
+    is_charged: AtomicBool,
+    is_urgent: AtomicBool,
     /// A core that is already taken for the next stretch.
     core: Mutex<Option<Room>>,
+    time: Mutex<Time>,
+}
+
+/// How long a request has had a core or a database connection.
+#[derive(Default)]
+struct Time {
+    /// How many of those it has now, and since when it has had any.
+    held: Option<(usize, Instant)>,
+    worked: Duration,
+    /// In a queue for memory, while it held one.
+    queued: Duration,
+}
+
+/// Counts the request as working until it is dropped.
+pub(super) struct Clock(Arc<Account>);
+
+impl Clock {
+    pub(super) fn start() -> Self {
+        Self::of(current())
+    }
+
+    fn of(account: Arc<Account>) -> Self {
+        account.time.lock().held.get_or_insert_with(|| (0, Instant::now())).0 += 1;
+        Self(account)
+    }
+}
+
+impl Drop for Clock {
+    fn drop(&mut self) {
+        let mut time = self.0.time.lock();
+        match time.held.take() {
+            Some((1, since)) => time.worked += since.elapsed(),
+            held => time.held = held.map(|(count, since)| (count - 1, since)),
+        }
+    }
 }
 
 /// Gives each request an account, which lasts until its answer has been sent.
@@ -48,8 +91,10 @@ pub(crate) async fn keep(request: Request, next: Next) -> Response {
 
 /// Runs `work` on an account of its own, and gives what that holds.
 pub(crate) async fn run<T>(caller: Option<Caller>, work: impl Future<Output = T>) -> (T, Held) {
-    let caller = caller.map(OnceLock::from).unwrap_or_default();
-    let account = Arc::new(Account { caller, ..Account::default() });
+    let account = Arc::new(Account::default());
+    if let Some(caller) = caller {
+        account.caller.get_or_init(|| caller);
+    }
     let (mut work, mut queued) = (pin!(ACCOUNT.scope(Arc::clone(&account), work)), None);
     let output = poll_fn(|context| {
         if !account.is_heavy.load(Relaxed) {
@@ -61,11 +106,15 @@ pub(crate) async fn run<T>(caller: Option<Caller>, work: impl Future<Output = T>
             core = Some(ready!(turn.as_mut().poll(context)));
             queued = None;
         }
-        let polled = block_in_place(|| work.as_mut().poll(context));
-        drop(core);
-        polled
+        let _working = (core, Clock::of(Arc::clone(&account)));
+        block_in_place(|| work.as_mut().poll(context))
     });
-    (output.await, Held(account.clone()))
+    let output = output.await;
+    // It keeps its memory meanwhile, so the tenant's other large requests wait unread.
+    if let Some(end) = account.charge() {
+        sleep_until(end).await;
+    }
+    (output, Held(account.clone()))
 }
 
 fn current() -> Arc<Account> {
@@ -79,16 +128,24 @@ pub(super) fn open(caller: &Caller, place: Room) {
     account.rooms.lock().push(place);
 }
 
+/// The answer is not held back, and its time is not counted: a lease is running meanwhile.
+pub(crate) fn answer_at_once() {
+    current().is_urgent.store(true, Relaxed);
+}
+
 /// Call it before each long computation. It fails if the tenant's cores stay busy.
 pub(crate) async fn compute() -> Result<()> {
     let account = current();
     if let Some(caller) = account.caller.get().filter(|_| !account.is_heavy.load(Relaxed)) {
-        let core = caller.lane.cores.take(1).await;
-        let busy = || Error::too_many("this tenant's share of processor time is in use");
-        *account.core.lock() = Some(core.ok_or_else(busy)?);
+        let core = caller.lane.cores.take(1).await.filter(|_| !caller.lane.pace.is_overdrawn());
+        *account.core.lock() = Some(core.ok_or_else(out_of_time)?);
     }
     account.turn_heavy().await;
     Ok(())
+}
+
+fn out_of_time() -> Error {
+    Error::too_many("this tenant's share of processor time is in use")
 }
 
 /// A request's whole body. Little of it is read for a credential that no longer stands.
@@ -97,11 +154,15 @@ pub(crate) async fn body(body: Body) -> Result<Vec<u8>> {
     if !upload.is_large() {
         return Ok(upload.finish(None).await?.0);
     }
-    let caller = account.caller.get();
+    let (caller, is_batch) = (account.caller.get(), upload.most_bytes() > SINGLE_BYTES);
     if let Some(caller) = caller {
         caller.confirm().await?;
+        if is_batch && caller.lane.pace.is_overdrawn() {
+            return Err(out_of_time());
+        }
     }
-    let (bytes, room) = upload.finish(caller.map(|it| &it.lane.bodies)).await?;
+    let budget = caller.map(|it| if is_batch { &it.lane.bodies } else { &it.lane.single_bodies });
+    let (bytes, room) = upload.finish(budget).await?;
     account.rooms.lock().extend(room);
     account.turn_heavy().await;
     Ok(bytes)
@@ -119,6 +180,13 @@ pub(crate) async fn rows(rows: &[Row]) -> Result<()> {
     Ok(())
 }
 
+/// Counts the request's time against its tenant if these rows are large. It is never refused for that.
+pub(crate) fn has_read(rows: &[Row]) {
+    if rows.iter().map(Row::raw_size_bytes).sum::<usize>() > SMALL_BYTES {
+        current().is_charged.store(true, Relaxed);
+    }
+}
+
 /// Room to unpack this JSON in, to be kept for as long as its values are.
 pub(crate) async fn unpack(json: &Payload) -> Result<Option<Room>> {
     let values = json.as_str().bytes().filter(|byte| b",:[".contains(byte)).count();
@@ -128,19 +196,38 @@ pub(crate) async fn unpack(json: &Payload) -> Result<Option<Room>> {
     }
 }
 
+/// A caller that hangs up early has still used the time.
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.charge();
+    }
+}
+
 impl Account {
     async fn take(&self, bytes: usize) -> Result<Option<Room>> {
         let full = || Error::too_many("this tenant's share of memory is in use");
+        let asked = Instant::now();
         let room = match self.caller.get() {
             Some(caller) => Some(caller.lane.answers.take(bytes).await.ok_or_else(full)?),
             None => None,
         };
+        self.time.lock().queued += asked.elapsed();
         self.turn_heavy().await;
         Ok(room)
     }
 
+    /// Counts a heavy request's time against its tenant, once. Gives the end of its rest.
+    fn charge(&self) -> Option<Instant> {
+        let is_due = self.is_charged.swap(false, Relaxed) && !self.is_urgent.load(Relaxed);
+        let caller = self.caller.get().filter(|_| is_due)?;
+        let time = self.time.lock();
+        let running = time.held.map(|(_, since)| since.elapsed()).unwrap_or_default();
+        caller.lane.pace.charge((time.worked + running).saturating_sub(time.queued))
+    }
+
     async fn turn_heavy(&self) {
         self.is_heavy.store(true, Relaxed);
+        self.is_charged.store(true, Relaxed);
         yield_now().await;
     }
 }

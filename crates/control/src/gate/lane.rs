@@ -12,6 +12,7 @@ use partywall_tenancy::{TenantId, TenantKey};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::{Pace, Traffic};
 use crate::{Config, Error, Limits, Result};
 
 const RATE_QUEUE: Duration = Duration::from_millis(250);
@@ -19,10 +20,13 @@ const IDLE: Duration = Duration::from_secs(600);
 const MOST_REQUESTS: usize = 1024;
 /// Of large bodies, and again of large answers. While it is worked on, each takes a few times its size.
 const MEMORY_BYTES: usize = 12 << 20;
+/// Of all the cores' time.
+const TIME_SHARE: f64 = 1.0 / 16.0;
 
 pub(crate) struct Lanes {
     lanes: Cache<TenantKey, Arc<Lane>>,
     sizes: Sizes,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 /// What every lane gets.
@@ -40,6 +44,7 @@ impl Lanes {
     /// `sockets` is how many connections the replica can have open.
     pub(crate) fn new(config: &Config, sockets: usize) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let share = config.tenant_cpu.unwrap_or(cores as f64 * TIME_SHARE);
         let (requests, memory, cores) = match config.database.pooled {
             true => (MOST_REQUESTS.min(sockets / 2), MEMORY_BYTES, (cores / 2).max(1)),
             false => (sockets * 3 / 4, 4 * MEMORY_BYTES, cores),
@@ -49,6 +54,7 @@ impl Lanes {
             Budget::new(usize::from(config.pool_size / 2).max(connections - 1));
         Self {
             lanes: Cache::builder().time_to_idle(IDLE).build(),
+            traffic: Traffic::new(share),
             sizes: Sizes { requests, memory, cores, connections, further_connections },
         }
     }
@@ -63,8 +69,10 @@ impl Lanes {
                 requests: Budget::new(sizes.requests),
                 first_connection: Budget::new(1),
                 bodies: Budget::new(sizes.memory),
+                single_bodies: Budget::new(sizes.memory / 3),
                 answers: Budget::new(sizes.memory),
                 cores: Budget::new(sizes.cores),
+                pace: Pace::new(&self.traffic, tenant),
                 tasks_ready: Notify::new(),
                 approval_decided: Notify::new(),
             })
@@ -78,9 +86,12 @@ pub(crate) struct Lane {
     requests: Budget,
     first_connection: Budget,
     pub(super) bodies: Budget,
+    /// Those of about one payload, such as a step or a heartbeat, which must not queue behind batches.
+    pub(super) single_bodies: Budget,
     /// Rows on their way to the caller, and JSON that is unpacked for a policy.
     pub(super) answers: Budget,
     pub(super) cores: Budget,
+    pub(super) pace: Pace,
     /// These wake long polls on this replica. Other replicas notice when they next look.
     pub(crate) tasks_ready: Notify,
     pub(crate) approval_decided: Notify,
@@ -120,6 +131,7 @@ impl Lane {
 
     /// Counts one request against the tenant's rate, and as under way for as long as the result is kept.
     pub(super) async fn enter(&self) -> Result<Room> {
+        self.pace.note_request();
         let place = (self.requests.try_one())
             .ok_or_else(|| Error::too_many("this tenant has too many requests under way"))?;
         let plan = Arc::clone(&self.plan.lock());

@@ -3,6 +3,7 @@
 pub(crate) mod account;
 mod action;
 mod lane;
+mod pace;
 mod session;
 mod standing;
 mod work;
@@ -20,6 +21,7 @@ use uuid::Uuid;
 
 pub(crate) use self::action::{Action, Mark};
 pub(crate) use self::lane::{Lane, Lanes};
+pub(crate) use self::pace::{Pace, Traffic};
 use self::standing::CallerKey;
 pub(crate) use self::standing::{REVISION, Standing, Standings, Unparsed, new_revision, revise};
 pub(crate) use self::work::Work;
@@ -231,7 +233,7 @@ impl Caller {
 
     /// The pool, for one connection that counts against the tenant's share until it is free again.
     async fn share(&self) -> Result<TenantPool> {
-        Ok(self.plane.pool.holding(self.lane.connection().await?))
+        Ok(self.plane.pool.holding((self.lane.connection().await?, account::Clock::start())))
     }
 
     fn known(&self) -> Option<Arc<Standing>> {
@@ -273,7 +275,7 @@ impl Caller {
     }
 
     async fn look_up(&self) -> Result<Arc<Standing>> {
-        let share = self.lane.connection().await?;
+        let share = (self.lane.connection().await?, account::Clock::start());
         let standing = Standing::load(&self.plane, &self.verified).await;
         let standing = Arc::new(standing.inspect_err(|_| self.plane.standings.forget(&self.key))?);
         drop(share);

@@ -21,10 +21,12 @@ use utoipa_axum::routes;
 
 use crate::audit::Entry;
 use crate::database::Database;
+use crate::gate::Traffic;
 use crate::gate::{new_revision, revise};
 use crate::http::extract::bearer;
 use crate::http::observe::Metrics;
 use crate::identity::Keys;
+use crate::plane::Plane;
 use crate::record::{Time, digest};
 use crate::{Config, Error, Fleet, Result, http};
 
@@ -45,6 +47,7 @@ pub struct Powers {
     outside_engine: bool,
     metrics: Arc<Metrics>,
     fleet: Option<Arc<dyn Fleet>>,
+    pub(crate) traffic: Arc<Traffic>,
     /// What this start proved, and when.
     pub(crate) proof: (Time, Report),
 }
@@ -58,14 +61,7 @@ impl Deref for Operator {
 }
 
 impl Operator {
-    pub(crate) fn new(
-        config: &Config,
-        database: &Database,
-        keys: Arc<Keys>,
-        metrics: Arc<Metrics>,
-        fleet: Option<Arc<dyn Fleet>>,
-        proof: Report,
-    ) -> Self {
+    pub(crate) fn new(config: &Config, database: &Database, plane: &Plane, proof: Report) -> Self {
         let pool = |endpoint: &partywall_store::Endpoint, size| {
             let mut options = PoolOptions::default();
             (options.size, options.prepare) = (size, !config.no_prepared_statements);
@@ -76,11 +72,12 @@ impl Operator {
             operations: pool(&database.operations, 4),
             endpoint: database.operations.clone(),
             publisher: pool(&database.publisher, 1),
-            keys,
+            keys: Arc::clone(&plane.keys),
             variant: config.database.variant(),
             outside_engine: config.pdp_url.is_some(),
-            metrics,
-            fleet,
+            metrics: Arc::clone(&plane.metrics),
+            fleet: plane.fleet.clone(),
+            traffic: Arc::clone(&plane.lanes.traffic),
             proof: (Time(jiff::Timestamp::now()), proof),
         }))
     }

@@ -64,7 +64,9 @@ impl Texts {
         const SQL: &str = "
             SELECT tenant_id = 'platform' AS shared, name, cedar FROM policy.policies
             WHERE tenant_id IN ($1, 'platform') ORDER BY shared DESC, name";
-        Stored::all(&transaction.query(SQL, &[]).await?).map(Self)
+        let rows = transaction.query(SQL, &[]).await?;
+        account::has_read(&rows);
+        Stored::all(&rows).map(Self)
     }
 }
 

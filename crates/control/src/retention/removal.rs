@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use partywall_store::{Param, Transaction};
 use partywall_tenancy::TenantId;
+use tokio::time::{Instant, sleep_until};
 
 use super::Dataset;
+use crate::gate::Pace;
 use crate::record::{Record, record};
 use crate::{Error, Operator, Result};
 
@@ -126,6 +128,9 @@ pub(super) struct Removal<'a> {
     parts: &'static [Part],
     after: Option<String>,
     size: i64,
+    /// Apart from that of the tenant's requests, which a removal must not hold up.
+    pace: Pace,
+    batch_began: Option<Instant>,
 }
 
 impl<'a> Removal<'a> {
@@ -146,6 +151,8 @@ impl<'a> Removal<'a> {
             parts,
             after: None,
             size: FIRST_BATCH,
+            pace: Pace::new(&operator.traffic, tenant),
+            batch_began: None,
         }
     }
 
@@ -156,6 +163,10 @@ impl<'a> Removal<'a> {
     /// The next identifiers, and the transaction that removes them once it is committed.
     pub(super) async fn next(&mut self) -> Result<Option<(Vec<String>, Transaction)>> {
         while let [part, rest @ ..] = self.parts {
+            if let Some(end) = self.batch_began.and_then(|at| self.pace.charge(at.elapsed())) {
+                sleep_until(end).await;
+            }
+            self.batch_began = Some(Instant::now());
             let mut transaction = self.operator.pool().begin(self.tenant.as_str()).await?;
             transaction.prefer_indexes().await?;
             transaction.query(TAKE_TURN, &[&self.turn]).await?;

@@ -63,6 +63,10 @@ pub struct Config {
     /// with --pooled, otherwise all]
     #[arg(long, env = "PARTYWALL_TENANT_CONNECTIONS", value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub tenant_connections: Option<u16>,
+    /// How many cores' time one tenant's heavy requests get while others are active [default: a
+    /// sixteenth of the cores]
+    #[arg(long, env = "PARTYWALL_TENANT_CPU", value_name = "CORES", value_parser = cores)]
+    pub tenant_cpu: Option<f64>,
     /// With --pooled, how many objects of each kind one tenant may store: credentials, definitions and so on
     #[arg(long, env = "PARTYWALL_TENANT_OBJECTS", value_name = "N", default_value_t = 5000)]
     pub tenant_objects: u32,
@@ -72,6 +76,13 @@ pub struct Config {
     /// Use only unnamed statements, as PgBouncer before 1.21 needs in transaction mode
     #[arg(long, env = "PARTYWALL_NO_PREPARED_STATEMENTS", value_parser = BoolishValueParser::new())]
     pub no_prepared_statements: bool,
+}
+
+fn cores(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|cores| (0.01..=1024.0).contains(cores))
+        .ok_or("give a number from 0.01 to 1024, such as 0.5")
 }
 
 impl Config {

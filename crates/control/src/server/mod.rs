@@ -98,10 +98,8 @@ impl Server {
             .public_url
             .as_ref()
             .map_or(&*sockets.tenants.url, |url| url.as_str().trim_end_matches('/'));
-        let plane =
-            plane(config, &database, Arc::clone(&keys), fleet.clone(), url, sockets.capacity)?;
-        let metrics = Arc::clone(&plane.metrics);
-        let operator = Operator::new(config, &database, keys, metrics, fleet.clone(), proof);
+        let plane = plane(config, &database, keys, fleet.clone(), url, sockets.capacity)?;
+        let operator = Operator::new(config, &database, &plane, proof);
         let (only_tenant, first_token) = match config.database.variant() {
             Variant::SelfOperated => {
                 only_tenant(&operator, is_watching).await.map(|(id, token)| (Some(id), token))?

@@ -35,6 +35,10 @@ async fn stall_uploads(api: &Api, request: &str, process: &Process) -> u16 {
 async fn bodies_are_read_only_within_the_share_of_a_credential_that_stands() {
     let serve = Serve::pooled().await;
     let (noisy, quiet) = (serve.tenant("noisy").await, serve.tenant("quiet").await);
+    let tiny = format!(r#"{{"events": [{}0]}}"#, "0,".repeat(LENGTH / 2));
+    let tiny = Reply::to(noisy.data_plane.request(Method::POST, "/v1/events").body(tiny));
+    assert!(tiny.await.problem(422).contains("at most 1000"));
+
     let events: Vec<_> = (0..16).map(|_| event("flow", "a".repeat(249_000).into())).collect();
     let batch = Bytes::from(json!({"events": events}).to_string());
     let deliver =
@@ -48,9 +52,6 @@ async fn bodies_are_read_only_within_the_share_of_a_credential_that_stands() {
     let grown = serve.process.growth_during(at_once).await;
     assert!(grown < 250, "{grown} MiB");
 
-    let tiny = format!(r#"{{"events": [{}0]}}"#, "0,".repeat(LENGTH / 2));
-    let tiny = Reply::to(noisy.data_plane.request(Method::POST, "/v1/events").body(tiny));
-    assert!(tiny.await.problem(422).contains("at most 1000"));
     let mut too_long = announce(&noisy.member, "POST /v1/task-graphs", 5_000_000).await;
     assert_eq!(quickly(status(&mut too_long)).await, 413);
 

@@ -6,6 +6,7 @@ mod memory;
 mod policies;
 mod replicas;
 mod stored;
+mod time;
 
 use std::time::{Duration, Instant};
 

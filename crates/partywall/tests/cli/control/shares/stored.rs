@@ -82,4 +82,11 @@ async fn each_kind_of_object_is_counted_and_held_to_a_share() {
         large().await.expect(200);
     }
     assert!(large().await.problem(429).contains("1048576 bytes"));
+    let bytes = async || {
+        quiet.admin.items("/v1/entitlements").await[0]["stored"]["definitions"]["bytes"].as_i64()
+    };
+    let (before, description) = (bytes().await.unwrap(), "d".repeat(1000));
+    let described = json!({"name": "n", "spec": 1, "description": description});
+    quiet.admin.put("/v1/definitions/described", described).await.expect(200);
+    assert!(bytes().await.unwrap() >= before + 1000);
 }
