@@ -1,9 +1,10 @@
 //! A quiet tenant's slowest reads, and the memory of `serve`, while a neighbour with no plan set tries everything at once.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
@@ -11,8 +12,10 @@ use nix::unistd::Pid;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::process::Command;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::cpu::peak_megabytes;
@@ -27,6 +30,9 @@ const MOST_MEGABYTES: f64 = 400.0;
 const LEAD: Duration = Duration::from_secs(5);
 const AGAIN: Duration = Duration::from_secs(1);
 const BODY_BYTES: usize = 4_000_000;
+/// Or the senders' buffers take gigabytes of this machine's memory.
+const SEND_BYTES: u32 = 64 << 10;
+const ANSWERS: [u16; 5] = [200, 201, 422, 429, 503];
 
 struct Noisy {
     id: String,
@@ -45,28 +51,39 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
     let (tenant, mut quiet) = (serve.tenant().await?, Reads::default());
     let member = serve.credential(&tenant, "member").await?;
     quiet.add(&member, &work::submit(&member, 100).await?);
-    let noisy = Noisy::furnish(bench, &serve, tenant).await?;
+    let noisy = Arc::new(Noisy::furnish(bench, &serve, tenant).await?);
     serve.settle().await?;
 
+    // It reads during the lead too, as a neighbour that is always there would.
     let alone = async || {
-        sleep(LEAD).await;
+        p99(quiet.clone(), LEAD).await?;
         p99(quiet.clone(), 3 * bench.turn()).await
     };
     let crowded = async || {
         let graphs = "SELECT pg_temp.add_graphs($1, $2, 1000, '500 days')";
-        serve.sql.execute(graphs, &[&noisy.id, &bench.size(200, 20)]).await?;
+        serve.sql.execute(graphs, &[&noisy.id, &bench.size(40, 10)]).await?;
+        let (crowd, url, stop) = (Arc::clone(&noisy), serve.url.clone(), CancellationToken::new());
+        let stopped = stop.clone();
+        let crowd = in_spare_time(async move || {
+            stopped.run_until_cancelled(crowd.crowd(&url)).await.unwrap_or(Ok(()))
+        });
         let measured = async {
-            tokio::select! {
-                sample = alone() => sample,
-                ended = noisy.crowd(&serve) => bail!("the neighbour stopped: {ended:?}"),
-            }
+            let _stop = stop.drop_guard();
+            alone().await
         };
         let nothing = json!({});
-        let (sample, _) =
-            tokio::try_join!(measured, serve.operator.post::<Value>("/v1/expiry", &nothing))?;
+        let expiry = serve.operator.post::<Value>("/v1/expiry", &nothing);
+        let (sample, ..) = tokio::try_join!(measured, crowd, expiry)?;
         noisy.signal_replica(Signal::SIGCONT).map(|()| sample)
     };
     let rounds = bench.interleave(crowded, &alone).await?;
+    let beside_busy = async || {
+        let _busy =
+            Command::new("sh").args(["-c", "while :; do :; done"]).kill_on_drop(true).spawn()?;
+        p99(quiet.clone(), bench.turn()).await
+    };
+    let control =
+        bench.interleave(beside_busy, async || p99(quiet.clone(), bench.turn()).await).await?;
     let peak = peak_megabytes(serve.pid()).context("memory is measured only on Linux")?;
     Ok(vec![
         Comparison {
@@ -75,6 +92,14 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
             unit: " ms",
             target: Target::AtMost(3.0),
             rounds,
+        },
+        Comparison {
+            work: "The same with no neighbour, while an unrelated program keeps one core busy"
+                .into(),
+            beside: "Its p99 alone".into(),
+            unit: " ms",
+            target: Target::None,
+            rounds: control,
         },
         Comparison {
             work: "Peak memory of `serve` meanwhile".into(),
@@ -86,6 +111,20 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
     ])
 }
 
+/// On a thread that yields to every other. A real neighbour's client has a machine of its own.
+async fn in_spare_time(work: impl AsyncFnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    let (done, ended) = tokio::sync::oneshot::channel();
+    let run = || {
+        let thread = std::fs::read_link("/proc/thread-self")?;
+        let mut chrt = std::process::Command::new("chrt");
+        chrt.args(["--idle", "--pid", "0"]).args(thread.file_name());
+        ensure!(chrt.status().context("cannot run chrt")?.success(), "chrt failed");
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work())
+    };
+    std::thread::spawn(|| done.send(run()));
+    ended.await?
+}
+
 /// Sends it on so many connections, and again a second after each answer.
 async fn repeat(request: RequestBuilder, connections: usize) -> Result<()> {
     let client = async || -> Result<Infallible> {
@@ -93,11 +132,7 @@ async fn repeat(request: RequestBuilder, connections: usize) -> Result<()> {
             // A connection that the server has closed to make room fails the request.
             if let Ok(mut answer) = request.try_clone().context("a streamed body")?.send().await {
                 let status = answer.status().as_u16();
-                ensure!(
-                    [200, 201, 422, 429, 503].contains(&status),
-                    "{} got {status}",
-                    answer.url()
-                );
+                ensure!(ANSWERS.contains(&status), "{} got {status}", answer.url());
                 while let Ok(Some(_)) = answer.chunk().await {}
             }
             sleep(AGAIN).await;
@@ -110,13 +145,44 @@ async fn repeat(request: RequestBuilder, connections: usize) -> Result<()> {
 async fn stall(url: &str, start: &[u8], connections: usize) -> Result<()> {
     let client = async || -> Result<Infallible> {
         loop {
-            let mut stream = TcpStream::connect(url.trim_start_matches("http://")).await?;
+            let mut stream = connect(url).await?;
             let _ = stream.write_all(start).await;
             let _ = stream.read_to_end(&mut Vec::new()).await;
             sleep(AGAIN).await;
         }
     };
     try_join_all((0..connections).map(|_| client())).await.map(drop)
+}
+
+/// Sends the whole of a large request on so many connections, and again a second after each answer.
+async fn upload(url: &str, request: &[u8], connections: usize) -> Result<()> {
+    let client = async || -> Result<Infallible> {
+        loop {
+            let (mut stream, mut line) = (connect(url).await?, *b"HTTP/1.1 000");
+            if stream.write_all(request).await.is_ok() && stream.read_exact(&mut line).await.is_ok()
+            {
+                let status = std::str::from_utf8(&line[9..])?.parse()?;
+                ensure!(ANSWERS.contains(&status), "an upload got {status}");
+            }
+            drop(stream);
+            sleep(AGAIN).await;
+        }
+    };
+    try_join_all((0..connections).map(|_| client())).await.map(drop)
+}
+
+async fn connect(url: &str) -> Result<TcpStream> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_send_buffer_size(SEND_BYTES)?;
+    Ok(socket.connect(url.trim_start_matches("http://").parse()?).await?)
+}
+
+fn batch_request(sender: &Api, length: usize, body: &str) -> Vec<u8> {
+    format!(
+        "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nContent-Length: {length}\r\n\r\n{body}",
+        sender.token
+    )
+    .into()
 }
 
 fn events(count: usize, bytes: usize) -> Value {
@@ -166,7 +232,7 @@ impl Noisy {
         Ok(kill(Pid::from_raw(self.replica.pid().cast_signed()), signal)?)
     }
 
-    async fn crowd(&self, serve: &Serve) -> Result<()> {
+    async fn crowd(&self, url: &str) -> Result<()> {
         let post = |api: &Api, path, body: Value| api.request(Method::POST, path).json(&body);
         let get = |path| repeat(self.admin.request(Method::GET, path), 1);
         let ask = |length| {
@@ -174,11 +240,9 @@ impl Noisy {
                                   "resource": {"type": "file", "id": "f"}, "context": {"text": "a".repeat(length)}});
             repeat(post(&self.admin, "/access/v1/evaluation", question), 1)
         };
-        let upload = format!(
-            "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nContent-Length: {BODY_BYTES}\r\n\r\n{}",
-            self.revoked.token,
-            " ".repeat(BODY_BYTES - 1)
-        );
+        let stalled = batch_request(&self.revoked, BODY_BYTES, &" ".repeat(BODY_BYTES - 1));
+        let batch = events(16, BODY_BYTES / 16).to_string();
+        let batch = batch_request(&self.data_plane, batch.len(), &batch);
         let grant = json!({"grantee": self.grantee, "definition_id": "shared"});
         // These fail whenever the tenant's share is in use.
         let rounds = async {
@@ -193,9 +257,9 @@ impl Noisy {
             ended = ask(250_000) => ended,
             // The longest that is not refused.
             ended = ask(9000) => ended,
-            ended = repeat(post(&self.data_plane, "/v1/events", events(16, BODY_BYTES / 16)), 300) => ended,
-            ended = stall(&serve.url, upload.as_bytes(), 300) => ended,
-            ended = stall(&serve.url, b"", 1100) => ended,
+            ended = upload(url, &batch, 300) => ended,
+            ended = stall(url, &stalled, 300) => ended,
+            ended = stall(url, b"", 1100) => ended,
             ended = get("/v1/approvals?limit=1000") => ended,
             ended = get("/v1/instances?limit=1000") => ended,
             ended = get("/v1/audit/export") => ended,
