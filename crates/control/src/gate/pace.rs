@@ -58,6 +58,10 @@ impl Pace {
         Self { traffic: Arc::clone(traffic), tenant: tenant.clone(), paid_at }
     }
 
+    pub(crate) fn handed_to(self, tenant: &TenantId) -> Self {
+        Self { tenant: tenant.clone(), ..self }
+    }
+
     pub(super) fn note_request(&self) {
         self.traffic.note(&self.tenant);
     }

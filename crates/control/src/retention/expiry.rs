@@ -10,6 +10,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::removal::Removal;
+use crate::gate::Pace;
 use crate::record::column;
 use crate::{Error, Operator, Result};
 
@@ -45,7 +46,7 @@ pub(crate) async fn keep_expiring(operator: Operator) {
 
 pub(super) async fn expire(operator: &Operator) -> Result<Expired> {
     const TENANTS: &str = "SELECT tenant_id, now() FROM tenancy.tenants WHERE tenant_id > $2 ORDER BY tenant_id LIMIT 1000";
-    let (mut expired, mut after) = (Expired::default(), String::new());
+    let (mut expired, mut after, mut pace) = (Expired::default(), String::new(), None);
     loop {
         let rows = operator.pool().query(PLATFORM, TENANTS, &[&after]).await?;
         if rows.is_empty() {
@@ -55,7 +56,9 @@ pub(super) async fn expire(operator: &Operator) -> Result<Expired> {
             let tenant: TenantId = column(&row, "tenant_id")?;
             after = tenant.to_string();
             let now = column(&row, "now")?;
-            if let Err(error) = expire_tenant(operator, &tenant, now, &mut expired.removed).await {
+            if let Err(error) =
+                expire_tenant(operator, &tenant, now, &mut pace, &mut expired.removed).await
+            {
                 tracing::warn!(%tenant, "postponed the expiry of its rows: {error}");
                 expired.postponed.push(tenant);
             }
@@ -68,18 +71,20 @@ async fn expire_tenant(
     operator: &Operator,
     tenant: &TenantId,
     now: Timestamp,
+    pace: &mut Option<Pace>,
     removed: &mut u64,
 ) -> Result<()> {
     for rule in operator.horizon(Some(tenant)).await?.datasets {
         let kept = SignedDuration::from_hours(24 * i64::from(rule.retention_days));
         let before = now.checked_sub(kept).map_err(Error::internal)?;
         let dataset = rule.dataset.parse().map_err(Error::internal)?;
-        let mut removal = Removal::new(operator, tenant, dataset, before);
+        let mut removal = Removal::new(operator, tenant, dataset, before).after(pace.take());
         while let Some((identifiers, transaction)) = removal.next().await? {
             let detail = json!({"removed": identifiers.len(), "days": rule.retention_days});
             operator.record(transaction, "retention.expire", &rule.dataset, detail).await?;
             *removed += identifiers.len() as u64;
         }
+        *pace = Some(removal.into_pace());
     }
     Ok(())
 }

@@ -15,8 +15,12 @@ use crate::{Error, Operator, Result};
 pub(crate) const HOLD_OFF_REMOVAL: &str =
     "SELECT FROM pg_advisory_xact_lock_shared(hashtextextended($1 || ' removal', 0))";
 /// `$2` is empty for events, which are all that the receiver waits for. It may wait only briefly for a replica that has stopped.
+///
+/// A plan made for a tenant that the statistics have not seen expects one row, so each cascade
+/// would read all of that tenant's rows through the primary key. A generic plan does not.
 const TAKE_TURN: &str = "
-    SELECT set_config('idle_in_transaction_session_timeout', '3s', true)
+    SELECT set_config('idle_in_transaction_session_timeout', '3s', true),
+           set_config('plan_cache_mode', 'force_generic_plan', true)
     FROM pg_advisory_xact_lock(hashtextextended($1 || ' removal' || $2, 0))";
 /// A move compares the two copies of the large tables on the ground that they only grow.
 const MOVING: &str = "SELECT FROM tenancy.moves WHERE tenant_id = $1 AND phase = 'copying'";
@@ -154,6 +158,16 @@ impl<'a> Removal<'a> {
             pace: Pace::new(&operator.traffic, tenant),
             batch_began: None,
         }
+    }
+
+    /// Goes on with the time that `earlier` has left, so that many small removals rest like a large one.
+    pub(super) fn after(self, earlier: Option<Pace>) -> Self {
+        Self { pace: earlier.map_or(self.pace, |pace| pace.handed_to(self.tenant)), ..self }
+    }
+
+    pub(super) fn into_pace(self) -> Pace {
+        self.pace.charge(self.batch_began.map(|at| at.elapsed()).unwrap_or_default());
+        self.pace
     }
 
     pub(super) fn only(self, instance: Option<&'a str>, deletes: bool) -> Self {

@@ -8,6 +8,9 @@ use crate::control::event;
 use crate::support::{Serve, eventually};
 
 const ROWS: i32 = 2000;
+const READ: &str = "
+    SELECT pg_stat_get_tuples_returned($1::text::regclass)
+           + (SELECT sum(pg_stat_get_tuples_returned(indexrelid))::bigint FROM pg_index WHERE indrelid = $1::text::regclass)";
 
 /// A session reports what it has read when it ends.
 async fn end_sessions(sql: &Client) {
@@ -21,9 +24,6 @@ async fn end_sessions(sql: &Client) {
 
 #[tokio::test]
 async fn a_page_reads_only_its_own_rows_whatever_the_statistics_say() {
-    const READ: &str = "
-        SELECT pg_stat_get_tuples_returned($1::text::regclass)
-               + (SELECT sum(pg_stat_get_tuples_returned(indexrelid))::bigint FROM pg_index WHERE indrelid = $1::text::regclass)";
     let serve = Serve::pooled().await;
     let (tenant, sql) = (serve.tenant("a").await, bulk(&serve).await);
     sql.batch_execute("ALTER SYSTEM SET autovacuum = off").await.unwrap();
@@ -41,6 +41,30 @@ async fn a_page_reads_only_its_own_rows_whatever_the_statistics_say() {
     for (path, table) in &lists {
         let read: i64 = sql.query_one(READ, &[table]).await.unwrap().get(0);
         assert!((1..6).contains(&(read / i64::from(ROWS))), "{path} read {read} rows of {table}");
+    }
+}
+
+#[tokio::test]
+async fn an_expiry_reads_each_row_once_for_a_tenant_that_the_statistics_have_not_seen() {
+    const ADD: &str = "SELECT pg_temp.add_graphs($1, $2, 1, $3::text::interval)";
+    let serve = Serve::pooled().await;
+    let (known, unseen, sql) =
+        (serve.tenant("a").await, serve.tenant("b").await, bulk(&serve).await);
+    sql.batch_execute("ALTER SYSTEM SET autovacuum = off").await.unwrap();
+    sql.batch_execute("SELECT pg_reload_conf(); SET track_counts = off").await.unwrap();
+    sql.execute(ADD, &[&known.id, &ROWS, &"0"]).await.unwrap();
+    // In a large table the cascade's index comes to be a level taller than the primary key's.
+    let taller =
+        "ALTER INDEX runtime.executions_tenant_id_task_id_attempt_idx SET (fillfactor = 10);
+        REINDEX TABLE runtime.executions; ANALYZE";
+    sql.batch_execute(taller).await.unwrap();
+    sql.execute(ADD, &[&unseen.id, &ROWS, &"500 days"]).await.unwrap();
+
+    assert_eq!(serve.operator.post("/v1/expiry", json!({})).await.expect(200)["removed"], ROWS);
+    end_sessions(&sql).await;
+    for table in ["runtime.tasks", "runtime.executions"] {
+        let read: i64 = sql.query_one(READ, &[&table]).await.unwrap().get(0);
+        assert!((1..5).contains(&(read / i64::from(ROWS))), "read {read} rows of {table}");
     }
 }
 
