@@ -7,7 +7,7 @@ use std::fmt;
 use strum::IntoEnumIterator;
 
 use crate::{
-    Access,
+    Access, Topic,
     catalog::{
         AUTH_ROLE, Command, Function, Namespace, Privilege, Relation, Schema, Sequence, Server,
         Service, UserType, UserTypeKind,
@@ -80,10 +80,12 @@ impl<'a> Actor<'a> {
 
 impl fmt::Display for Actor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.login == AUTH_ROLE {
-            return f.write_str("anybody who signs up");
+        match self.login {
+            AUTH_ROLE => return f.write_str("anybody who signs up"),
+            "anon" => f.write_str("anybody who is not signed in")?,
+            "authenticated" => f.write_str("any signed-in user")?,
+            login => f.write_str(&ident(login))?,
         }
-        f.write_str(&ident(self.login))?;
         if self.role == self.login {
             Ok(())
         } else {
@@ -138,7 +140,9 @@ fn actors<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Vec<Actor<'a>> {
             let is_known = |actor: &Actor| {
                 actor.role == role && (!names_tenant || (actor.login == role) == (login == role))
             };
-            if !actors.iter().any(is_known) {
+            let is_staffs =
+                model.is_declared(Topic::StaffRoles, role) && model.is_powerless(schema, role);
+            if !actors.iter().any(is_known) && !is_staffs {
                 actors.push(Actor { login, role });
             }
         }

@@ -1,16 +1,17 @@
 //! From a schema to its findings: list the obligations, prove each, and run what the proofs suspect.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use crate::{
-    Assumption, Class, Finding, Options, Topic,
+    Assumption, Class, Finding, Options, Severity, Topic,
     catalog::{Name, Privilege, Schema},
-    duties::{self, Obligation, Right, Thing},
-    model::Model,
-    prove::{self, Closure, Proof, Support, Suspicion},
+    duties::{self, Actor, Obligation, Right, Thing},
+    model::{Model, Subject},
+    prove::{self, Closure, Proof, Support, Suspicion, Takeover},
     report::{Cause, Ledger, wording},
     source::Loaded,
     witness::{Outcome, Runner},
@@ -58,27 +59,36 @@ async fn prove_and_witness<'a>(
         closure: proof.closure,
         faults: Vec::new(),
     });
+    let actors = obligations.iter().map(|own| (own.actor.login, own.actor.role)).unique();
+    let staff = actors.filter(|(login, role)| model.may_be_staff(schema, login, role));
     let mut examiner = Examiner {
         model,
+        staff: staff.map(|(login, role)| Actor { login, role }).collect(),
         runner: Runner::new(schema, model, database),
+        has_database: database.is_some(),
         ledger: Ledger::default(),
         accounts: accounts.collect(),
         forgeable: IndexMap::new(),
         misses: HashMap::new(),
     };
+    // What any tenant can do says nothing about a role that may be staff's, so those come last.
+    let order = obligations.iter().zip(proofs.iter().enumerate());
+    let order = order.sorted_by_key(|(own, _)| examiner.staff.contains(&own.actor));
+    let order = order.map(|(_, proof)| proof).collect_vec();
     // What matters only while something else does not leak waits for all the rest.
     for may_be_moot in [false, true] {
-        for (place, proof) in proofs.iter().enumerate() {
+        for &(place, proof) in &order {
             let suspicions = proof.suspicions.iter();
             for suspicion in suspicions.filter(|own| own.moot_if.is_some() == may_be_moot) {
                 examiner.hear(place, suspicion).await?;
             }
         }
     }
-    for (place, proof) in proofs.iter().enumerate() {
+    for (place, proof) in order {
         examiner.wind_up(place, proof).await?;
     }
     examiner.withdraw_leaning(&proofs).await?;
+    examiner.ledger.raise_stolen_invitations(schema, model);
 
     let mut findings = examiner.ledger.into_findings();
     if findings.is_empty() && !proofs.iter().any(|proof| proof.reaches_tenant_rows) {
@@ -90,12 +100,15 @@ async fn prove_and_witness<'a>(
 /// The worst finding about writes to a table. It has a question only if all of them do.
 struct Forgery {
     class: Class,
-    asks: Option<(Topic, String)>,
+    asks: Option<Subject>,
 }
 
 struct Examiner<'a> {
     model: &'a Model<'a>,
+    /// The actors that may be meant for staff.
+    staff: Vec<Actor<'a>>,
     runner: Runner<'a>,
+    has_database: bool,
     ledger: Ledger,
     accounts: Vec<Account<'a>>,
     /// The tables in which a tenant writes, or may write, rows that are not its own.
@@ -105,7 +118,19 @@ struct Examiner<'a> {
 }
 
 impl<'a> Examiner<'a> {
+    /// The finding with the question that it should carry, if any.
+    fn asking(&self, place: usize, mut finding: Finding) -> Finding {
+        let actor = self.accounts[place].obligation.actor;
+        if self.staff.contains(&actor) && finding.asks.is_none() && !self.ledger.has_like(&finding)
+        {
+            finding.asks = Some((Topic::StaffRoles, actor.role.to_owned()));
+        }
+        finding.asks.take_if(|subject| self.model.answers.denies(subject));
+        finding
+    }
+
     fn charge(&mut self, place: usize, finding: Finding, forges: Option<&'a Name>) {
+        let finding = self.asking(place, finding);
         if let Some(table) = forges {
             let first = || Forgery { class: finding.class, asks: finding.asks.clone() };
             let forgery = self.forgeable.entry(table).or_insert_with(first);
@@ -121,15 +146,25 @@ impl<'a> Examiner<'a> {
             return Ok(());
         }
         let first = &suspicion.candidates[0];
-        let leak = wording::leak(&first.claim);
+        let leak = self.asking(place, wording::leak(&first.claim));
+        // What is open in any case is not worth a question.
+        let plain = self.ledger.like(&Finding { asks: None, ..leak.clone() });
+        if let Some(plain) = plain.filter(|own| leak.asks.is_some() && own.weight <= leak.weight) {
+            self.accounts[place].faults.push(Cause::of(plain));
+            return Ok(());
+        }
+        let known = self.ledger.like(&leak).map(|own| own.weight);
         let misses = self.misses.entry(Cause::of(&leak)).or_default();
-        let mut finding = if self.ledger.has_like(&leak) {
+        // A second witness of one cause is worth running only if it may show something worse.
+        let mut finding = if known.is_some_and(|known| known <= leak.weight) {
             leak
         } else if *misses >= MAX_MISSES && first.support == Support::Witness {
             wording::untried(&first.claim, suspicion.keeps_rule)
         } else {
             let finding = wording::heard(self.runner.hear(suspicion).await?, suspicion.keeps_rule);
-            *misses += usize::from(finding.class != Class::Leak);
+            let is_news =
+                finding.class == Class::Leak && known.is_none_or(|own| finding.weight < own);
+            *misses += usize::from(!is_news);
             finding
         };
         if let (Some((topic, subject)), Class::Unproven) = (&suspicion.settled_by, finding.class) {
@@ -155,7 +190,12 @@ impl<'a> Examiner<'a> {
         if self.ledger.leak_of(&obligation.object()).is_some() {
             return Ok(());
         }
-        if let Some(function) = proof.probe.filter(|_| !self.accounts[place].faults.is_empty())
+        // A probe tells neither what is meant from the rest, nor an insert from a change.
+        let faults = &self.accounts[place].faults;
+        let mut leaks = faults.iter().filter_map(|own| self.ledger.leak(own));
+        let is_told = leaks.any(|own| own.asks.is_some() || own.weight < Severity::Low);
+        if let Some(function) = proof.probe.filter(|_| !faults.is_empty() && !is_told)
+            && !self.model.answers.has(&(Topic::PublicResults, function.name.to_string()))
             && let Some(sql) = self.runner.probe(obligation.actor.role, function).await?
         {
             self.charge(place, wording::probed(obligation.actor, function, sql), None);
@@ -196,34 +236,73 @@ impl<'a> Examiner<'a> {
     /// Lists beneath a leak that writes `table` each table that a witness reads after such a write.
     async fn follow_takeovers(&mut self, table: &Name, proofs: &[Proof<'a>]) -> Result<()> {
         let takeovers = proofs.iter().zip(&self.accounts).flat_map(|(proof, account)| {
-            let leak = account.faults.iter().find(|own| own.class == Class::Leak).cloned();
             let own = proof.takeovers.iter().filter(|own| own.table.name == *table);
-            own.filter_map(move |own| Some((own, account.obligation.actor, leak.clone()?)))
+            own.filter_map(move |own| {
+                let leaks = account.faults.iter().filter(|own| own.class == Class::Leak);
+                let claimed = own.joining.as_ref().map(|claim| Cause::of(&wording::leak(claim)));
+                let leak =
+                    leaks.min_by_key(|own| (own.asks.is_some(), Some(*own) != claimed.as_ref()))?;
+                leak.asks.is_none().then(|| (own, account.obligation.actor, leak.clone()))
+            })
         });
-        for (takeover, actor, leak) in takeovers.take(MAX_MISSES).collect::<Vec<_>>() {
-            let mut credit = MAX_FRUITLESS_READS;
-            for (proof, account) in proofs.iter().zip(&mut self.accounts) {
-                let Obligation { thing: Thing::Relation(read), right, .. } = account.obligation
-                else {
-                    continue;
-                };
-                let is_due = right == Right::Privilege(Privilege::Select)
-                    && account.obligation.actor == actor
-                    && proof.trusts.contains(&table)
+        let takeovers = takeovers.sorted_by_key(|(own, ..)| own.joining.is_none());
+        // What leaks by itself would be read with or without the write.
+        let sound = self.accounts.iter().positions(|own| {
+            own.faults.iter().all(|own| own.class != Class::Leak || own.asks.is_some())
+        });
+        let sound = sound.filter(|place| proofs[*place].trusts.contains(&table)).collect_vec();
+        let mut opened = HashSet::new();
+        for (takeover, actor, leak) in takeovers.take(MAX_MISSES).collect_vec() {
+            self.follow_takeover(takeover, (actor, &leak), &sound, &mut opened).await?;
+        }
+        Ok(())
+    }
+
+    async fn follow_takeover(
+        &mut self,
+        takeover: &Takeover<'a>,
+        (actor, leak): (Actor<'a>, &Cause),
+        sound: &[usize],
+        opened: &mut HashSet<usize>,
+    ) -> Result<()> {
+        let reads = sound.iter().filter_map(|place| match self.accounts[*place].obligation {
+            Obligation { thing: Thing::Relation(read), right, actor: reader }
+                if right == Right::Privilege(Privilege::Select)
+                    && reader == actor
                     && read.is_table()
-                    && self.model.is_owned_by_tenant(read)
-                    && self.ledger.leak_of(&read.name.to_string()).is_none();
-                if !is_due || credit == 0 {
-                    continue;
-                }
-                if self.runner.reads_after(takeover, read).await? {
-                    self.ledger.extend(&leak, read.name.to_string());
-                    account.faults.push(leak.clone());
-                    credit = MAX_FRUITLESS_READS;
-                } else {
-                    credit -= 1;
-                }
+                    && self.model.is_owned_by_tenant(read) =>
+            {
+                Some((*place, read))
             }
+            _ => None,
+        });
+        // The written row is itself a row of its table, so that table shows least.
+        let reads = reads.sorted_by_key(|(_, read)| read.name == takeover.table.name).collect_vec();
+        let (mut credit, mut is_shown) = (MAX_FRUITLESS_READS, false);
+        for &(place, read) in reads.iter().filter(|_| self.has_database) {
+            if credit == 0 || (is_shown && opened.contains(&place)) {
+                continue;
+            }
+            let Some(witness) = self.runner.reads_after(takeover, read).await? else {
+                credit -= 1;
+                continue;
+            };
+            let is_tenant_wide =
+                self.model.is_root(takeover.table) || takeover.key_from(read).is_none();
+            match takeover.joining.as_ref().filter(|_| is_tenant_wide) {
+                Some(claim) => self.ledger.raise(leak, &wording::leak(claim), Some(witness)),
+                None => self.ledger.raise_to(leak, Severity::High),
+            }
+            self.ledger.extend(leak, read.name.to_string());
+            self.accounts[place].faults.push(leak.clone());
+            opened.insert(place);
+            (credit, is_shown) = (MAX_FRUITLESS_READS, true);
+        }
+        // With nothing to try, the row that makes a member is all the evidence that there can be.
+        if let Some(claim) =
+            takeover.joining.as_ref().filter(|_| !self.has_database || reads.is_empty())
+        {
+            self.ledger.raise(leak, &wording::leak(claim), None);
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! What a check reports. These types serialise as the JSON output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Assumption, Rule, Topic};
+use crate::{Access, Assumption, Rule, Severity, model::Subject, report::Root};
 
 /// The outcome of one check.
 #[derive(Clone, Debug, Serialize)]
@@ -21,12 +21,17 @@ pub struct Report {
     pub premises: Vec<Premise>,
     /// Every relation and definer function.
     pub objects: Vec<Object>,
-    /// The most serious first.
+    /// One for each cause, the most serious first.
     pub findings: Vec<Finding>,
     /// What only the schema's author can settle.
     pub questions: Vec<Question>,
+    /// What `partywall.toml` declares, and so what the verdict rests on.
+    pub declarations: Vec<Declaration>,
     /// The obligations on things that are not among `objects`, such as sequences and roles.
     pub other_obligations: Vec<Obligation>,
+    /// The findings before those of one cause are joined. Each is accepted on its own.
+    #[serde(skip)]
+    pub(crate) each: Vec<Finding>,
 }
 
 /// An [`Assumption`] with its text.
@@ -45,6 +50,29 @@ pub struct Question {
     pub text: String,
     /// TOML for `partywall.toml` that answers "yes".
     pub declaration: String,
+    #[serde(skip)]
+    pub(crate) subjects: Vec<Subject>,
+}
+
+impl Question {
+    /// The tables, values or roles that it is about.
+    pub fn subjects(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.subjects.iter().map(|(_, subject)| subject.as_str())
+    }
+}
+
+/// One thing that the schema's author has declared.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// Its key in `partywall.toml`.
+    pub key: String,
+    pub subject: String,
+    pub reason: String,
+    /// Whether any proof needed it.
+    pub used: bool,
+    #[serde(skip)]
+    pub(crate) exists: bool,
 }
 
 /// One thing that one role may do, which must not reach another tenant.
@@ -81,9 +109,16 @@ impl Report {
         self.verdict == Verdict::Isolated && self.findings.is_empty()
     }
 
-    /// The class of the most serious finding that has not been accepted.
-    pub fn worst_open(&self) -> Option<Class> {
-        self.open_findings().map(|finding| finding.class).min()
+    /// Whether something is unproven and not accepted, on its own or beneath a leak.
+    pub fn has_open_doubt(&self) -> bool {
+        self.each.iter().any(|own| own.class == Class::Unproven && own.accepted.is_none())
+    }
+
+    /// The questions of the findings that are open.
+    pub(crate) fn open_questions(&self) -> impl Iterator<Item = &Question> {
+        let open = self.each.iter().filter(|own| own.accepted.is_none());
+        let ids: BTreeSet<_> = open.filter_map(|own| own.question.as_ref()).collect();
+        self.questions.iter().filter(move |own| ids.contains(&own.id))
     }
 
     /// The findings that no suppression or baseline covers.
@@ -210,6 +245,9 @@ pub enum Class {
 pub struct Finding {
     pub rule: Rule,
     pub class: Class,
+    /// For a leak, the worst that it allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
     /// The relation, function or role at fault.
     pub object: String,
     /// The policy, constraint, index or trigger of `object` at fault, if it is one of those.
@@ -219,6 +257,8 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
     pub message: String,
+    /// What to do about it, in this schema's terms.
+    pub help: String,
     /// Other objects whose verdict this finding decides.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub affects: Vec<String>,
@@ -232,12 +272,29 @@ pub struct Finding {
     /// Why it does not fail the check. The verdict stays what it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted: Option<Acceptance>,
+    /// The other findings that have this one's cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub same_cause: Vec<Finding>,
+    /// Its severity, or the one that it would have as a leak.
+    #[serde(skip)]
+    pub(crate) weight: Severity,
+    #[serde(skip)]
+    pub(crate) is_takeover: bool,
+    /// The start of `message`: who can do what.
+    #[serde(skip)]
+    pub(crate) deed: String,
+    /// Each role and what it can do, for a baseline to notice more.
+    #[serde(skip)]
+    pub(crate) actions: BTreeSet<(String, String)>,
+    /// The cause that it may share with other findings.
+    #[serde(skip)]
+    pub(crate) root: Option<Root>,
     /// For a leak that could be neither shown nor ruled out, the rule that it would break.
     #[serde(skip)]
     pub(crate) suspected: Option<Rule>,
     /// What `question` is about.
     #[serde(skip)]
-    pub(crate) asks: Option<(Topic, String)>,
+    pub(crate) asks: Option<Subject>,
 }
 
 /// How a finding came to be accepted.
@@ -259,6 +316,14 @@ impl Finding {
         Self {
             rule,
             class,
+            severity: None,
+            help: rule.help().to_owned(),
+            same_cause: Vec::new(),
+            weight: Severity::High,
+            is_takeover: false,
+            deed: String::new(),
+            actions: BTreeSet::new(),
+            root: None,
             object: object.to_string(),
             part: None,
             role: None,
@@ -278,6 +343,11 @@ impl Finding {
         self.suspected.unwrap_or(self.rule)
     }
 
+    /// `high leak`, or the class alone.
+    pub(crate) fn label(&self) -> String {
+        self.severity.map_or_else(|| self.class.to_string(), |own| format!("{own} {}", self.class))
+    }
+
     /// `object`, then those that it affects.
     pub(crate) fn objects(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.object).chain(&self.affects).map(String::as_str)
@@ -288,10 +358,19 @@ impl Finding {
         self.headline_for(&self.object)
     }
 
-    /// The same for any of its objects.
+    /// The headline, and the question that may settle it.
+    pub(crate) fn summary(&self) -> String {
+        let question = self.question.iter().map(|id| format!(" (may be meant: see {id})"));
+        self.headline() + &question.collect::<String>()
+    }
+
+    /// The headline for any of its objects.
     pub(crate) fn headline_for(&self, object: &str) -> String {
         let is_general = matches!(self.rule, Rule::NoRowSecurity | Rule::NoTenantRole);
         match is_general && object == self.object || self.message.contains(object) {
+            true if self.message.starts_with("any ") || self.message.starts_with("anybody ") => {
+                format!("A{}", &self.message[1..])
+            }
             true => self.message.clone(),
             false => format!("{object}: {}", self.message),
         }

@@ -19,6 +19,7 @@ mod program;
 mod prove;
 mod report;
 mod rules;
+mod severity;
 mod source;
 mod sql;
 mod symbolic;
@@ -29,17 +30,18 @@ use anyhow::Result;
 use ordinary::Ordinary;
 
 pub use assumption::Assumption;
-pub use config::{Config, init};
+pub use config::{Config, Draft, Reply};
 pub use diff::{Change, Diff, Impact, Old, diff};
 pub use finding::{
-    Acceptance, Class, Finding, Location, ModelSummary, Object, Obligation, Premise, Question,
-    Reason, Report, Status, Tenancy, Verdict, Witness,
+    Acceptance, Class, Declaration, Finding, Location, ModelSummary, Object, Obligation, Premise,
+    Question, Reason, Report, Status, Tenancy, Verdict, Witness,
 };
-pub use fix::{Fix, fix};
-pub use model::Topic;
+pub use fix::{Fix, Scope, fix};
+pub use model::{Answer, Topic};
 pub use options::{Access, Context, Options};
 pub use report::{Baseline, Suppression, TextStyle, printable};
 pub use rules::Rule;
+pub use severity::{Severity, Threshold};
 pub use source::{Sources, Written, snapshot};
 
 /// Checks a PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot.

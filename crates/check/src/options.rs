@@ -22,8 +22,8 @@ pub struct Options {
     pub root: Option<String>,
     /// Tables shared on purpose, each with the reason.
     pub shared_tables: BTreeMap<String, String>,
-    /// The author's answers to questions, each with the table, role or key that it is about.
-    pub declared: Vec<(crate::Topic, String)>,
+    /// The author's answers to questions.
+    pub answers: Vec<crate::Answer>,
     /// Values for placeholders in SQL files.
     pub variables: BTreeMap<String, String>,
     /// A shell command that builds the schema in a scratch database, in place of the source's files.
@@ -35,6 +35,10 @@ pub struct Options {
 }
 
 impl Options {
+    pub(crate) fn declares(&self, topic: crate::Topic, subject: &str) -> bool {
+        self.answers.iter().any(|own| own.is_meant && own.topic == topic && own.subject == subject)
+    }
+
     /// These options, with the context and the access that `model` arrived at.
     pub(crate) fn pinned_to(&self, model: &crate::model::Model) -> Self {
         Self { contexts: model.contexts.clone(), access: Some(model.access), ..self.clone() }
@@ -109,6 +113,13 @@ impl Input {
 
     pub(crate) fn is_in(&self, setting: &str) -> bool {
         matches!(self, Self::Setting { name, .. } if name == setting)
+    }
+
+    /// Whether it is a setting of the application's own, other than for its user or tenant.
+    pub(crate) fn is_switch(&self) -> bool {
+        matches!(self, Self::Setting { name, .. } if name.contains('.') && !name.starts_with("request."))
+            && !self.is_editable()
+            && !crate::model::names::names_identity(self)
     }
 
     /// Whether an ordinary API client picks this value itself.

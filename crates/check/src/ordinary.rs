@@ -37,8 +37,7 @@ impl Ordinary {
     pub(crate) async fn supply_named(loaded: &mut Loaded, options: &mut Options) -> Result<()> {
         let ordinary = prove::on_own_thread(async || Ok(Self::needed_by(loaded, options)))?;
         let is_named = |role: &String| {
-            options.roles.contains(role)
-                || options.declared.contains(&(Topic::OrdinaryRoles, role.clone()))
+            options.roles.contains(role) || options.declares(Topic::OrdinaryRoles, role)
         };
         if let Some(ordinary) = ordinary.filter(|own| own.roles.iter().all(is_named)) {
             ordinary.add_to(loaded).await?;

@@ -21,6 +21,13 @@ pub(crate) fn literal(text: &str) -> String {
     escape_literal(text).trim_start().to_owned()
 }
 
+/// A string whose quotes nothing in `text` can end.
+pub(crate) fn dollar_quoted(text: &str) -> String {
+    let mut tags = (0..).map(|length| format!("${}$", "q".repeat(length)));
+    let tag = tags.find(|tag| !text.contains(tag)).unwrap_or_default();
+    format!("{tag} {text} {tag}")
+}
+
 /// A `--` comment that no line break in `text` can end early.
 pub(crate) fn comment(text: &str) -> String {
     format!("-- {}", text.replace(char::is_control, " "))

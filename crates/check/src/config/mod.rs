@@ -1,5 +1,6 @@
 //! `partywall.toml`: the model, declarations, and accepted findings.
 
+pub(crate) mod answers;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -13,9 +14,9 @@ use std::{
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 
-use crate::{Access, Context, Options, Rule, Suppression, Topic, source::read_text};
+use crate::{Access, Context, Options, Rule, Suppression, source::read_text};
 use values::{Day, Many, Parsed, Text, Version};
-pub use write::init;
+pub use write::{Draft, Reply};
 
 /// What a `partywall.toml` says.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,8 @@ pub struct Config {
     /// The sources to use when a command names none.
     pub sources: Vec<PathBuf>,
     pub options: Options,
+    /// Where it was read from.
+    pub file: Option<PathBuf>,
     pub suppressions: Vec<Suppression>,
 }
 
@@ -43,64 +46,9 @@ struct File {
     #[serde(default)]
     suppress: Vec<Suppress>,
     #[serde(default)]
-    declare: Vec<Declare>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Declare {
+    declare: Vec<answers::Entry<true>>,
     #[serde(default)]
-    no_tenant_data: Many<Text>,
-    #[serde(default)]
-    shared_keys: Many<Text>,
-    #[serde(default)]
-    staff_roles: Many<Text>,
-    #[serde(default)]
-    memberships: Many<Text>,
-    #[serde(default)]
-    single_tenant_users: Many<Text>,
-    #[serde(default)]
-    public_ids: Many<Text>,
-    #[serde(default)]
-    no_large_objects: Many<Text>,
-    #[serde(default)]
-    staff_marks: Many<Text>,
-    #[serde(default)]
-    trusted_settings: Many<Text>,
-    #[serde(default)]
-    invitations: Many<Text>,
-    #[serde(default)]
-    shared_buckets: Many<Text>,
-    #[serde(default)]
-    public_keys: Many<Text>,
-    #[serde(default)]
-    unserved_schemas: Many<Text>,
-    #[serde(default)]
-    ordinary_roles: Many<Text>,
-    #[serde(rename = "reason")]
-    _reason: Text,
-}
-
-impl Declare {
-    fn subjects(self) -> impl Iterator<Item = (Topic, String)> {
-        let lists = [
-            (Topic::NoTenantData, self.no_tenant_data),
-            (Topic::SharedKeys, self.shared_keys),
-            (Topic::StaffRoles, self.staff_roles),
-            (Topic::Memberships, self.memberships),
-            (Topic::SingleTenantUsers, self.single_tenant_users),
-            (Topic::PublicIds, self.public_ids),
-            (Topic::NoLargeObjects, self.no_large_objects),
-            (Topic::StaffMarks, self.staff_marks),
-            (Topic::TrustedSettings, self.trusted_settings),
-            (Topic::Invitations, self.invitations),
-            (Topic::SharedBuckets, self.shared_buckets),
-            (Topic::PublicKeys, self.public_keys),
-            (Topic::UnservedSchemas, self.unserved_schemas),
-            (Topic::OrdinaryRoles, self.ordinary_roles),
-        ];
-        lists.into_iter().flat_map(|(topic, all)| all.0.into_iter().map(move |own| (topic, own.0)))
-    }
+    deny: Vec<answers::Entry<false>>,
 }
 
 /// The flags' own spellings are taken too.
@@ -144,14 +92,18 @@ impl Config {
 
     /// Reads the file. An error names its line and column.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = read_text(path)?;
-        let file: File = toml::from_str(&text).map_err(|error| {
+        Self::parse(&read_text(path)?, path)
+    }
+
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        let file: File = toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
             let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
             anyhow!("{}:{line}:{column}: {}", path.display(), error.message())
         })?;
-        let model = file.model;
+        let (model, declared) = (file.model, file.declare.into_iter().flat_map(|own| own.0));
         let folder = path.parent().unwrap_or(Path::new(""));
         let suppression = |entry: Suppress| Suppression {
             rule: entry.rule.0,
@@ -170,10 +122,11 @@ impl Config {
                 shared_value: model.shared_value.map(|value| value.0),
                 root: model.root.map(|root| root.0),
                 shared_tables: file.shared.into_iter().map(|(name, why)| (name, why.0)).collect(),
-                declared: file.declare.into_iter().flat_map(Declare::subjects).collect(),
+                answers: declared.chain(file.deny.into_iter().flat_map(|own| own.0)).collect(),
                 variables: file.variables,
                 ..Options::default()
             },
+            file: Some(path.to_owned()),
             suppressions: file.suppress.into_iter().map(suppression).collect(),
         })
     }

@@ -17,6 +17,7 @@ pub(super) fn changes(old: &Side, new: &Side) -> Vec<Change> {
     let change = |object: &str, class, message: String| Change {
         object: object.to_owned(),
         class,
+        severity: None,
         message,
         rule: None,
         location: new.loaded.locate(object, None),
@@ -120,6 +121,7 @@ fn causes(new: &Side, changed: &Changed, changes: &[Change]) -> Vec<Change> {
             location: new.loaded.locate(&name, None),
             object: name,
             class: Impact::Dangerous,
+            severity: effects.iter().filter_map(|change| change.severity).min(),
             message,
             rule: None,
             witness: first.witness.clone(),
@@ -139,7 +141,10 @@ fn of_findings(old: &Side, new: &Side, changed: &Changed) -> Vec<Change> {
     let mut changes = Vec::new();
     for finding in new.findings() {
         let is_known = |name: &str| {
-            known.get(&(finding.rule, name)).into_iter().flatten().any(|was| covers(was, finding))
+            let before = known.get(&(finding.rule, name)).into_iter().flatten();
+            let had = |action| before.clone().any(|was| was.actions.contains(action));
+            before.clone().any(|was| covers(was, finding))
+                && (finding.class != Class::Leak || finding.actions.iter().all(had))
         };
         let fresh = finding.objects().filter(|name| !is_known(name)).collect_vec();
         let (class, objects, note) = match finding.class {
@@ -155,6 +160,7 @@ fn of_findings(old: &Side, new: &Side, changed: &Changed) -> Vec<Change> {
             changes.push(Change {
                 object: object.to_owned(),
                 class,
+                severity: finding.severity,
                 message: finding.headline_for(object) + note,
                 rule: Some(finding.rule),
                 location: if is_own {
@@ -173,9 +179,12 @@ fn of_findings(old: &Side, new: &Side, changed: &Changed) -> Vec<Change> {
     changes
 }
 
-/// A renamed policy is the same leak, but a second foreign key is another.
+/// A renamed policy is the same leak, but a worse one is not, and neither is a second foreign key.
 fn covers(was: &Finding, is: &Finding) -> bool {
     let is_per_part =
         matches!(is.rule, Rule::ReferenceCrossesTenants | Rule::ConstraintRevealsValue);
-    was.class <= is.class && was.role == is.role && (!is_per_part || was.part == is.part)
+    was.class <= is.class
+        && (was.class < is.class || was.weight <= is.weight)
+        && was.role == is.role
+        && (!is_per_part || was.part == is.part)
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Change, Diff, Impact};
 use crate::{
-    TextStyle,
-    report::{LIMIT, count, markdown, printable, sarif, text},
+    Severity, TextStyle,
+    report::{LIMIT, count, markdown, printable, sarif, terminal},
 };
 
 const SHOWN: usize = 10;
@@ -20,6 +20,12 @@ impl Impact {
             Self::Breaking => "The change takes access to a tenant's own rows away.",
             Self::Safe => "The change opens no leak and takes no access away.",
         }
+    }
+}
+
+impl Change {
+    fn headline(&self) -> String {
+        self.severity.map_or_else(|| self.message.clone(), |own| format!("{own}: {}", self.message))
     }
 }
 
@@ -55,18 +61,21 @@ impl Diff {
                 Impact::Review | Impact::Breaking => Level::WARNING,
                 Impact::Safe => Level::HELP,
             };
-            let shown = if style.verbose { group.len() } else { SHOWN.min(group.len()) };
+            let serious = group.iter().filter(|own| own.severity.is_some_and(Severity::is_serious));
+            let most = if class == Impact::Dangerous { serious.count().max(SHOWN) } else { SHOWN };
+            let shown = if style.verbose { group.len() } else { most.min(group.len()) };
             let rendered = group.iter().take(shown).enumerate().map(|(place, change)| {
                 let mut title = level
                     .clone()
                     .with_name(class.to_string())
-                    .primary_title(printable(&change.message));
+                    .primary_title(printable(&change.headline()));
                 if let Some(rule) = change.rule {
                     title = title.id(rule.to_string());
                 }
                 let is_full = class == Impact::Dangerous && (place == 0 || style.verbose);
-                let group = text::at(Group::with_title(title), change.location.as_ref(), is_full);
-                style.render(&[text::with_witness(
+                let group =
+                    terminal::at(Group::with_title(title), change.location.as_ref(), is_full);
+                style.render(&[terminal::with_witness(
                     group,
                     change.witness.as_ref().filter(|_| is_full),
                 )])
@@ -82,14 +91,17 @@ impl Diff {
     /// For a pull-request comment.
     pub fn to_markdown(&self) -> String {
         let blocks = self.by_class().map(|(class, group)| {
-            let items =
-                group.iter().map(|change| (change.message.clone(), change.location.as_ref()));
+            let items = group.iter().map(|change| (change.headline(), change.location.as_ref()));
             let witness = group
                 .iter()
                 .find_map(|change| change.witness.as_ref())
                 .filter(|_| class == Impact::Dangerous);
             let witness = witness.map(markdown::witness).unwrap_or_default();
-            format!("### {class}\n\n{}\n\n{}{witness}", class.meaning(), markdown::list(items))
+            format!(
+                "### {class}\n\n{}\n\n{}{witness}",
+                class.meaning(),
+                markdown::list(items, group[0].severity)
+            )
         });
         markdown::page(&format!("partywall diff: {}", self.class), &self.tally(), blocks.collect())
     }
@@ -102,14 +114,14 @@ impl Diff {
         };
         let rules = changes.clone().unique_by(|change| id(change)).map(|change| {
             let general = || json!({"id": change.class, "shortDescription": {"text": change.class.meaning()}});
-            change.rule.map_or_else(general, sarif::rule)
+            change.rule.map_or_else(general, |rule| sarif::rule(rule, change.severity))
         });
         let results = changes.map(|change| {
             let level = if change.class == Impact::Dangerous { "error" } else { "warning" };
             let message = format!("{}: {}", change.class, change.message);
             sarif::result(
                 &id(change),
-                level,
+                (level, change.severity),
                 &change.object,
                 &message,
                 change

@@ -3,6 +3,7 @@
 mod access;
 mod changed;
 mod classify;
+mod declarations;
 mod formats;
 mod revision;
 
@@ -14,7 +15,7 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use crate::{
-    Class, Config, Finding, Location, Object, Options, Report, Rule, Sources, Witness,
+    Class, Config, Finding, Location, Object, Options, Report, Rule, Severity, Sources, Witness,
     catalog::{Catalog, Schema},
     examination::examine,
     model::{self, Model},
@@ -59,6 +60,9 @@ pub enum Impact {
 pub struct Change {
     pub object: String,
     pub class: Impact,
+    /// For a leak, the worst that it allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<Severity>,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Rule>,
@@ -71,8 +75,8 @@ pub struct Change {
 /// The schema that a new one is compared with.
 #[derive(Clone, Copy, Debug)]
 pub enum Old<'a> {
-    /// Any source.
-    Source(&'a str),
+    /// Any source, with the configuration that governs it.
+    Source(&'a str, &'a Config),
     /// The new schema's own paths, at this git revision.
     Revision(&'a str),
 }
@@ -85,20 +89,28 @@ pub async fn diff(
     today: Date,
 ) -> Result<Diff> {
     let options = &config.options;
+    let declared = declarations::added(old, config)?;
     let (old, new) = tokio::join!(load(old, new.each(), options), source::load(new, options));
     let mut new = new.context("cannot load the new schema")?;
     let mut old = old.context("cannot load the old schema")?;
     Ordinary::supply(&mut old, options).await?;
     let ordinary = Ordinary::supply(&mut new, options).await?;
 
-    let mut diff = prove::on_own_thread(async || compare(&old, &new, config, today).await)?;
+    let mut diff =
+        prove::on_own_thread(async || compare(&old, &new, declared, config, today).await)?;
     if let Some(ordinary) = ordinary {
         ordinary.add_to_witnesses(diff.changes.iter_mut().filter_map(|own| own.witness.as_mut()));
     }
     Ok(diff)
 }
 
-async fn compare(old: &Loaded, new: &Loaded, config: &Config, today: Date) -> Result<Diff> {
+async fn compare(
+    old: &Loaded,
+    new: &Loaded,
+    declared: Vec<Change>,
+    config: &Config,
+    today: Date,
+) -> Result<Diff> {
     let options = &config.options;
     let (old_schema, new_schema) = (Schema::new(&old.catalog), Schema::new(&new.catalog));
     // Without a model of the old schema, every finding counts as new.
@@ -116,7 +128,12 @@ async fn compare(old: &Loaded, new: &Loaded, config: &Config, today: Date) -> Re
     }
 
     let mut changes = classify::changes(&old, &new);
-    changes.sort_by_key(|change| (change.class, change.rule, change.witness.is_none()));
+    // What a new declaration covers shows as no leak, so it must not be called safe beside it.
+    changes.retain(|change| declared.is_empty() || change.class != Impact::Safe);
+    changes.extend(declared);
+    changes.sort_by_key(|own| {
+        (own.class, own.severity.is_none(), own.severity, own.rule, own.witness.is_none())
+    });
     Ok(Diff {
         version: 1,
         class: changes.first().map_or(Impact::Safe, |worst| worst.class),
@@ -127,7 +144,7 @@ async fn compare(old: &Loaded, new: &Loaded, config: &Config, today: Date) -> Re
 
 async fn load(old: Old<'_>, new: Vec<&str>, options: &Options) -> Result<Loaded> {
     let revision = match old {
-        Old::Source(source) => return source::load(source, options).await,
+        Old::Source(source, _) => return source::load(source, options).await,
         Old::Revision(revision) => revision,
     };
     let folder = tempfile::tempdir()?;

@@ -60,6 +60,16 @@ pub(super) fn export(
     Ok(Some(copy.join(path)).filter(|old| had_schema && old.exists()))
 }
 
+/// What `file` held at `revision`: nothing, if it was not there. `None` if it is in no repository.
+pub(super) fn text(revision: &str, file: &Path) -> Result<Option<String>> {
+    let (file, scratch) = (file.canonicalize()?, tempfile::tempdir()?);
+    let (folder, name) = file.parent().zip(file.file_name()).context("it is not a file")?;
+    let git = |arguments: &[&str]| git(folder, scratch.path(), arguments).ok();
+    let blob = format!("{revision}:./{}", name.to_string_lossy());
+    let is_inside = git(&["rev-parse", "--show-toplevel"]).is_some();
+    Ok(is_inside.then(|| git(&["cat-file", "blob", "--end-of-options", &blob]).unwrap_or_default()))
+}
+
 /// Runs git with an index of its own in `scratch`.
 fn git(folder: &Path, scratch: &Path, arguments: &[&str]) -> Result<String> {
     let mut command = Command::new("git");

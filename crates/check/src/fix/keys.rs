@@ -12,6 +12,13 @@ impl Planner<'_, '_> {
     pub(super) fn reference(self, table: &Relation, key: &ForeignKey) -> Choices {
         let parent =
             self.schema.relation(&key.parent).ok_or("its parent table is not in the schema")?;
+        let published = self.model.publications(parent);
+        if published.iter().any(|own| !own.is_declared || !own.is_direct) {
+            return Err(format!(
+                "rows may be meant to refer to the published rows of {}",
+                parent.name
+            ));
+        }
         let mut choices = Vec::new();
         if let (Some(own), Some(theirs)) = (self.model.key(table), self.model.key(parent)) {
             match key.parent_columns.iter().position(|column| column == theirs) {
@@ -19,7 +26,7 @@ impl Planner<'_, '_> {
                     return Err("the column names a second tenant, which may be meant".into());
                 }
                 Some(scope) => choices.extend(self.null_guard(table, key, scope)),
-                None if self.shared_rows(parent, "").is_empty() => {
+                None if self.shared_rows(parent, "").is_empty() && published.is_empty() => {
                     choices.push(self.composite(table, key, parent, own, theirs));
                 }
                 None => {}
@@ -166,6 +173,12 @@ impl Planner<'_, '_> {
         }
         let key =
             self.model.key(table).ok_or("the table has no tenant key to put in the constraint")?;
+        if table.column(key).is_some_and(|key| !key.not_null) {
+            return Err(format!(
+                "rows whose {} is NULL would no longer be held unique",
+                ident(key)
+            ));
+        }
         let (name, old) = (&table.name, ident(&index.name));
         let title = format!("Make {old} on {name} hold within each tenant.");
         let mut remedy = Remedy::new(Stage::Constraints, title, []);
@@ -217,11 +230,6 @@ impl Planner<'_, '_> {
         );
         remedy.breaks = self
             .to_change(&phrase, &format!("its ON CONFLICT for {name} names {} too", ident(key)));
-        if table.column(key).is_some_and(|key| !key.not_null) {
-            remedy
-                .notes
-                .push(format!("Rows whose {} is NULL are no longer held unique.", ident(key)));
-        }
         Ok(vec![remedy])
     }
 }

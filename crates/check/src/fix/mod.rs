@@ -1,7 +1,6 @@
 //! Works out a migration that closes a schema's leaks, and tries it before handing it over.
 
 mod keys;
-
 mod owners;
 mod paths;
 mod plan;
@@ -11,18 +10,20 @@ mod remedy;
 mod roles;
 mod script;
 mod trial;
+mod usual;
 
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use jiff::civil::DateTime;
 
 use crate::{
-    Class, Config, Finding, Options, Report, Sources, Written,
-    catalog::{self, Schema},
+    Class, Config, Finding, Options, Report, Severity, Sources, Written,
+    catalog::{self, Relation, Schema},
     examination::examine,
-    model,
+    model::{self, Model},
     ordinary::Ordinary,
     prove,
     report::{self, count, printable},
@@ -31,6 +32,16 @@ use crate::{
 use remedy::Planner;
 use script::prose;
 use trial::{Outcome, Trial, target};
+use usual::{Meant, Usual};
+
+/// Which migration is wanted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scope {
+    /// Avoid long locks. The migration then cannot run in a transaction.
+    pub online: bool,
+    /// Close only the leaks that are at least this severe, and nothing that is only unproven.
+    pub severity: Option<Severity>,
+}
 
 /// A migration that has been applied to a scratch copy, and what it leaves open.
 #[non_exhaustive]
@@ -39,8 +50,12 @@ pub struct Fix {
     pub report: Report,
     /// Each leak or gap that needs a person, with the reason.
     pub left: Vec<String>,
+    /// The open questions that those wait for.
+    pub questions: Vec<String>,
     /// How many changes the migration makes.
     pub changes: usize,
+    /// The access that it takes away, in plain words.
+    takes: Vec<String>,
     body: String,
     online: bool,
     /// An object that it changes, with the repeatable migration that defines it afterwards.
@@ -50,12 +65,11 @@ pub struct Fix {
     catalog: catalog::Catalog,
 }
 
-/// Finds a migration for `source`, leaving alone what `config` suppresses at `now`. With `online`
-/// it avoids long locks, and so cannot run in a transaction.
+/// Finds a migration for `source`, leaving alone what `config` suppresses at `now`.
 pub async fn fix(
     source: &(impl Sources + ?Sized),
     config: &Config,
-    online: bool,
+    scope: Scope,
     now: DateTime,
 ) -> Result<Fix> {
     let mut loaded = source::load(source, &config.options).await?;
@@ -64,17 +78,18 @@ pub async fn fix(
     }
     let mut config = config.clone();
     Ordinary::supply_named(&mut loaded, &mut config.options).await?;
-    prove::on_own_thread(async || mend(&mut loaded, &config, online, now).await)
+    prove::on_own_thread(async || mend(&mut loaded, &config, scope, now).await)
 }
 
 /// Changes the scratch database behind `loaded`.
-async fn mend(loaded: &mut Loaded, config: &Config, online: bool, now: DateTime) -> Result<Fix> {
+async fn mend(loaded: &mut Loaded, config: &Config, scope: Scope, now: DateTime) -> Result<Fix> {
     let client = loaded.database.as_ref().context("there is no scratch copy")?.connect().await?;
     let is_accepted = |finding: &Finding| {
         config.suppressions.iter().any(|entry| entry.accepts(finding, now.date()))
     };
 
-    let mut options = config.options.clone();
+    let (mut options, online) = (config.options.clone(), scope.online);
+    let (mut usual, mut takes, mut severities) = (None, Vec::new(), HashMap::new());
     let (mut parts, mut changes, mut broken) = (Vec::new(), 0, Vec::new());
     let (mut leaking, mut reasons) = (HashSet::new(), HashMap::new());
     // A trial runs no witness, so a leak that the migration bares may be known only after it.
@@ -87,41 +102,90 @@ async fn mend(loaded: &mut Loaded, config: &Config, online: bool, now: DateTime)
         for leak in examination.findings.iter().filter(|finding| finding.class == Class::Leak) {
             has_news |= leaking.insert(leak.object.clone()) && !reasons.contains_key(&target(leak));
         }
+        for leak in examination.findings.iter().filter(|finding| finding.class == Class::Leak) {
+            let known = severities.entry(target(leak)).or_insert(leak.weight);
+            *known = leak.weight.min(*known);
+        }
+        // A trial knows neither what a witness showed nor what follows from a write.
+        let is_left = |finding: &Finding| {
+            let severity = severities.get(&target(finding)).copied();
+            is_accepted(finding)
+                || !scope.covers(
+                    finding,
+                    severity.or((finding.class == Class::Leak).then_some(finding.weight)),
+                )
+        };
+        let is_due = |own: &Finding| own.asks.is_none() && !is_left(own);
+        let usual = match &mut usual {
+            Some(usual) => usual,
+            None if examination.findings.iter().any(is_due) => {
+                usual.insert(Usual::survey(&schema, loaded, &options, &examination.findings).await?)
+            }
+            None => usual.insert(Usual::default()),
+        };
         let trial = Trial {
+            usual,
             client: &client,
             options: &options,
             supabase: loaded.supabase,
             leaking: &leaking,
-            is_accepted: &is_accepted,
+            is_left: &is_left,
         };
         let outcome = if has_news { trial.run().await? } else { Outcome::default() };
         reasons.extend(outcome.reasons);
         if outcome.remedies.is_empty() {
             break report::assemble(&schema, &model, loaded, examination)?;
         }
+        let acting = model.acting_roles(&schema);
         let planner =
-            Planner { schema: &schema, model: &model, acting: &model.acting_roles(&schema) };
+            Planner { schema: &schema, model: &model, acting: &acting, meant: &usual.meant };
         let part = script::body(planner, &outcome.remedies, online);
         drop(examination);
         drop((model, schema));
         apply(loaded, &client, &part).await?;
         changes += outcome.remedies.len();
+        takes.extend(outcome.remedies.iter().flat_map(|remedy| remedy.takes.clone()));
         broken.extend(outcome.remedies.into_iter().flat_map(|remedy| remedy.breaks));
         parts.push(part);
     };
+    let mut report = report;
+    report.suppress(&config.suppressions, now.date());
     let open = report
-        .findings
-        .iter()
-        .filter(|finding| finding.class != Class::Conformance && !is_accepted(finding));
-    let left = open.map(|finding| {
-        let reason = reasons.get(&target(finding)).cloned();
-        let reason = reason.unwrap_or_else(|| plan::by_hand(finding));
-        let Finding { class, rule, .. } = finding;
+        .open_findings()
+        .filter(|own| own.class != Class::Conformance && scope.covers(own, own.severity));
+    let mut alike = IndexMap::<_, Vec<_>>::new();
+    for finding in open {
+        let reason = match &finding.question {
+            Some(id) => format!("{id} is open, which partywall init asks"),
+            None => {
+                reasons.get(&target(finding)).cloned().unwrap_or_else(|| plan::by_hand(finding))
+            }
+        };
+        alike.entry((finding.label(), finding.rule, reason)).or_default().push(finding);
+    }
+    let left = alike.iter().map(|((class, rule, reason), findings)| {
         let (headline, end) =
-            (finding.headline(), if reason.ends_with(['.', ';']) { "" } else { "." });
-        printable(&format!("{class}[{rule}]: {headline}. Left because {reason}{end}"))
+            (findings[0].headline(), if reason.ends_with(['.', ';']) { "" } else { "." });
+        let others = findings[1..].iter().map(|own| &own.object).unique().join(", ");
+        let others =
+            if others.is_empty() { others } else { format!("; and more like it on {others}") };
+        printable(&format!("{class}[{rule}]: {headline}{others}. Left because {reason}{end}"))
     });
+    let is_in_scope = |id: &String| {
+        report
+            .open_findings()
+            .any(|own| own.question.as_ref() == Some(id) && scope.covers(own, own.severity))
+    };
+    let questions = report.questions.iter().filter(|own| is_in_scope(&own.id));
+    let questions = questions.map(|own| printable(&format!("{}: {}", own.id, own.text))).collect();
     let left = left.chain(broken.iter().map(|line| printable(line))).collect();
+    let mut losses = IndexMap::<_, IndexSet<_>>::new();
+    for loss in &takes {
+        losses.entry(&loss.what).or_default().insert(&loss.object);
+    }
+    let takes =
+        losses.iter().map(|(what, objects)| format!("{what} {}", objects.iter().join(", ")));
+    let takes = takes.map(|line| printable(line.trim_end()) + ".").collect();
     let body = parts.join("\n");
     let repeated =
         report.objects.iter().filter(|object| body.contains(&object.name)).find_map(|object| {
@@ -129,7 +193,28 @@ async fn mend(loaded: &mut Loaded, config: &Config, online: bool, now: DateTime)
             Migrations::is_repeatable(file).then(|| (object.name.clone(), file.clone()))
         });
     let (migrations, catalog) = (loaded.migrations.take(), std::mem::take(&mut loaded.catalog));
-    Ok(Fix { report, left, changes, body, online, repeated, migrations, catalog })
+    Ok(Fix { report, left, questions, changes, takes, body, online, repeated, migrations, catalog })
+}
+
+impl Scope {
+    /// `severity` is the finding's, if it is known to be a leak.
+    fn covers(self, finding: &Finding, severity: Option<Severity>) -> bool {
+        // Without a role there is nothing to leak to, yet every row is open.
+        let lacks_role =
+            matches!(finding.rule, crate::Rule::NoTenantRole | crate::Rule::NoRowSecurity);
+        let severity = severity.or(lacks_role.then_some(Severity::High));
+        self.severity.is_none_or(|least| severity.is_some_and(|own| own <= least))
+    }
+}
+
+/// SQL that is true of the rows of `table` that are the session's tenant's.
+pub(crate) fn tenant_test<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    table: &Relation,
+) -> Option<String> {
+    let planner = Planner { schema, model, acting: &[], meant: &Meant::default() };
+    planner.is_own_row(table, predicate::Lookup::Inline, 0).ok()
 }
 
 /// Runs the very text that will be printed, a statement at a time as psql would.
@@ -153,19 +238,23 @@ impl Fix {
             return String::new();
         }
         let Self { report, body, .. } = self;
-        let mut head = vec![prose(&format!(
+        let mut head = vec![prose("This migration takes away this access:")];
+        head.extend(self.takes.iter().map(|line| prose(&format!("* {line}"))));
+        head.extend(["--".into(), prose(&format!(
             "Written by partywall fix: {}, tried on a scratch copy. Its verdict on the enforcement plane (E) was then: {}. {}.",
             count(self.changes, "change"),
             report.verdict,
             report.tally()
-        ))];
+        ))]);
         if self.online {
             head.push(prose("Run it outside a transaction, and stop at the first error: psql -v ON_ERROR_STOP=1 -f FILE"));
             head.push(prose("To resume, go on from the statement that failed. Drop any index that it left invalid first."));
         }
         if !self.left.is_empty() {
             head.push("--\n-- Left for a person:".into());
-            head.extend(self.left.iter().map(|line| prose(&format!("* {line}"))));
+            head.extend(
+                self.left.iter().chain(&self.questions).map(|line| prose(&format!("* {line}"))),
+            );
         }
         let head = head.iter().join("\n");
         if in_transaction {

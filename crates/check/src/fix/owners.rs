@@ -53,9 +53,13 @@ impl<'a> Planner<'_, 'a> {
         };
 
         let title = format!("Give {name} an owner that row security keeps to the caller's tenant.");
+        let takes = "No caller gets rows outside its own tenant any more, and one with no tenant set gets none, from";
         let bound = self.bound_owner(title, &needs, alter(&format!("OWNER TO {BOUND_OWNER}")));
+        let bound = bound.map(|remedy| remedy.taking(takes, name));
         let title = format!("Make {name} run with its caller's rights, and so under the policies.");
-        let invoker = Remedy::new(Stage::Paths, title, alter("SECURITY INVOKER")).note(IF_MEANT);
+        let invoker = Remedy::new(Stage::Paths, title, alter("SECURITY INVOKER"))
+            .note(IF_MEANT)
+            .taking(takes, name);
         match (self.callers_lack(definers, &needs), bound) {
             (None, bound) => Ok([invoker].into_iter().chain(bound).collect()),
             (Some(_), Ok(bound)) => Ok(vec![bound]),

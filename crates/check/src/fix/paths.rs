@@ -156,6 +156,42 @@ impl<'a> Planner<'_, 'a> {
             format!("Take {what} on {} from the tenants.", relation.name),
             sql,
         )
+        .taking(format!("{from} can no longer use {what} on"), &relation.name)
+    }
+
+    /// Keeps tenants from writing a table or column that marks staff, and leaves them the other columns.
+    pub(super) fn protect_mark(self, mark: &str) -> Choices {
+        const WRITES: [Privilege; 2] = [Privilege::Insert, Privilege::Update];
+        if let Some(table) = self.schema.reported(mark) {
+            return Ok(vec![self.revoke(table, &WRITES)]);
+        }
+        let mut columns = self
+            .schema
+            .tables()
+            .flat_map(|table| table.columns.iter().map(move |own| (table, own)));
+        let found = columns.find(|(table, own)| format!("{}.{}", table.name, own.name) == mark);
+        let (table, marked) = found.ok_or("its mark of staff is not in the schema")?;
+        let mut sql =
+            self.revoke(table, &WRITES).steps.into_iter().map(|step| step.sql).collect_vec();
+        for (role, privilege) in self.acting.iter().cartesian_product(WRITES) {
+            let kept = table.columns.iter().filter(|own| {
+                own.name != marked.name && self.schema.may_on_column(role, table, own, privilege)
+            });
+            let kept = kept.map(|own| ident(&own.name)).join(", ");
+            sql.extend((!kept.is_empty()).then(|| {
+                format!("GRANT {privilege} ({kept}) ON {} TO {}", table.name, ident(role))
+            }));
+        }
+        let remedy = Remedy {
+            narrows: Some(table.name.to_string()),
+            ..Remedy::new(Stage::Roles, format!("Keep tenants from writing {mark}."), sql)
+        };
+        let note = "A statement that names that column now fails. Grant each new column of the table to tenants by name.";
+        Ok(vec![
+            remedy
+                .note(note)
+                .taking("No session of a tenant-facing role, not even staff's, can write", mark),
+        ])
     }
 
     /// Resolves the functions' names in fixed schemas, with temporary tables last.

@@ -10,6 +10,7 @@ use crate::{
     Class, Finding, Rule,
     catalog::{Function, Name, Privilege, Relation, RelationKind},
     model::Ownership,
+    report::Root,
 };
 
 const WRITES: [Privilege; 3] = [Privilege::Insert, Privilege::Update, Privilege::Delete];
@@ -24,6 +25,13 @@ impl<'a> Planner<'_, 'a> {
 
         match (finding.cause(), relation) {
             _ if finding.class == Class::Conformance || finding.asks.is_some() => by_hand(),
+            _ if self.meant.results.contains(&finding.object)
+                && finding.cause() != Rule::NameCanBeShadowed =>
+            {
+                Err("part of what it does may be meant, and no remedy would keep that part".into())
+            }
+            // A policy would shut real staff out too.
+            _ if let Some(Root::Mark(mark)) = &finding.root => self.protect_mark(mark),
             (Rule::NoTenantRole, _) => self.first_role(),
             (Rule::StatementSkipped | Rule::OwnRowsHidden | Rule::LeansOnForgeableTable, _) => {
                 by_hand()
@@ -128,7 +136,7 @@ impl<'a> Planner<'_, 'a> {
 
 /// The reason for leaving a finding that no remedy fits.
 pub(super) fn by_hand(finding: &Finding) -> String {
-    format!("any change would guess at what is meant. To close it by hand, {}", finding.rule.help())
+    format!("any change would guess at what is meant. To close it by hand, {}", finding.help)
 }
 
 /// Comparing the bare name first spares quoting every name for every finding.

@@ -8,10 +8,11 @@ use super::{
 };
 use crate::{
     catalog::{Command, ForeignKey, Index, Name, PUBLIC, Relation},
-    model::Ownership,
+    model::{Ownership, names},
     options::Input,
     prove::ask::{self, Rows},
     sql::ident,
+    symbolic::Clause,
 };
 
 impl Planner<'_, '_> {
@@ -34,6 +35,11 @@ impl Planner<'_, '_> {
             return Err(reason);
         }
         let name = &table.name;
+        if self.model.holds_credentials(table) {
+            return Err(format!(
+                "only its author can say who may see or issue the sessions in {name}"
+            ));
+        }
         let mut unforced = self.for_each_lookup(|lookup| {
             self.unforced_wall(table, &self.is_own_row(table, lookup, 0)?)
         })?;
@@ -73,13 +79,16 @@ impl Planner<'_, '_> {
             sql.extend(self.admission(table));
             sql.push(format!("ALTER TABLE {name} ENABLE ROW LEVEL SECURITY"));
         }
-        let mut remedy = Remedy::new(Stage::Policies, title, sql);
-        if self.model.is_link(table) && self.may_cross(table, Command::Insert) {
+        let mut remedy = Remedy::new(Stage::Policies, title, sql).taking(self.takes(table), name);
+        let is_membership = self.model.is_link(table) && names::is_membership_table(&name.name);
+        if is_membership && self.may_cross(table, Command::Insert) {
             let note = "A user can no longer add themselves to a tenant, so founding or joining \
                 one needs a definer function that checks their right to.";
             remedy.notes.push(note.into());
         }
         let key = self.model.key(table).and_then(|key| table.column(key));
+        let key =
+            key.filter(|_| !self.model.is_link(table) && self.may_cross(table, Command::Select));
         if let Some(key) = key.filter(|key| !key.not_null && self.shared_rows(table, "").is_empty())
         {
             let query = format!("SELECT * FROM {name} WHERE {} IS NULL;", ident(&key.name));
@@ -130,23 +139,78 @@ impl Planner<'_, '_> {
         Ok((sql, format!("{name}({})", key.columns.iter().map(|column| ident(column)).join(", "))))
     }
 
+    fn takes(self, table: &Relation) -> String {
+        let is_indirect = self.context().is_ok_and(|context| context.indirect);
+        let commands =
+            Command::ALL.into_iter().filter(|own| !is_indirect || self.may_cross(table, *own));
+        let keeps =
+            commands.clone().any(|own| !self.beyond_own(table, own, Clause::Using).is_empty());
+        format!(
+            "{}{} can {} only their own tenant's rows, and none while no tenant is set, in",
+            if keeps {
+                "Apart from what is declared or asked about, sessions of "
+            } else {
+                "Sessions of "
+            },
+            self.acting.iter().map(|role| ident(role)).join(" and "),
+            commands
+                .map(|own| if own == Command::Select {
+                    "read".into()
+                } else {
+                    own.to_string().to_lowercase()
+                })
+                .join(", "),
+        )
+    }
+
+    /// The tests for the rows beyond a tenant's own that the command must still reach.
+    fn beyond_own(self, table: &Relation, command: Command, clause: Clause) -> Vec<String> {
+        let kept =
+            self.meant.kept.get(&(table.name.clone(), command, clause)).into_iter().flatten();
+        let mut tests = kept.map(|sql| format!("({sql})")).collect_vec();
+        let declared = self
+            .model
+            .publications(table)
+            .iter()
+            .filter(|own| own.is_declared && own.sources.is_empty());
+        tests.extend(
+            declared
+                .filter(|_| command == Command::Select)
+                .map(|own| format!("({})", own.condition)),
+        );
+        let is_queue = self.meant.queues.contains(&table.name.to_string());
+        tests.extend(
+            self.has_context(table).ok().filter(|_| is_queue).map(|own| format!("NOT {own}")),
+        );
+        tests.extend(self.trusted_sessions());
+        tests
+    }
+
     fn restrictions(self, table: &Relation, own: &str) -> Result<Vec<String>, String> {
-        let shared = self.shared_rows(table, "");
-        let is_indirect = self.context()?.indirect;
-        if shared.is_empty() && !is_indirect {
-            return Ok(vec![self.restrictive(table, "tenant", "ALL", &format!("USING ({own})"))]);
-        }
-        let readable = match shared.is_empty() {
-            true => own.to_owned(),
-            false => {
-                format!("{own}\n        OR ({} AND {})", either(shared), self.has_context(table)?)
-            }
+        let (shared, is_indirect) = (self.shared_rows(table, ""), self.context()?.indirect);
+        let shared = match shared.is_empty() {
+            true => None,
+            false => Some(format!("({} AND {})", either(shared), self.has_context(table)?)),
         };
+        let test = |command, clause| {
+            let shared = shared.clone().filter(|_| command == Command::Select);
+            let tests = [own.to_owned()].into_iter().chain(shared);
+            tests.chain(self.beyond_own(table, command, clause)).join("\n        OR ")
+        };
+        let tests =
+            [Command::Select, Command::Update, Command::Delete].map(|own| test(own, Clause::Using));
+        let checks = [Command::Insert, Command::Update].map(|own| test(own, Clause::Check));
+        if let (Ok(all), false) = (tests.iter().chain(&checks).all_equal_value(), is_indirect) {
+            return Ok(vec![self.restrictive(table, "tenant", "ALL", &format!("USING ({all})"))]);
+        }
         let policy = |command: Command| {
+            let (using, check) = (test(command, Clause::Using), test(command, Clause::Check));
             let clause = match command {
-                Command::Select => format!("USING ({readable})"),
-                Command::Insert => format!("WITH CHECK ({own})"),
-                Command::Update | Command::Delete => format!("USING ({own})"),
+                Command::Insert => format!("WITH CHECK ({check})"),
+                Command::Update if using != check => {
+                    format!("USING ({using})\n    WITH CHECK ({check})")
+                }
+                _ => format!("USING ({using})"),
             };
             let command = command.to_string();
             self.restrictive(
@@ -251,7 +315,7 @@ impl Planner<'_, '_> {
             ident(&key.name)
         );
         let policy = |test: String| {
-            let tests = [is_unset(table, key, ""), vec![test]].concat();
+            let tests = [is_unset(table, key, ""), vec![test], self.trusted_sessions()].concat();
             let clauses = format!("USING (true) WITH CHECK ({})", tests.join(" OR "));
             self.restrictive(table, &key.name, "ALL", &clauses)
         };

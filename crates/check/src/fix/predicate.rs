@@ -6,10 +6,10 @@ use super::remedy::{Planner, Step};
 use crate::{
     Context,
     catalog::{ForeignKey, Name, Relation, UserTypeKind},
-    model::{Link, Ownership},
-    options::Input,
+    model::{Link, Ownership, setting_and_value},
+    options::{CLAIMS, Input},
     program::parse::loose_words as words,
-    sql::{ident, literal},
+    sql::{dollar_quoted, ident, literal},
 };
 
 const MAX_PARENTS: usize = 6;
@@ -39,6 +39,11 @@ impl<'s, 'a> Planner<'s, 'a> {
     fn value(self, table: &Relation, column: &str) -> Result<String, String> {
         let text = match &self.context()?.input {
             Input::CurrentUser => return Ok("current_user".into()),
+            input if self.schema.is_supabase && *input == Input::setting(CLAIMS, &["sub"]) => {
+                let cast =
+                    table.column(column).filter(|own| own.sql_type != "uuid").map(|_| "::text");
+                return Ok(format!("(SELECT auth.uid(){})", cast.unwrap_or_default()));
+            }
             Input::Setting { name, path } => {
                 let setting = format!("nullif(current_setting({}, true), '')", literal(name));
                 match path.split_last() {
@@ -67,6 +72,20 @@ impl<'s, 'a> Planner<'s, 'a> {
             _ if sql_type.starts_with("numeric") => Some("numeric".into()),
             _ => Some(sql_type.to_owned()),
         }
+    }
+
+    /// The tests for a session that has a trusted setting.
+    pub(super) fn trusted_sessions(self) -> Vec<String> {
+        let test = |subject: &String| {
+            let (name, value) = setting_and_value(subject);
+            let setting =
+                format!("current_setting({}, true)", literal(name.strip_prefix("setting:")?));
+            Some(match value {
+                Some(value) => format!("{setting} = {}", literal(value)),
+                None => format!("{setting} <> ''"),
+            })
+        };
+        self.meant.settings.iter().filter_map(test).collect()
     }
 
     /// That the session has a context at all.
@@ -192,7 +211,18 @@ impl<'s, 'a> Planner<'s, 'a> {
             Ownership::Keyed(columns) => {
                 let tests =
                     columns.iter().map(|column| self.is_own_key(table, &row, column, lookup));
-                Ok(either(tests.try_collect()?))
+                let mut tests: Vec<_> = tests.try_collect()?;
+                // A row with no tenant may still be its user's.
+                let optional =
+                    columns.iter().find(|own| table.column(own).is_some_and(|own| !own.not_null));
+                let link = self.model.links_in(table).find(|link| link.yields.is_none());
+                if let Some((key, link)) =
+                    optional.zip(link).filter(|_| self.context().is_ok_and(|own| own.indirect))
+                {
+                    let user = self.is_own_user(table, &row, link.column)?;
+                    tests.push(format!("({row}{} IS NULL AND {user})", ident(key)));
+                }
+                Ok(either(tests))
             }
             Ownership::PerUser(column) => self.is_own_user(table, &row, column),
             Ownership::Child(_) if depth >= MAX_PARENTS => {
@@ -260,6 +290,9 @@ impl<'s, 'a> Planner<'s, 'a> {
         let mut admitted = vec![self.is_own_row(parent, lookup, depth + 1)?];
         if or_shared {
             admitted.extend(self.shared_rows(parent, &format!("{alias}.")));
+            admitted.extend(
+                self.model.publications(parent).iter().map(|own| format!("({})", own.condition)),
+            );
         }
         let (name, join) = (&parent.name, join.join(" AND "));
         Ok(format!(
@@ -298,10 +331,4 @@ pub(super) fn either(tests: Vec<String>) -> String {
         [only] => only.clone(),
         _ => format!("({})", tests.join(" OR ")),
     }
-}
-
-pub(super) fn dollar_quoted(text: &str) -> String {
-    let mut tags = (0..).map(|length| format!("${}$", "q".repeat(length)));
-    let tag = tags.find(|tag| !text.contains(tag)).unwrap_or_default();
-    format!("{tag} {text} {tag}")
 }

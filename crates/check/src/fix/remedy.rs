@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::usual::Meant;
 use crate::{
     catalog::{Name, Relation, Schema},
     model::Model,
@@ -15,6 +16,7 @@ pub(super) struct Planner<'s, 'a> {
     pub model: &'s Model<'a>,
     /// Every role that a policy must bind: one for the login alone ends at `SET ROLE`.
     pub acting: &'s [&'a str],
+    pub meant: &'s Meant,
 }
 
 /// The parts of a migration, in order. Keys come before policies, because PostgreSQL validates a
@@ -33,6 +35,8 @@ pub(super) struct Remedy {
     pub stage: Stage,
     /// What it does, in one sentence. No two remedies share it.
     pub title: String,
+    /// The access that it takes away, in plain words.
+    pub takes: Vec<Loss>,
     /// What whoever applies it must know.
     pub notes: Vec<String>,
     /// The functions that it will make fail, each with what to change in it.
@@ -42,6 +46,15 @@ pub(super) struct Remedy {
     pub steps: Vec<Step>,
     /// The tables whose rows it validates.
     pub validates: Vec<Name>,
+    /// The table of which it withholds a column on purpose, so that this is no harm.
+    pub narrows: Option<String>,
+}
+
+/// A sentence that ends in the names of the objects that it is true of, if it has any.
+#[derive(Clone, Debug)]
+pub(super) struct Loss {
+    pub what: String,
+    pub object: String,
 }
 
 #[derive(Clone, Debug)]
@@ -69,12 +82,19 @@ impl Remedy {
         Self {
             stage,
             title,
+            takes: Vec::new(),
             notes: Vec::new(),
             breaks: Vec::new(),
             obstacles: None,
             steps,
             validates: Vec::new(),
+            narrows: None,
         }
+    }
+
+    pub(super) fn taking(mut self, what: impl Into<String>, object: impl ToString) -> Self {
+        self.takes.push(Loss { what: what.into(), object: object.to_string() });
+        self
     }
 
     pub(super) fn note(mut self, note: impl Into<String>) -> Self {

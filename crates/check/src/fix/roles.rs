@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{
-    predicate::dollar_quoted,
-    remedy::{Choices, Planner, Remedy, Stage, Step},
-};
+use super::remedy::{Choices, Planner, Remedy, Stage, Step};
 use crate::{
     Context,
     catalog::{Command, Grant, PUBLIC, Privilege, Relation, RelationKind},
     options::Input,
-    sql::{ident, literal},
+    sql::{dollar_quoted, ident, literal},
 };
 
 /// Predefined roles that lead around row security.
@@ -39,8 +36,15 @@ impl Planner<'_, '_> {
         let name = existing.clone().unwrap_or_else(|| self.unused_role("app_tenant"));
         let role = ident(&name);
         let title = format!("Give the application a role, {role}, that row security will bind.");
-        let mut remedy =
-            Remedy::new(Stage::Roles, title, existing.is_none().then(|| create_role(&name)));
+        let mut remedy = Remedy::new(
+            Stage::Roles,
+            title,
+            existing.is_none().then(|| create_role(&name)),
+        )
+        .taking(
+            "The application can no longer work without naming its tenant in each transaction",
+            "",
+        );
 
         let is_used = |relation: &&Relation| match &relation.view {
             Some(_) => self.is_tenant_view(relation),

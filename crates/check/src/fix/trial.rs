@@ -1,7 +1,7 @@
 //! Tries remedies on a scratch database, in a transaction that is rolled back.
 //!
-//! A remedy is kept only if PostgreSQL accepts it, a finding that it answers is gone, and tenants
-//! lose none of their own rows. Closing one leak can bare another, so this goes in rounds.
+//! A remedy is kept only if PostgreSQL accepts it, a finding that it answers is gone, and each
+//! role can still do its usual work. Closing one leak can bare another, so this goes in rounds.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -9,7 +9,10 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use tokio_postgres::{Client, error::SqlState};
 
-use super::remedy::{Planner, Remedy};
+use super::{
+    remedy::{Planner, Remedy},
+    usual::{Routine, Usual},
+};
 use crate::{
     Class, Finding, Options, Rule,
     catalog::{self, Command, Schema},
@@ -42,7 +45,9 @@ pub(super) struct Trial<'t> {
     pub supabase: bool,
     /// The objects that a check with witnesses found to leak.
     pub leaking: &'t HashSet<String>,
-    pub is_accepted: &'t (dyn Fn(&Finding) -> bool + Sync),
+    pub usual: &'t Usual,
+    /// Whether a finding is accepted, or outside the scope.
+    pub is_left: &'t (dyn Fn(&Finding) -> bool + Sync),
 }
 
 #[derive(Default)]
@@ -55,6 +60,19 @@ pub(super) struct Outcome {
 struct Candidate {
     remedy: Remedy,
     targets: Vec<Target>,
+    /// What its findings say can be done, as no longer possible.
+    deeds: Vec<String>,
+}
+
+impl Candidate {
+    fn into_remedy(self) -> Remedy {
+        if !self.remedy.takes.is_empty() {
+            return self.remedy;
+        }
+        let what = self.deeds.into_iter().find(|own| own.contains(" no longer "));
+        let what = what.unwrap_or_else(|| self.remedy.title.trim_end_matches('.').to_owned());
+        self.remedy.taking(what, "")
+    }
 }
 
 enum Attempt {
@@ -78,6 +96,7 @@ impl Trial<'_> {
         self.client.batch_execute("BEGIN").await?;
         let (mut outcome, mut tried) = (Outcome::default(), HashSet::new());
         let mut state = self.observe().await?;
+        let routines = self.usual.working(self.client).await?;
         loop {
             let candidates = self.propose(&state, &tried, &mut outcome)?;
             if candidates.is_empty() {
@@ -86,7 +105,7 @@ impl Trial<'_> {
             tried.extend(candidates.iter().map(|candidate| candidate.remedy.title.clone()));
             let mut batches = vec![candidates];
             while let Some(batch) = batches.pop() {
-                match self.attempt(&state, batch, &mut outcome).await? {
+                match self.attempt((&state, &routines), batch, &mut outcome).await? {
                     Attempt::Kept(next) => state = *next,
                     Attempt::Undone(smaller) => batches.extend(smaller),
                 }
@@ -122,10 +141,10 @@ impl Trial<'_> {
     ) -> Result<Vec<Candidate>> {
         let schema = Schema::new(&state.loaded.catalog);
         let model = self.model(&schema)?;
-        let planner =
-            Planner { schema: &schema, model: &model, acting: &model.acting_roles(&schema) };
+        let (acting, meant) = (&model.acting_roles(&schema), &self.usual.meant);
+        let planner = Planner { schema: &schema, model: &model, acting, meant };
         let mut candidates = IndexMap::<String, Candidate>::new();
-        for finding in state.findings.iter().filter(|finding| !(self.is_accepted)(finding)) {
+        for finding in state.findings.iter().filter(|finding| !(self.is_left)(finding)) {
             let is_leak =
                 finding.class == Class::Leak || self.leaking.contains(finding.object.as_str());
             match planner.choices(finding, is_leak) {
@@ -136,10 +155,13 @@ impl Trial<'_> {
                     };
                     let Some(remedy) = choices.into_iter().find(is_new) else { continue };
                     let entry = candidates.entry(remedy.title.clone());
-                    entry
-                        .or_insert(Candidate { remedy, targets: Vec::new() })
-                        .targets
-                        .push(target(finding));
+                    let candidate = entry.or_insert(Candidate {
+                        remedy,
+                        targets: Vec::new(),
+                        deeds: Vec::new(),
+                    });
+                    candidate.targets.push(target(finding));
+                    candidate.deeds.push(finding.deed.replacen(" can ", " can no longer ", 1));
                 }
             }
         }
@@ -152,7 +174,7 @@ impl Trial<'_> {
 
     async fn attempt(
         &self,
-        before: &State,
+        (before, routines): (&State, &[&Routine]),
         batch: Vec<Candidate>,
         outcome: &mut Outcome,
     ) -> Result<Attempt> {
@@ -160,8 +182,14 @@ impl Trial<'_> {
         let mut batch = self.apply(batch, outcome).await?;
         if !batch.is_empty() {
             let after = self.observe().await?;
-            let harms = self.harms(before, &after)?;
-            let open: HashSet<_> = after.findings.iter().map(target).collect();
+            let mut harms = Vec::new();
+            for routine in routines {
+                harms.extend(routine.loss(self.client).await?);
+            }
+            harms.extend(self.harms(before, &after, &batch)?);
+            // What may be meant is kept on purpose.
+            let open = after.findings.iter().filter(|own| own.asks.is_none());
+            let open: HashSet<_> = open.map(target).collect();
             let applied = batch.len();
             batch.retain(|candidate| {
                 let is_about = |object: &String| {
@@ -174,7 +202,7 @@ impl Trial<'_> {
                 fault.inspect(|fault| outcome.refuse(candidate, fault)).is_none()
             });
             if batch.len() == applied && harms.is_empty() {
-                outcome.remedies.extend(batch.into_iter().map(|candidate| candidate.remedy));
+                outcome.remedies.extend(batch.into_iter().map(Candidate::into_remedy));
                 return Ok(Attempt::Kept(Box::new(after)));
             }
             self.client.batch_execute("ROLLBACK TO round").await?;
@@ -210,12 +238,19 @@ impl Trial<'_> {
     }
 
     /// What tenants could do with their own rows before, and cannot now, by object.
-    fn harms(&self, before: &State, after: &State) -> Result<Vec<(String, String)>> {
+    fn harms(
+        &self,
+        before: &State,
+        after: &State,
+        batch: &[Candidate],
+    ) -> Result<Vec<(String, String)>> {
         let (old, new) = (Schema::new(&before.loaded.catalog), Schema::new(&after.loaded.catalog));
         let (old_model, new_model) = (self.model(&old)?, self.model(&new)?);
         let lost =
             lost_access((&old, &old_model), (&new, &new_model), &Changed::between(&old, &new));
-        let lost = lost.into_iter().filter(|loss| loss.is_certain);
+        let is_meant =
+            |object: &String| batch.iter().any(|own| own.remedy.narrows.as_ref() == Some(object));
+        let lost = lost.into_iter().filter(|loss| loss.is_certain && !is_meant(&loss.object));
         let failed = after.failing.difference(&before.failing);
         let failed = failed.map(|(object, error)| {
             (object.clone(), format!("then statements on {object} fail: {error}"))

@@ -1,7 +1,81 @@
-//! What a schema cannot say, and its author can: the questions, and the declarations that answer them.
+//! What a schema cannot say, and its author can: the questions, and the answers to them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+/// What a question is about: a kind of declaration, and the table, role or value that it names.
+pub(crate) type Subject = (Topic, String);
+
+/// The author's answer about one subject.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Answer {
+    pub topic: Topic,
+    pub subject: String,
+    /// True for a `[[declare]]` entry, and false for a `[[deny]]` entry.
+    pub is_meant: bool,
+    pub reason: String,
+}
+
+/// The answers, each with its subject as reports name it.
+#[derive(Default)]
+pub(crate) struct Answers {
+    /// With the reason, and whether a proof has relied on it.
+    declared: BTreeMap<Subject, (String, AtomicBool)>,
+    denied: BTreeSet<Subject>,
+    /// Declarations whose subject the schema does not have.
+    missing: Vec<Answer>,
+}
+
+impl Answers {
+    /// `found` is the subject as reports name it, if it exists.
+    pub(super) fn add(&mut self, answer: &Answer, found: Option<String>) {
+        match (found.map(|subject| (answer.topic, subject)), answer.is_meant) {
+            (Some(subject), true) => {
+                let is_used = AtomicBool::new(answer.topic.shapes_model());
+                self.declared.insert(subject, (answer.reason.clone(), is_used));
+            }
+            (Some(subject), false) => drop(self.denied.insert(subject)),
+            (None, true) => self.missing.push(answer.clone()),
+            (None, false) => {}
+        }
+    }
+
+    /// Whether it is declared. If so, the verdict is taken to rest on it.
+    pub(crate) fn rely_on(&self, topic: Topic, subject: impl ToString) -> bool {
+        let entry = (!self.declared.is_empty()).then(|| (topic, subject.to_string()));
+        let entry = entry.and_then(|subject| self.declared.get(&subject));
+        entry.inspect(|(_, is_used)| is_used.store(true, Ordering::Relaxed)).is_some()
+    }
+
+    pub(crate) fn has(&self, subject: &Subject) -> bool {
+        self.declared.contains_key(subject)
+    }
+
+    pub(crate) fn denies(&self, subject: &Subject) -> bool {
+        self.denied.contains(subject)
+    }
+
+    pub(crate) fn subjects(&self, topic: Topic) -> impl Iterator<Item = &str> {
+        let all = self.declared.keys().filter(move |(own, _)| *own == topic);
+        all.map(|(_, subject)| subject.as_str())
+    }
+
+    /// Each declaration with its reason, and whether a proof has relied on it, if its subject exists.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (Topic, &str, &str, Option<bool>)> {
+        let found = self.declared.iter().map(|((topic, subject), (reason, is_used))| {
+            (*topic, &**subject, &**reason, Some(is_used.load(Ordering::Relaxed)))
+        });
+        found.chain(self.missing.iter().map(|own| (own.topic, &*own.subject, &*own.reason, None)))
+    }
+}
 
 /// A kind of declaration. Its name is the key in a `[[declare]]` entry of `partywall.toml`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display, strum::EnumIter,
+)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Topic {
@@ -33,21 +107,41 @@ pub enum Topic {
     UnservedSchemas,
     /// The application connects as these roles, which are made elsewhere and are ordinary ones.
     OrdinaryRoles,
+    /// Anybody may read these rows: `TABLE WHERE CONDITION`, or a whole table.
+    PublicRows,
+    /// The same for every tenant, but not for a session that has none.
+    SharedRows,
+    /// Anybody may read what these views and functions give.
+    PublicResults,
+    /// These values are unique across tenants on purpose: `TABLE (COLUMNS)`.
+    GlobalValues,
+    /// These tables are queues that hold every tenant's work.
+    SharedQueues,
 }
 
 impl Topic {
-    /// Whether its subjects are tables.
-    pub(crate) fn is_about_tables(self) -> bool {
-        !matches!(
+    /// Whether it is part of the model, so that every proof rests on it.
+    fn shapes_model(self) -> bool {
+        matches!(
             self,
-            Self::SharedKeys
-                | Self::StaffRoles
-                | Self::StaffMarks
-                | Self::TrustedSettings
-                | Self::SharedBuckets
-                | Self::UnservedSchemas
-                | Self::OrdinaryRoles
+            Self::SharedKeys | Self::StaffRoles | Self::OrdinaryRoles | Self::Memberships
         )
+    }
+
+    /// Subjects with the same result share one question. A whole table is asked about apart from
+    /// some of a table's rows, since it is more often a mistake.
+    pub(crate) fn question_key(self, subject: &str) -> (Self, &str) {
+        match self {
+            Self::PublicRows | Self::SharedRows if super::published::parts(subject).1.is_some() => {
+                (Self::PublicRows, "some rows")
+            }
+            Self::PublicRows | Self::SharedRows => (Self::PublicRows, ""),
+            Self::TrustedSettings => (self, setting_and_value(subject).0),
+            Self::StaffRoles | Self::StaffMarks | Self::SharedKeys | Self::OrdinaryRoles => {
+                (self, subject)
+            }
+            _ => (self, ""),
+        }
     }
 
     /// The question about `subjects`, and the reason that a "yes" gives.
@@ -94,12 +188,12 @@ impl Topic {
                 "Only staff get this mark.",
             ),
             Self::TrustedSettings => (
-                format!("Is {subjects} set only for staff or trusted jobs?"),
+                format!("Do only staff or trusted jobs have {subjects}?"),
                 "No tenant's session has this.",
             ),
             Self::Invitations => (
                 format!(
-                    "Is whoever holds the token, or has the address, in a row of {subjects} meant to be let in?"
+                    "Is whoever holds the token, or has the address, in a row of {subjects} meant to be let in, to all that it opens?"
                 ),
                 "These rows let their holder in on purpose.",
             ),
@@ -117,10 +211,35 @@ impl Topic {
                 format!("Is the schema {subjects} left out of those that the API serves?"),
                 "The API does not serve this schema.",
             ),
+            Self::PublicRows | Self::SharedRows => (
+                format!("Are these rows meant to be read outside their tenant: {subjects}?"),
+                "These rows are published on purpose.",
+            ),
+            Self::PublicResults => (
+                format!("May anybody read all that {subjects} gives, of any tenant?"),
+                "What these give is published on purpose.",
+            ),
+            Self::GlobalValues => (
+                format!(
+                    "Are these values meant to be unique across all tenants, so that any tenant can learn that one is taken: {subjects}?"
+                ),
+                "These values are unique across tenants on purpose.",
+            ),
+            Self::SharedQueues => (
+                format!("Is {subjects} a queue for all tenants, which only trusted code works on?"),
+                "Only trusted code works on this queue.",
+            ),
             Self::NoLargeObjects => (
                 format!("Does {subjects} keep all of its data out of large objects?"),
                 "No row here refers to a large object.",
             ),
         }
     }
+}
+
+/// The parts of `setting:app.mode = system`. With no value, any is meant.
+pub(crate) fn setting_and_value(subject: &str) -> (&str, Option<&str>) {
+    subject
+        .split_once('=')
+        .map_or((subject, None), |(name, value)| (name.trim(), Some(value.trim())))
 }

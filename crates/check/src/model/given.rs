@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
 
-use super::{Topic, names::fold};
+use super::{Answer, Topic, declared::Answers, names::fold, published, setting_and_value};
 use crate::{
-    Options,
-    catalog::{Relation, Schema},
+    Context, Options,
+    catalog::{Index, Name, Relation, Schema},
+    program::clauses,
 };
 
 /// The overrides, as the schema spells them.
@@ -17,8 +18,6 @@ pub(super) struct Given<'a> {
     pub root: Option<&'a Relation>,
     pub roles: Vec<&'a str>,
     pub shared: Vec<(&'a Relation, String)>,
-    /// Each declaration, with its subject as reports name it.
-    pub declared: BTreeSet<(Topic, String)>,
 }
 
 impl<'a> Given<'a> {
@@ -34,11 +33,6 @@ impl<'a> Given<'a> {
             root: root.transpose()?,
             roles: roles.collect::<Result<Vec<_>>>()?.into_iter().unique().collect(),
             shared: shared.collect::<Result<_>>()?,
-            declared: options
-                .declared
-                .iter()
-                .map(|own| declared(schema, own))
-                .collect::<Result<_>>()?,
         })
     }
 
@@ -53,20 +47,76 @@ pub(crate) fn applicable(schema: &Schema, options: &Options) -> Options {
     options.tenant_keys.retain(|key| spellings(schema, key).is_ok());
     options.roles.retain(|name| role(schema, name).is_ok());
     options.shared_tables.retain(|name, _| relation(schema, name, "").is_ok());
-    options.declared.retain(|own| declared(schema, own).is_ok());
+    options.answers.retain(|own| subject(schema, own).is_ok());
     options.root.take_if(|name| relation(schema, name, "").is_err());
     options
 }
 
-fn declared(schema: &Schema, (topic, subject): &(Topic, String)) -> Result<(Topic, String)> {
-    let subject = match topic {
-        _ if topic.is_about_tables() => {
-            relation(schema, subject, "the declared table")?.name.to_string()
+pub(super) fn answers(schema: &Schema, options: &Options) -> Result<Answers> {
+    let mut answers = Answers::default();
+    for answer in &options.answers {
+        answers.add(answer, subject(schema, answer)?);
+    }
+    Ok(answers)
+}
+
+/// The subject as reports name it, or `None` if the schema has no such thing.
+fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
+    let typed = answer.subject.as_str();
+    let table = |name| find_relation(schema, name, "the declared table");
+    Ok(match answer.topic {
+        Topic::StaffRoles => role(schema, typed).ok().map(str::to_owned),
+        Topic::SharedKeys
+        | Topic::StaffMarks
+        | Topic::SharedBuckets
+        | Topic::UnservedSchemas
+        | Topic::OrdinaryRoles => Some(typed.to_owned()),
+        Topic::TrustedSettings => {
+            let (name, value) = setting_and_value(typed);
+            let context = name.parse().or_else(|_| format!("setting:{name}").parse::<Context>());
+            let value = value.map(|text| {
+                text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(text)
+            });
+            context.ok().map(|own| [&*own.input.to_string()].into_iter().chain(value).join(" = "))
         }
-        Topic::StaffRoles => role(schema, subject)?.to_owned(),
-        _ => subject.clone(),
-    };
-    Ok((*topic, subject))
+        Topic::PublicRows | Topic::SharedRows => {
+            let (name, condition) = published::parts(typed);
+            let condition = condition.map(|text| {
+                clauses::expression(text).with_context(|| {
+                    format!("the condition of `{typed}` is not one SQL expression")
+                })
+            });
+            let condition = condition.transpose()?;
+            table(name)?.map(|table| published::subject(table, condition.as_deref()))
+        }
+        Topic::GlobalValues => {
+            let places = typed.match_indices('(').map(|(place, _)| typed.split_at(place));
+            let mut found = places.filter_map(|(name, keys)| {
+                let table = table(name).ok()??;
+                let subjects = table.indexes.iter().map(|index| unique_value(table, index));
+                let name = table.name.to_string().len();
+                subjects.into_iter().find(|own| clauses::same(&own[name..], keys))
+            });
+            found.next()
+        }
+        Topic::PublicResults => {
+            let is_meant = |name: &&Name| {
+                let (wanted, whole) = (typed.replace('"', ""), name.to_string().replace('"', ""));
+                [&whole, &name.name].iter().any(|own| own.eq_ignore_ascii_case(&wanted))
+            };
+            let functions = schema.catalog.functions.iter().map(|function| &function.name);
+            let mut functions =
+                functions.filter(is_meant).sorted_by_key(|own| own.to_string() != typed);
+            let view = table(typed)?.filter(|own| !own.is_table()).map(|view| &view.name);
+            view.or_else(|| functions.next()).map(ToString::to_string)
+        }
+        _ => table(typed)?.map(|table| table.name.to_string()),
+    })
+}
+
+/// How a declaration names the value that `index` keeps unique.
+pub(crate) fn unique_value(table: &Relation, index: &Index) -> String {
+    format!("{} ({})", table.name, index.keys.iter().map(|key| &key.expression).join(", "))
 }
 
 fn unquoted(name: &str) -> String {
@@ -100,10 +150,14 @@ fn role<'a>(schema: &Schema<'a>, typed: &str) -> Result<&'a str> {
     bail!("the role `{typed}` does not exist; the roles include {known}")
 }
 
-/// Tries the exact spelling before any letter case, and `public` before the other schemas.
 fn relation<'a>(schema: &Schema<'a>, typed: &str, what: &str) -> Result<&'a Relation> {
-    if let Some(exact) = schema.reported(typed) {
-        return Ok(exact);
+    find_relation(schema, typed, what)?.with_context(|| format!("{what} `{typed}` does not exist"))
+}
+
+/// Tries the exact spelling before any letter case, and `public` before the other schemas.
+fn find_relation<'a>(schema: &Schema<'a>, typed: &str, what: &str) -> Result<Option<&'a Relation>> {
+    if let Some(exact) = schema.reported(typed.trim()) {
+        return Ok(Some(exact));
     }
     let wanted = typed.trim().replace('"', "");
     let spelt: [fn(&str, &str) -> bool; 2] = [|a, b| a == b, str::eq_ignore_ascii_case];
@@ -120,12 +174,12 @@ fn relation<'a>(schema: &Schema<'a>, typed: &str, what: &str) -> Result<&'a Rela
         let in_public = found.iter().filter(|own| own.name.schema == "public").exactly_one();
         match (found.as_slice(), in_public) {
             ([], _) => {}
-            ([only], _) | (_, Ok(only)) => return Ok(only),
+            ([only], _) | (_, Ok(only)) => return Ok(Some(only)),
             _ => {
                 let names = found.iter().map(|own| &own.name).join(" or ");
                 bail!("{what} `{typed}` could be {names}: write which");
             }
         }
     }
-    bail!("{what} `{typed}` does not exist")
+    Ok(None)
 }

@@ -71,8 +71,9 @@ pub(crate) fn infer<'a>(
     for (table, _) in &given.shared {
         owners.decide(table, Ownership::DeclaredShared);
     }
-    let plain = given.declared.iter().filter(|(topic, _)| *topic == Topic::NoTenantData);
-    let plain = plain.filter_map(|(_, name)| schema.reported(name)).collect_vec();
+    let answers = super::given::answers(schema, options)?;
+    let plain = answers.subjects(Topic::NoTenantData).filter_map(|name| schema.reported(name));
+    let plain = plain.collect_vec();
     for table in [Service::Storage, Service::Realtime, Service::Vault]
         .into_iter()
         .filter_map(|own| schema.table_of(own))
@@ -153,7 +154,16 @@ pub(crate) fn infer<'a>(
         links: users.links(schema, keys.as_ref().map_or(&[], |keys| &keys.tables)),
         reasons: Vec::new(),
         program,
-        declared: given.declared.clone(),
+        answers,
+        shared_tables: given
+            .shared
+            .iter()
+            .map(|(own, why)| (own.name.to_string(), why.clone()))
+            .collect(),
+        splits_policies: false,
+        writers: Default::default(),
+        infers_roles: given.roles.is_empty(),
+        published: HashMap::new(),
         guessed: guessed(schema, &ownership, lookalikes),
         nearest: owners::nearest_keys(schema, &ownership),
         ownership,
@@ -178,11 +188,7 @@ pub(crate) fn infer<'a>(
     }
     for link in &mut model.links {
         let name = link.table.name.to_string();
-        link.is_share &= !given.declared.contains(&(Topic::Memberships, name));
-    }
-    let declared = given.declared.iter().chunk_by(|(topic, _)| topic);
-    for (topic, all) in &declared {
-        model.reasons.push(reason("declared", some_of(all.map(|(_, name)| name)), topic));
+        link.is_share &= !model.answers.has(&(Topic::Memberships, name));
     }
     model.bound = bound_roles(&model, supabase);
     let why = match (options.access, supabase) {
@@ -202,6 +208,7 @@ pub(crate) fn infer<'a>(
             model.ownership.insert(&table.name, Ownership::Placed(places));
         }
     }
+    model.published = super::published::find(schema, &model);
     Ok(model)
 }
 

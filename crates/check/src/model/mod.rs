@@ -11,20 +11,23 @@ mod keys;
 pub(crate) mod names;
 mod owners;
 pub(crate) mod places;
+pub(crate) mod published;
 mod roles;
 mod users;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     fmt::Display,
+    sync::Mutex,
 };
 
 use itertools::Itertools;
 
 pub(crate) use column::Col;
 pub(crate) use context::canonical;
-pub use declared::Topic;
-pub(crate) use given::applicable;
+pub use declared::{Answer, Topic};
+pub(crate) use declared::{Subject, setting_and_value};
+pub(crate) use given::{applicable, unique_value};
 pub(crate) use infer::infer;
 
 use crate::{
@@ -59,8 +62,16 @@ pub(crate) struct Model<'a> {
     pub prelude: Option<&'a Function>,
     /// The schemas that the API serves, if the database or the project says.
     served: Option<Vec<&'a str>>,
-    /// Each with its subject as reports name it.
-    declared: BTreeSet<(Topic, String)>,
+    pub answers: declared::Answers,
+    /// The tables under `[shared]`, each with the reason.
+    pub shared_tables: Vec<(String, String)>,
+    /// Whether each alternative of every policy is followed on its own, which costs time.
+    pub splits_policies: bool,
+    /// Who can make each mark of staff, as far as a proof has asked.
+    pub writers: Mutex<HashMap<String, Writer>>,
+    /// Whether the roles were inferred, so that one of them may turn out to be staff's.
+    infers_roles: bool,
+    published: HashMap<&'a Name, Vec<published::Publication<'a>>>,
     /// The tables that only the name of a column ties to a tenant.
     guessed: HashSet<&'a Name>,
     ownership: HashMap<&'a Name, Ownership<'a>>,
@@ -85,6 +96,15 @@ pub(crate) enum Ownership<'a> {
     DeclaredShared,
     /// Nothing ties its rows to a tenant.
     Keyless,
+}
+
+/// Whether a tenant's session can make a mark of staff, and through which object.
+#[derive(Clone)]
+pub(crate) enum Writer {
+    Nobody,
+    Perhaps(String),
+    /// With no object, by a statement on the table itself.
+    Caller(Option<String>),
 }
 
 /// A table in which policies look the session's user or credential up.
@@ -138,8 +158,7 @@ impl<'a> Model<'a> {
             !self.roles.contains(name)
                 && !name.starts_with("pg_")
                 && !names::is_staff_role(name)
-                && schema.role(name).is_some_and(|role| role.powers().next().is_none())
-                && !tables().any(|table| schema.inherits(name, &table.owner))
+                && self.is_powerless(schema, name)
                 && tables().any(has_grant)
         };
         let groups = logins.flat_map(|role| schema.can_become(role)).unique().filter(is_ordinary);
@@ -147,13 +166,38 @@ impl<'a> Model<'a> {
     }
 
     pub(crate) fn is_declared(&self, topic: Topic, subject: impl ToString) -> bool {
-        !self.declared.is_empty() && self.declared.contains(&(topic, subject.to_string()))
+        self.answers.rely_on(topic, subject)
     }
 
     /// The keys of rows that are no tenant's and that all may read.
     pub(crate) fn shared_keys(&self) -> impl Iterator<Item = &str> {
-        let declared = self.declared.iter().filter(|(topic, _)| *topic == Topic::SharedKeys);
-        [&self.shared_value].into_iter().chain(declared.map(|(_, key)| key)).map(String::as_str)
+        [&*self.shared_value].into_iter().chain(self.answers.subjects(Topic::SharedKeys))
+    }
+
+    /// The rows of `table` that are, or may be, meant for readers outside their tenant.
+    pub(crate) fn publications(&self, table: &Relation) -> &[published::Publication<'a>] {
+        self.published.get(&table.name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether policies bind `role`, and it can do nothing to them.
+    pub(crate) fn is_powerless(&self, schema: &Schema, role: &str) -> bool {
+        let mut tables = schema.tables().filter(|table| self.is_owned(table));
+        schema.role(role).is_some_and(|role| role.powers().next().is_none())
+            && !tables.any(|table| schema.inherits(role, &table.owner))
+    }
+
+    /// Whether a session of `login` that acts as `role` may be one that only staff get.
+    pub(crate) fn may_be_staff(&self, schema: &Schema, login: &str, role: &str) -> bool {
+        let has_other = || self.roles.iter().any(|own| !names::suggests_staff(own));
+        names::suggests_staff(role)
+            && (role != login || self.infers_roles && has_other())
+            && self.is_powerless(schema, role)
+    }
+
+    /// What the schema calls a tenant.
+    pub(crate) fn tenant_noun(&self) -> String {
+        let names = self.tenant_keys.iter().chain(self.root.map(|root| &root.name.name));
+        names.filter_map(|name| names::tenant_noun(name)).next().unwrap_or("tenant").to_owned()
     }
 
     /// Whether its rows belong to a tenant, as opposed to a user or to nobody.
@@ -177,6 +221,11 @@ impl<'a> Model<'a> {
 
     pub(crate) fn links_in(&self, table: &Relation) -> impl Iterator<Item = &Link<'a>> {
         self.links.iter().filter(|link| link.table.name == table.name)
+    }
+
+    /// Whether its rows are sessions or keys, whose holder is whoever they say.
+    pub(crate) fn holds_credentials(&self, table: &Relation) -> bool {
+        self.links_in(table).any(|link| link.yields.is_some() || names::is_credential(link.column))
     }
 
     pub(crate) fn is_link(&self, table: &Relation) -> bool {

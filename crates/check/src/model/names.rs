@@ -139,11 +139,11 @@ fn last_word(table: &str) -> Option<String> {
     words(table).into_iter().rfind(|word| word != "table")
 }
 
-pub(super) fn is_users_table(name: &str) -> bool {
+pub(crate) fn is_users_table(name: &str) -> bool {
     last_word(name).is_some_and(|word| is_in(&word, "user profile person people"))
 }
 
-pub(super) fn is_membership_table(name: &str) -> bool {
+pub(crate) fn is_membership_table(name: &str) -> bool {
     mentions(name, "member membership")
 }
 
@@ -171,6 +171,10 @@ fn has_part(name: &str, parts: &[&str]) -> bool {
 
 pub(crate) fn is_secret(name: &str) -> bool {
     has_part(name, &SECRETS)
+}
+
+pub(crate) fn is_digest(column: &str) -> bool {
+    has_part(column, &["hash", "digest", "sha", "hmac"])
 }
 
 pub(crate) fn may_hold_secret(setting: &str) -> bool {
@@ -224,8 +228,68 @@ pub(super) fn is_application_role(name: &str) -> bool {
     mentions(name, APPLICATIONS) && !is_staff_role(name)
 }
 
-pub(super) fn is_anonymous_role(name: &str) -> bool {
+pub(crate) fn is_anonymous_role(name: &str) -> bool {
     mentions(name, "anon anonymous")
+}
+
+/// Whether a role that reaches other tenants may be meant to. A tenant's own admin is not.
+pub(super) fn suggests_staff(role: &str) -> bool {
+    (is_staff_role(role) || marks_staff(role))
+        && words(role).iter().all(|word| word_likeness(word) < Likeness::Likely)
+}
+
+/// The word of a key's or root table's name that says what a tenant is.
+pub(super) fn tenant_noun(name: &str) -> Option<&'static str> {
+    let mut nouns = [CERTAIN, LIKELY, POSSIBLE].into_iter().flat_map(|list| list.split(' '));
+    let noun = nouns.find(|noun| mentions(name, noun))?;
+    Some(if noun == "org" { "organisation" } else { noun })
+}
+
+/// Whether a policy, view or function says that it is for everybody.
+pub(crate) fn is_for_everybody(name: &str) -> bool {
+    mentions(name, "public publicly published everyone everybody anyone anybody")
+        || fold(name).contains("allusers")
+}
+
+/// Whether some SQL speaks of rows being published.
+pub(super) fn speaks_of_publishing(word: &str) -> bool {
+    mentions(
+        word,
+        "publish published publicly share shared sharing visibility visible listed private",
+    ) || (word != "public" && mentions(word, "public"))
+}
+
+/// Whether a word of a policy may say that a row is on show.
+pub(super) fn suggests_display(word: &str) -> bool {
+    speaks_of_publishing(word)
+        || mentions(
+            word,
+            "public active enabled approved live open featured global available discoverable \
+             searchable hidden draft unlisted",
+        )
+}
+
+pub(crate) fn is_queue(table: &str) -> bool {
+    mentions(table, "queue job outbox inbox")
+}
+
+/// Whether values of this column name something to the whole world, or are given out by others.
+pub(crate) fn is_global_value(column: &str) -> bool {
+    is_secret(column)
+        || mentions(
+            column,
+            "slug handle username login email mail address phone domain subdomain host hostname \
+             url sub subject external provider stripe github",
+        )
+}
+
+pub(crate) fn is_invitation_table(table: &str) -> bool {
+    has_part(table, &["invit"])
+}
+
+/// Whether an input plainly names the session's user or tenant, and so is no switch.
+pub(crate) fn names_identity(input: &Input) -> bool {
+    (is_user_input(input) || input_likeness(input) >= Likeness::Likely) && extra_words(input) == 0
 }
 
 /// The last part of an input's name, which says what it holds.

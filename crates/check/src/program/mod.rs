@@ -1,6 +1,7 @@
 //! The SQL that a schema holds: each body parsed once, and a summary of all that it can touch.
 
 pub(crate) mod builtins;
+pub(crate) mod clauses;
 mod dependents;
 pub(crate) mod flow;
 pub(crate) mod parse;

@@ -50,7 +50,7 @@ pub(crate) fn policies_deny(
         .collect();
     clauses.iter().all(|clause| {
         let mut goals = match restrictive_only {
-            true => machine.policy_conditions(table, &restrictive, *clause, &record),
+            true => machine.policy_conditions(table, &restrictive, *clause, (&record, None)),
             false => vec![machine.admits(table, command, *clause, &record)],
         };
         goals.extend([machine.rows[row].exists, wanted, machine.premises.no_forgery]);

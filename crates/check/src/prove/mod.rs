@@ -28,7 +28,10 @@ use crate::{
     model::{Model, Ownership},
 };
 use knowledge::Knowledge;
-pub(crate) use proof::{Candidate, Claim, Closure, Open, Proof, Support, Suspicion, Takeover};
+pub(crate) use proof::{
+    Candidate, Claim, Closure, Open, Proof, Support, Suspicion, Takeover, exposure,
+};
+pub(crate) use statement::{Kept, usual_work};
 
 /// The prover recurses as deeply as the SQL that it reads, within the limits in `symbolic`.
 const STACK_BYTES: usize = 512 << 20;

@@ -2,9 +2,10 @@
 
 use super::knowledge::Notes;
 use crate::{
-    Assumption, Rule, Topic,
-    catalog::{Function, Name, Relation},
+    Assumption, Rule, Severity, Topic,
+    catalog::{ForeignKey, Function, Name, Relation},
     duties::Actor,
+    model::{Subject, names},
     witness::{Scenario, SeedId, SlotId},
 };
 
@@ -32,6 +33,15 @@ pub(crate) struct Takeover<'a> {
     pub tenant: SlotId,
     /// The other tenant's row, if one is changed.
     pub victim: Option<SeedId>,
+    /// If the row makes the session's user a member, what to say once that is shown.
+    pub joining: Option<Claim>,
+}
+
+impl Takeover<'_> {
+    /// The key by which rows of `table` refer to the changed row, and that row.
+    pub(crate) fn key_from<'t>(&self, table: &'t Relation) -> Option<(&'t ForeignKey, SeedId)> {
+        table.foreign_keys.iter().find(|key| key.parent == self.table.name).zip(self.victim)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +67,16 @@ pub(crate) struct Claim {
     /// Why they can.
     pub cause: Option<String>,
     /// The declaration that would settle it.
-    pub question: Option<(Topic, String)>,
+    pub question: Option<Subject>,
+    pub severity: Severity,
+    /// Whether the actor becomes a member of another tenant, or passes for one.
+    pub is_takeover: bool,
+    /// What it does, in a word that stays when messages change.
+    pub action: &'static str,
+    /// The setting that it takes, with its value.
+    pub setting: Option<String>,
+    /// The table or column in which the actor marks itself as staff.
+    pub mark: Option<String>,
 }
 
 /// Neither ruled out, nor in a state to be shown.
@@ -78,7 +97,7 @@ pub(crate) struct Suspicion<'a> {
     /// It adds nothing once this object is known to leak.
     pub moot_if: Option<String>,
     /// The declaration that settles it, as long as no witness shows it.
-    pub settled_by: Option<(Topic, String)>,
+    pub settled_by: Option<Subject>,
 }
 
 pub(crate) struct Candidate<'a> {
@@ -104,7 +123,19 @@ pub(crate) enum Support {
 
 impl Claim {
     pub(crate) fn new(rule: Rule, actor: Actor, object: impl ToString, deed: String) -> Self {
+        let severity = match rule {
+            Rule::ClaimsCanBeChosen => Severity::Critical,
+            Rule::SequenceWritable | Rule::SharedRowWritable | Rule::ReferenceCrossesTenants => {
+                Severity::Medium
+            }
+            _ => exposure(actor),
+        };
         Self {
+            severity,
+            is_takeover: rule == Rule::ClaimsCanBeChosen,
+            action: "use",
+            setting: None,
+            mark: None,
             rule,
             role: actor.login.to_owned(),
             object: object.to_string(),
@@ -119,6 +150,10 @@ impl Claim {
 
     pub(crate) fn because(self, cause: impl Into<String>) -> Self {
         Self { cause: Some(cause.into()), ..self }
+    }
+
+    pub(crate) fn taking_over(self) -> Self {
+        Self { severity: Severity::Critical, is_takeover: true, question: None, ..self }
     }
 
     pub(crate) fn in_part(self, part: &str) -> Self {
@@ -136,7 +171,16 @@ impl Claim {
     }
 }
 
+/// How bad it is that `actor` reads or changes another tenant's rows.
+pub(crate) fn exposure(actor: Actor) -> Severity {
+    if names::is_anonymous_role(actor.login) { Severity::Critical } else { Severity::High }
+}
+
 impl<'a> Proof<'a> {
+    pub(super) fn suspects_serious_harm(&self) -> bool {
+        self.suspicions.iter().any(|own| own.candidates[0].claim.severity.is_serious())
+    }
+
     pub(super) fn proved(how: &'static str) -> Self {
         Self { closure: Some(Closure::Proved(how)), ..Self::default() }
     }

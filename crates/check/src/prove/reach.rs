@@ -4,7 +4,7 @@ use crate::{
     catalog::{Command, Relation, Schema},
     duties::Actor,
     logic::{Answer, Formula},
-    model::Model,
+    model::{Model, Ownership},
     symbolic::{Action, Clause, Machine, Reading, Record},
 };
 
@@ -104,6 +104,13 @@ fn still_admits<'a>(
         machine.world().standing(row).own
     } else {
         Formula::TRUE
+    };
+    let own = match new.model.ownership(new.relation) {
+        Ownership::PerUser(user) => {
+            let spells = machine.world().spells_user(row, user);
+            machine.algebra.and([own, spells])
+        }
+        _ => own,
     };
     let admitted = machine.admits(new.relation, command, clause, &record);
     let (called, consulted) =

@@ -37,7 +37,7 @@ impl Report {
         for suppression in suppressions {
             let Suppression { rule, object, reason, expires, .. } = suppression;
             let mut covered =
-                self.findings.iter_mut().filter(|found| suppression.covers(found)).peekable();
+                self.each.iter_mut().filter(|found| suppression.covers(found)).peekable();
             if covered.peek().is_none() {
                 warnings.push(format!("the suppression of {rule} on {object} matches no finding"));
             } else if let Some(day) = expires.filter(|day| *day < today) {
@@ -48,6 +48,7 @@ impl Report {
                 }
             }
         }
+        self.join_causes();
         warnings
     }
 }

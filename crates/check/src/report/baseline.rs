@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Acceptance, Class, Finding, Report};
+use crate::{Acceptance, Class, Finding, Report, Severity};
 
 const VERSION: u32 = 1;
 
@@ -29,6 +29,11 @@ struct Known {
     class: Class,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     affects: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    severity: Option<Severity>,
+    /// Each role, and what it can do. A baseline without them accepts any.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    actions: BTreeSet<(String, String)>,
 }
 
 impl Known {
@@ -40,13 +45,20 @@ impl Known {
             role: finding.role.clone(),
             class: finding.class,
             affects: finding.affects.iter().cloned().collect(),
+            severity: finding.severity,
+            actions: finding.actions.clone(),
         }
     }
 
     /// A finding that has grown more serious, or reaches further, is a new one.
     fn covers(&self, found: &Self) -> bool {
-        (&self.rule, &self.part, &self.role) == (&found.rule, &found.part, &found.role)
+        let has_role = self.role == found.role
+            || found.actions.iter().any(|(role, _)| Some(role) == self.role.as_ref());
+        (&self.rule, &self.part) == (&found.rule, &found.part)
+            && has_role
             && self.class <= found.class
+            && self.severity.zip(found.severity).is_none_or(|(was, is)| was <= is)
+            && (self.actions.is_empty() || found.actions.is_subset(&self.actions))
             && found.affects.is_subset(&self.affects)
     }
 }
@@ -54,7 +66,8 @@ impl Known {
 impl Baseline {
     /// The open findings of `report`.
     pub fn of(report: &Report) -> Self {
-        let findings = report.open_findings().map(Known::of).sorted().collect();
+        let findings = report.each.iter().filter(|own| own.accepted.is_none());
+        let findings = findings.map(Known::of).sorted().collect();
         Self { baseline_version: VERSION, findings }
     }
 
@@ -73,18 +86,18 @@ impl Baseline {
         read().with_context(|| format!("cannot read the baseline {}", path.display()))
     }
 
-    /// Marks known findings as accepted, one per entry. Gives the number of entries left over.
+    /// Marks known findings as accepted. Gives the number of entries left over.
     pub fn accept(&self, report: &mut Report) -> usize {
-        let mut unused = self.findings.iter().into_group_map_by(|known| known.object.as_str());
-        for finding in report.findings.iter_mut().filter(|finding| finding.accepted.is_none()) {
-            let found = Known::of(finding);
-            if let Some(entries) = unused.get_mut(finding.object.as_str())
-                && let Some(place) = entries.iter().position(|known| known.covers(&found))
-            {
-                entries.remove(place);
+        let known = self.findings.iter().into_group_map_by(|known| known.object.as_str());
+        let mut unused: BTreeSet<_> = self.findings.iter().collect();
+        for finding in report.each.iter_mut().filter(|finding| finding.accepted.is_none()) {
+            let (found, entries) = (Known::of(finding), known.get(finding.object.as_str()));
+            for entry in entries.into_iter().flatten().filter(|known| known.covers(&found)) {
+                unused.remove(entry);
                 finding.accepted = Some(Acceptance::Baseline);
             }
         }
-        unused.values().map(Vec::len).sum()
+        report.join_causes();
+        unused.len()
     }
 }

@@ -1,10 +1,14 @@
 //! The findings so far, one per cause.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use indexmap::{IndexMap, map::Entry};
+use indexmap::{IndexMap, IndexSet};
 
-use crate::{Class, Finding, Rule, Topic};
+use crate::{
+    Class, Finding, Rule, Severity, Topic, Witness,
+    catalog::Schema,
+    model::{Model, Subject},
+};
 
 /// What findings that are told as one have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -13,7 +17,7 @@ pub(crate) struct Cause {
     pub class: Class,
     pub object: String,
     part: Option<String>,
-    asks: Option<(Topic, String)>,
+    pub asks: Option<Subject>,
 }
 
 impl Cause {
@@ -32,44 +36,130 @@ impl Cause {
 #[derive(Default)]
 pub(crate) struct Ledger {
     findings: IndexMap<Cause, Finding>,
-    leaking: HashMap<String, Cause>,
+    leaking: HashMap<String, IndexSet<Cause>>,
 }
 
 impl Ledger {
-    /// A second finding of the same cause only adds the objects that it affects.
+    /// A second finding of the same cause adds what it affects, and is told instead if it is worse.
     pub(crate) fn add(&mut self, finding: Finding) -> Cause {
         let cause = Cause::of(&finding);
         for name in finding.objects().filter(|_| finding.class == Class::Leak) {
-            self.leaking.entry(name.to_owned()).or_insert_with(|| cause.clone());
+            self.leaking.entry(name.to_owned()).or_default().insert(cause.clone());
         }
-        match self.findings.entry(cause.clone()) {
-            Entry::Occupied(mut known) => known.get_mut().affects.extend(finding.affects),
-            Entry::Vacant(slot) => drop(slot.insert(finding)),
-        }
+        let Some(known) = self.findings.get_mut(&cause) else {
+            self.findings.insert(cause.clone(), finding);
+            return cause;
+        };
+        let lesser = match finding.weight < known.weight {
+            true => std::mem::replace(known, finding),
+            false => finding,
+        };
+        known.affects.extend(lesser.affects);
+        known.actions.extend(lesser.actions);
         cause
     }
 
     /// Adds an object to those that a known leak affects.
     pub(crate) fn extend(&mut self, leak: &Cause, object: String) {
         if let Some(finding) = self.findings.get_mut(leak) {
-            self.leaking.entry(object.clone()).or_insert_with(|| leak.clone());
-            finding.affects.push(object);
+            self.leaking.entry(object.clone()).or_default().insert(leak.clone());
+            finding.affects.extend((object != finding.object).then_some(object));
         }
     }
 
+    /// Tells a known leak as the takeover that it has turned out to be.
+    pub(crate) fn raise(&mut self, leak: &Cause, takeover: &Finding, witness: Option<Witness>) {
+        if let Some(known) = self.findings.get_mut(leak).filter(|own| !own.is_takeover) {
+            (known.weight, known.is_takeover) = (takeover.weight, true);
+            (known.message, known.deed) = (takeover.message.clone(), takeover.deed.clone());
+            known.role.clone_from(&takeover.role);
+            known.witness = witness.or(known.witness.take());
+        }
+    }
+
+    /// Whoever can read or make another tenant's invitation can also accept it.
+    pub(crate) fn raise_stolen_invitations(&mut self, schema: &Schema, model: &Model) {
+        let asked = self.findings.keys().filter_map(|own| own.asks.as_ref());
+        let asked =
+            asked.filter(|(topic, _)| *topic == Topic::Invitations).map(|(_, table)| &**table);
+        let tables: HashSet<_> =
+            asked.chain(model.answers.subjects(Topic::Invitations)).map(str::to_owned).collect();
+        // Other tokens, such as a link to one document, make nobody a member.
+        let is_redeemed = |name: &str| {
+            let Some(table) = schema.reported(name) else { return false };
+            let summaries =
+                schema.catalog.functions.iter().map(|own| model.program.summary(schema, own));
+            let mut readers = summaries.filter(|own| own.relations.contains_key(&table.name));
+            readers.any(|own| {
+                model
+                    .links
+                    .iter()
+                    .any(|link| link.table.name != table.name && own.writes(link.table))
+            })
+        };
+        for leak in
+            self.findings.values_mut().filter(|own| own.class == Class::Leak && own.asks.is_none())
+        {
+            let has = |wanted: &str| leak.actions.iter().any(|(_, action)| action == wanted);
+            let gets_token = (has("read") && leak.weight.is_serious())
+                || ["insert", "update", "move"].into_iter().any(has);
+            let is_direct = matches!(
+                leak.rule,
+                Rule::PolicyAdmitsOtherTenant | Rule::OpenWithoutContext | Rule::RowSecurityOff
+            );
+            if is_direct && gets_token && tables.contains(&leak.object) && is_redeemed(&leak.object)
+            {
+                (leak.weight, leak.is_takeover) = (Severity::Critical, true);
+                leak.message += &format!(
+                    "; whoever has such a row's token can join its {}",
+                    model.tenant_noun()
+                );
+            }
+        }
+    }
+
+    pub(crate) fn raise_to(&mut self, leak: &Cause, severity: Severity) {
+        if let Some(known) = self.findings.get_mut(leak) {
+            known.weight = known.weight.min(severity);
+        }
+    }
+
+    pub(crate) fn leak(&self, cause: &Cause) -> Option<&Finding> {
+        self.findings.get(cause).filter(|own| own.class == Class::Leak)
+    }
+
+    pub(crate) fn like(&self, finding: &Finding) -> Option<&Finding> {
+        self.findings.get(&Cause::of(finding))
+    }
+
+    /// Whether its cause is known, as a leak or as what it is itself.
     pub(crate) fn has_like(&self, finding: &Finding) -> bool {
-        self.findings.contains_key(&Cause::of(finding))
+        let leak = Cause { class: Class::Leak, rule: finding.cause(), ..Cause::of(finding) };
+        self.like(finding).is_some() || self.findings.contains_key(&leak)
     }
 
+    fn leaks_of(&self, object: &str) -> impl Iterator<Item = (&Cause, &Finding)> {
+        let causes = self.leaking.get(object).into_iter().flatten();
+        causes.filter_map(|cause| self.findings.get_key_value(cause))
+    }
+
+    /// A leak that already gives the object's rows away, and that no answer can settle.
     pub(crate) fn leak_of(&self, object: &str) -> Option<Cause> {
-        self.leaking.get(object).cloned()
+        let mut leaks = self.leaks_of(object);
+        let leak = leaks.find(|(cause, own)| cause.asks.is_none() && own.weight.is_serious());
+        leak.map(|(cause, _)| cause.clone())
     }
 
-    /// A doubt about objects that are all known to leak says nothing more, so it is left out.
+    /// A doubt is left out if each of its objects is known to leak as badly. A lesser leak, or one
+    /// that may be meant, must not hide it.
     pub(crate) fn into_findings(self) -> Vec<Finding> {
-        let is_moot = |finding: &Finding| {
-            finding.class == Class::Unproven
-                && finding.objects().all(|name| self.leaking.contains_key(name))
+        let is_moot = |doubt: &Finding| {
+            let tells_more = |(_, leak): (_, &Finding)| {
+                leak.weight <= doubt.weight.max(Severity::High)
+                    && (leak.asks.is_none() || leak.asks == doubt.asks)
+            };
+            doubt.class == Class::Unproven
+                && doubt.objects().all(|name| self.leaks_of(name).any(tells_more))
         };
         let mut findings: Vec<_> =
             self.findings.values().filter(|finding| !is_moot(finding)).cloned().collect();

@@ -3,11 +3,12 @@
 use itertools::Itertools;
 
 use super::{LIMIT, count, printable};
-use crate::{Class, Location, Report, Witness};
+use crate::{Class, Location, Report, Severity, Witness};
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const BUDGET: usize = 60_000;
 const SHOWN: usize = 10;
+const SHOWN_SERIOUS: usize = 100;
 
 impl Report {
     /// Conformance findings are only counted, unless `strict` is set.
@@ -21,11 +22,34 @@ impl Report {
                 counted.push(format!("`{rule}` ({})", group.len()));
                 continue;
             }
-            let items = list(group.iter().map(|found| (found.headline(), found.location.as_ref())));
+            let items = list(
+                group.iter().map(|found| (found.summary(), found.location.as_ref())),
+                first.severity,
+            );
             let mut block =
-                format!("### {}: `{rule}`\n\n{}\n\n{items}", first.class, rule.summary());
+                format!("### {}: `{rule}`\n\n{}\n\n{items}", first.label(), rule.summary());
             block.extend(first.witness.as_ref().map(witness));
-            blocks.push(format!("{block}\n\nFix: {}", rule.help()));
+            // The advice may hold names from the schema.
+            let example =
+                first.help.strip_prefix(rule.help()).map(str::trim).filter(|own| !own.is_empty());
+            blocks.push(format!(
+                "{block}\n\nFix: {} {}",
+                rule.help(),
+                example.map(code).unwrap_or_default()
+            ));
+        }
+        let questions =
+            self.open_questions().map(|own| format!("- {}: {}", own.id, code(&own.text)));
+        let declared = self.declarations.iter().filter(|own| own.used);
+        let declared = declared.map(|own| {
+            format!("- {}", code(&format!("{} {}: {}", own.key, own.subject, own.reason)))
+        });
+        for (title, lines) in
+            [("Questions", questions.collect_vec()), ("Declared", declared.collect())]
+        {
+            blocks.extend(
+                (!lines.is_empty()).then(|| format!("### {title}\n\n{}", lines.join("\n"))),
+            );
         }
         if !counted.is_empty() {
             blocks.push(format!(
@@ -61,12 +85,14 @@ pub(crate) fn page(title: &str, lead: &str, blocks: Vec<String>) -> String {
     page + &format!("<sub>This is about the enforcement plane (E): {LIMIT}.</sub>\n")
 }
 
-/// The first few messages, each with its place.
+/// The messages, each with its place. Of those that are not serious, the first few.
 pub(crate) fn list<'a>(
     items: impl ExactSizeIterator<Item = (String, Option<&'a Location>)>,
+    worst: Option<Severity>,
 ) -> String {
-    let more = (items.len() > SHOWN).then(|| format!("- and {} more", items.len() - SHOWN));
-    let shown = items.take(SHOWN).map(|(message, location)| {
+    let most = if worst.is_some_and(Severity::is_serious) { SHOWN_SERIOUS } else { SHOWN };
+    let more = (items.len() > most).then(|| format!("- and {} more", items.len() - most));
+    let shown = items.take(most).map(|(message, location)| {
         let place = location.map(|at| format!(" at {}", code(&format!("{}:{}", at.file, at.line))));
         format!("- {}{}", code(&message), place.unwrap_or_default())
     });

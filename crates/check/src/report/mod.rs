@@ -1,7 +1,9 @@
 //! Turns findings into a report, and a report into each output format.
 
 mod accept;
+mod advice;
 mod baseline;
+mod causes;
 mod html;
 mod junit;
 mod ledger;
@@ -11,7 +13,8 @@ mod questions;
 pub(crate) mod sarif;
 mod skipped;
 mod summary;
-pub(crate) mod text;
+pub(crate) mod terminal;
+mod text;
 mod verdicts;
 pub(crate) mod wording;
 
@@ -21,7 +24,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::{
-    Assumption, Class, Finding, Location, Premise, Report, Rule, Verdict,
+    Assumption, Class, Declaration, Finding, Location, Premise, Report, Rule, Severity, Verdict,
     catalog::{Relation, Schema},
     examination::Examination,
     finding::ModelSummary,
@@ -31,8 +34,9 @@ use crate::{
 };
 pub use accept::Suppression;
 pub use baseline::Baseline;
+pub(crate) use causes::Root;
 pub(crate) use ledger::{Cause, Ledger};
-pub use text::TextStyle;
+pub use terminal::TextStyle;
 
 /// What every report says about the reach of its verdict.
 pub(crate) const LIMIT: &str = "row security (E3) stops mistakes, not an attacker who can run SQL \
@@ -48,6 +52,10 @@ pub(crate) fn assemble(
     let mut report = assemble_in_full(schema, model, loaded, examination)?;
     summary::condense(schema, model, &loaded.stand_ins, &mut report.findings);
     report.questions = questions::ask(&mut report.findings);
+    causes::trace(schema, model, &mut report.findings);
+    advice::add(schema, model, &mut report.findings);
+    report.each = std::mem::take(&mut report.findings);
+    report.join_causes();
     Ok(report)
 }
 
@@ -78,6 +86,9 @@ pub(crate) fn assemble_in_full(
 
     findings.extend(skipped::findings(schema, &loaded.skipped, &objects));
     findings.extend(no_role(schema, model));
+    for finding in &mut findings {
+        finding.severity = (finding.class == Class::Leak).then_some(finding.weight);
+    }
     rank(&mut findings);
     let other_obligations = verdicts::file(&mut objects, &accounts, &findings);
     verdicts::judge(&mut objects, &findings);
@@ -98,10 +109,30 @@ pub(crate) fn assemble_in_full(
         assumptions: loaded.assumptions.clone(),
         premises: Assumption::all().map(|name| Premise { name, text: name.text() }).collect(),
         objects,
+        each: findings.clone(),
         findings,
         questions: Vec::new(),
+        declarations: declarations(model),
         other_obligations,
     })
+}
+
+fn declarations(model: &Model) -> Vec<Declaration> {
+    let shared = model
+        .shared_tables
+        .iter()
+        .map(|(name, why)| ("shared".into(), &**name, &**why, Some(true)));
+    let answers =
+        model.answers.all().map(|(topic, name, why, used)| (topic.to_string(), name, why, used));
+    let declaration =
+        |(key, subject, reason, used): (String, &str, &str, Option<bool>)| Declaration {
+            key,
+            subject: subject.to_owned(),
+            reason: reason.to_owned(),
+            used: used == Some(true),
+            exists: used.is_some(),
+        };
+    answers.chain(shared).map(declaration).collect()
 }
 
 pub(crate) fn summarize(model: &Model) -> ModelSummary {
@@ -145,12 +176,18 @@ pub(crate) fn no_role(schema: &Schema, model: &Model) -> Option<Finding> {
     Some(Finding { affects: names.dedup().collect(), ..finding })
 }
 
-/// Within a rule, what we saw happen comes first.
+/// What is sure comes before what may be meant, and within a rule what we saw happen comes first.
 fn rank(findings: &mut [Finding]) {
     findings.sort_by_cached_key(|finding| {
         let confirmed = finding.witness.as_ref().is_some_and(|witness| witness.confirmed);
-        (finding.class, finding.rule, !confirmed, finding.object.clone(), finding.part.clone())
+        (kind(finding), !confirmed, finding.object.clone(), finding.part.clone())
     });
+}
+
+/// What the findings that are shown together have in common, in the order of their rank.
+fn kind(finding: &Finding) -> (Class, Option<Severity>, bool, bool, Rule) {
+    let is_lesser = finding.class != Class::Leak || !finding.is_takeover;
+    (finding.class, finding.severity, finding.asks.is_some(), is_lesser, finding.rule)
 }
 
 fn verdict_of(class: Class) -> Verdict {
@@ -202,13 +239,32 @@ impl Report {
         format!("{}: {}", count(self.objects.len(), "object"), counts.format(", "))
     }
 
+    /// The open leaks by severity: `1 critical, 3 low`. Empty if there is none.
+    pub(crate) fn leak_tally(&self) -> String {
+        let counts = self.open_findings().filter_map(|finding| finding.severity).dedup_with_count();
+        counts.map(|(number, severity)| format!("{number} {severity}")).join(", ")
+    }
+
+    /// A warning for each declaration that no proof needed.
+    pub fn stale_declarations(&self) -> impl Iterator<Item = String> {
+        self.declarations.iter().filter(|own| !own.used).map(
+            |Declaration { key, subject, exists, .. }| {
+                let what = match exists {
+                    true => "that a proof needed; unless another leak hides its use, remove it",
+                    false => "in the schema",
+                };
+                printable(&format!("the declaration of {subject} in {key} matches nothing {what}"))
+            },
+        )
+    }
+
     fn count_of(&self, verdict: Verdict) -> usize {
         self.objects.iter().filter(|object| object.verdict == verdict).count()
     }
 
-    /// The open findings, one group per class and rule.
+    /// The open findings, one group for each severity and rule.
     pub(crate) fn groups(&self) -> Vec<Vec<&Finding>> {
-        let groups = self.open_findings().chunk_by(|finding| (finding.class, finding.rule));
+        let groups = self.open_findings().chunk_by(|finding| kind(finding));
         groups.into_iter().map(|(_, group)| group.collect()).collect()
     }
 }

@@ -4,21 +4,22 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{LIMIT, printable};
-use crate::{Class, Finding, Location, Report, Rule, Witness};
+use crate::{Class, Finding, Location, Report, Rule, Severity, Threshold, Witness};
 
 /// Code scanning rejects a log in which a result has no file, and a live database has none.
 const NO_FILE: &str = crate::Config::NAME;
 
 impl Report {
-    /// With `strict`, every finding is an error. Accepted findings are left out, because code
+    /// A finding that fails `threshold` is an error. Accepted findings are left out, because code
     /// scanning ignores SARIF's suppressions.
-    pub fn to_sarif(&self, strict: bool) -> Value {
-        let rules = self.open_findings().map(|finding| finding.rule).unique().map(rule);
+    pub fn to_sarif(&self, threshold: Threshold) -> Value {
+        let worst = self.open_findings().unique_by(|finding| finding.rule);
+        let rules = worst.map(|finding| rule(finding.rule, finding.severity));
         let results = self.open_findings().map(|finding| {
             let level = match finding.class {
-                Class::Unproven if !strict => "warning",
-                Class::Conformance if !strict => "note",
-                _ => "error",
+                _ if threshold.fails(finding) => "error",
+                Class::Conformance => "note",
+                Class::Leak | Class::Unproven => "warning",
             };
             finding_result(
                 finding,
@@ -48,20 +49,44 @@ pub(crate) fn log(rules: Vec<Value>, results: Vec<Value>, properties: Value) -> 
     })
 }
 
-pub(crate) fn rule(rule: Rule) -> Value {
-    json!({
+/// Code scanning ranks by a score, and takes it from the rule.
+fn score(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Critical => "9.5",
+        Severity::High => "8.0",
+        Severity::Medium => "5.5",
+        Severity::Low => "2.0",
+    }
+}
+
+/// `worst` is the severity of its worst result.
+pub(crate) fn rule(rule: Rule, worst: Option<Severity>) -> Value {
+    let mut rule = json!({
         "id": rule,
         "shortDescription": {"text": rule.summary()},
         "fullDescription": {"text": rule.explanation()},
         "help": {"text": rule.help(), "markdown": rule.explanation()},
         "properties": {"tags": ["security", "tenant-isolation"]},
-    })
+    });
+    if let Some(severity) = worst {
+        rule["properties"]["security-severity"] = score(severity).into();
+    }
+    rule
 }
 
 fn finding_result(finding: &Finding, level: &str, location: Option<&Location>) -> Value {
     let (rule, headline) = (finding.rule.to_string(), finding.headline());
     let witness = finding.witness.as_ref();
+    let level = (level, finding.severity);
     let mut result = result(&rule, level, &finding.object, &headline, location, witness);
+    let related = finding.same_cause.iter().enumerate().map(|(id, own)| {
+        let mut place = place(&own.object, own.location.as_ref().or(location));
+        (place["id"], place["message"]) = (id.into(), json!({"text": plain(&own.headline())}));
+        place
+    });
+    if !finding.same_cause.is_empty() {
+        result["relatedLocations"] = related.collect();
+    }
     let identity = json!([rule, finding.object, finding.part, finding.role]).to_string();
     result["partialFingerprints"] = json!({"partywall/v1": identity});
     result
@@ -69,27 +94,35 @@ fn finding_result(finding: &Finding, level: &str, location: Option<&Location>) -
 
 pub(crate) fn result(
     rule: &str,
-    level: &str,
+    (level, severity): (&str, Option<Severity>),
     object: &str,
     message: &str,
     location: Option<&Location>,
     witness: Option<&Witness>,
 ) -> Value {
-    let (file, line) = location.map_or((NO_FILE, 1), |own| (&own.file, own.line.max(1)));
-    let place = json!({
-        "physicalLocation": {"artifactLocation": {"uri": uri(file)}, "region": {"startLine": line}},
-        "logicalLocations": [{"fullyQualifiedName": object}],
-    });
+    let message = severity.map_or_else(|| message.to_owned(), |own| format!("{own}: {message}"));
     let mut result = json!({
         "ruleId": rule,
         "level": level,
-        "message": {"text": plain(message)},
-        "locations": [place],
+        "message": {"text": plain(&message)},
+        "locations": [place(object, location)],
     });
     if let Some(witness) = witness {
-        result["properties"] = json!({"witness": witness});
+        result["properties"]["witness"] = json!(witness);
+    }
+    if let Some(severity) = severity {
+        result["properties"]["severity"] = json!(severity);
+        result["properties"]["security-severity"] = score(severity).into();
     }
     result
+}
+
+fn place(object: &str, location: Option<&Location>) -> Value {
+    let (file, line) = location.map_or((NO_FILE, 1), |own| (&own.file, own.line.max(1)));
+    json!({
+        "physicalLocation": {"artifactLocation": {"uri": uri(file)}, "region": {"startLine": line}},
+        "logicalLocations": [{"fullyQualifiedName": object}],
+    })
 }
 
 /// In a SARIF message, brackets make links and braces make placeholders.

@@ -56,7 +56,9 @@ fn fold(findings: &mut Vec<Finding>, tables: usize) {
     let (skipped, folded): (Vec<_>, Vec<_>) = findings
         .drain(..)
         .filter(|finding| finding.class != Class::Conformance)
-        .partition(|finding| finding.rule == Rule::StatementSkipped || finding.asks.is_some());
+        .partition(|finding| {
+            finding.rule == Rule::StatementSkipped || finding.asks.is_some() || finding.is_takeover
+        });
     if let Some(first) = folded.first() {
         let affected =
             folded.iter().flat_map(Finding::objects).filter(|name| *name != first.object);
@@ -68,11 +70,15 @@ fn fold(findings: &mut Vec<Finding>, tables: usize) {
         findings.push(Finding {
             rule: Rule::NoRowSecurity,
             message,
+            help: Rule::NoRowSecurity.help().to_owned(),
+            root: None,
+            actions: folded.iter().flat_map(|own| own.actions.clone()).collect(),
             affects: affected.sorted().dedup().map(str::to_owned).collect(),
             ..first.clone()
         });
     }
     findings.extend(skipped);
+    super::rank(findings);
 }
 
 /// The conformance rule that the same fault breaks.

@@ -1,7 +1,8 @@
 //! Says as a finding what became of a claim.
 
+use super::Root;
 use crate::{
-    Class, Finding, Rule, Witness,
+    Class, Finding, Rule, Severity, Witness,
     catalog::{Function, Name, Relation, Schema},
     duties::{Actor, Obligation},
     model::Model,
@@ -11,7 +12,14 @@ use crate::{
 
 fn finding(claim: &Claim, class: Class, deed: &str) -> Finding {
     let cause = claim.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+    let condition = claim.question.iter().map(|(_, subject)| format!(" of {subject}"));
+    let action = claim.action.to_owned() + &condition.collect::<String>();
     Finding {
+        weight: claim.severity,
+        is_takeover: claim.is_takeover,
+        deed: deed.to_owned(),
+        actions: [(claim.role.clone(), action)].into(),
+        root: claim.setting.clone().map(Root::Setting).or(claim.mark.clone().map(Root::Mark)),
         part: claim.part.clone(),
         role: Some(claim.role.clone()),
         affects: claim.affects.clone(),
@@ -28,6 +36,7 @@ fn doubt(claim: &Claim, why: &str, keeps_rule: bool) -> Finding {
     Finding {
         rule: if keeps_rule { claim.rule } else { Rule::NotUnderstood },
         suspected: Some(claim.rule),
+        deed: claim.deed.clone(),
         message: format!("cannot rule out that {}: {why}", claim.deed),
         ..finding(claim, Class::Unproven, "")
     }
@@ -48,8 +57,14 @@ pub(crate) fn heard(Hearing { candidate, fate }: Hearing, keeps_rule: bool) -> F
     let claim = &candidate.claim;
     let why = match fate {
         Fate::Leak { witness, shows_value } => {
-            let deed = claim.lesser_deed.as_ref().filter(|_| !shows_value).unwrap_or(&claim.deed);
-            return Finding { witness: Some(witness), ..finding(claim, Class::Leak, deed) };
+            let finding = match claim.lesser_deed.as_ref().filter(|_| !shows_value) {
+                Some(deed) => {
+                    let lesser = finding(claim, Class::Leak, deed);
+                    Finding { weight: Severity::Low, is_takeover: false, ..lesser }
+                }
+                None => leak(claim),
+            };
+            return Finding { witness: Some(witness), ..finding };
         }
         Fate::Unshown(Outcome::NotRun) => {
             "no witness was run; pass --confirm to run one".to_owned()
@@ -82,8 +97,8 @@ pub(crate) fn probed(actor: Actor, function: &Function, sql: String) -> Finding 
         "{actor} can reach another tenant's rows by calling {} with chosen arguments",
         function.signature()
     );
-    let finding = Finding::new(Rule::DefinerFunctionLeaks, Class::Leak, &function.name, message);
-    by(actor, Finding { witness: Some(Witness { sql, confirmed: true }), ..finding })
+    let claim = Claim::new(Rule::DefinerFunctionLeaks, actor, &function.name, message);
+    Finding { witness: Some(Witness { sql, confirmed: true }), ..leak(&claim) }
 }
 
 pub(crate) fn own_rows_hidden(actor: Actor, table: &Relation, error: Option<String>) -> Finding {
@@ -100,7 +115,8 @@ pub(crate) fn leaning(object: &str, table: &Name, forgery: Class) -> Finding {
     let message = format!(
         "the proof looks rows up in {table}, where a tenant {verb} write rows that are not its own"
     );
-    Finding::new(Rule::LeansOnForgeableTable, Class::Unproven, object, message)
+    let finding = Finding::new(Rule::LeansOnForgeableTable, Class::Unproven, object, message);
+    Finding { root: Some(Root::WritableTable(table.to_string())), ..finding }
 }
 
 /// Roles that reach nothing are no evidence of isolation.

@@ -1,6 +1,6 @@
 //! A rule's explanation, cut from its section of the manual.
 
-use std::str::FromStr;
+use std::{collections::HashMap, str::FromStr, sync::LazyLock};
 
 use strum::IntoEnumIterator;
 
@@ -16,12 +16,12 @@ impl Rule {
 
     /// The whole explanation, as Markdown.
     pub fn explanation(self) -> &'static str {
-        let name = self.to_string();
-        let section = MANUAL
-            .split("\n##")
-            .filter_map(|section| section.strip_prefix("# ")?.split_once('\n'))
-            .find(|(heading, _)| heading.trim() == name);
-        section.map_or("", |(_, text)| text.trim())
+        static SECTIONS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+            let sections = MANUAL.split("\n##");
+            let sections = sections.filter_map(|own| own.strip_prefix("# ")?.split_once('\n'));
+            sections.map(|(heading, text)| (heading.trim(), text.trim())).collect()
+        });
+        SECTIONS.get(&*self.to_string()).copied().unwrap_or_default()
     }
 
     /// What is wrong, in one sentence.

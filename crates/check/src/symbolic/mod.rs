@@ -54,8 +54,8 @@ use frame::Frame;
 pub(crate) use frame::Shadowed;
 pub(crate) use overload::Impostor;
 
-pub(crate) use policies::Clause;
 use policies::Guard;
+pub(crate) use policies::{Alternative, Clause};
 pub(crate) use query::Rows;
 
 pub(crate) use session::{Session, TRIGGER_SWITCH};
@@ -93,6 +93,8 @@ pub(crate) struct Machine<'a> {
     pub premises: Premises,
     /// When each permissive policy of the statement's own tables passes its row.
     pub permits: Vec<(&'a Relation, &'a Policy, Formula)>,
+    /// When each alternative of a policy passes its row, for the policies that are taken apart.
+    pub alternatives: Vec<Alternative<'a>>,
     /// Functions in which the role could make a name mean something else, and how.
     pub shadowable: IndexMap<&'a Name, String>,
     /// The names that a temporary object would take over, each with the definer function that it would run in.
@@ -146,6 +148,7 @@ impl<'a> Machine<'a> {
             consulted: IndexMap::new(),
             called: IndexMap::new(),
             permits: Vec::new(),
+            alternatives: Vec::new(),
             impostors: Vec::new(),
             shadowed: Vec::new(),
             frozen: Vec::new(),

@@ -78,7 +78,7 @@ impl<'a> Run<'a> {
         let applies = policy.roles.iter().any(|to| schema.inherits(ROLE, to))
             && (clause == Clause::Using || policy.check.is_some());
         let policies = Vec::from_iter(applies.then_some(policy));
-        let conditions = machine.policy_conditions(table, &policies, clause, &record);
+        let conditions = machine.policy_conditions(table, &policies, clause, (&record, None));
         let ways =
             [machine.algebra.or(conditions), machine.session.bound, machine.rows[row].exists];
         let passes = machine.algebra.and(ways);

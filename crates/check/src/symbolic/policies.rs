@@ -4,15 +4,29 @@ use super::{Machine, Outcome, RowId, Run, Value, frame::Frame, value::Record};
 use crate::{
     catalog::{Command, Policy, Relation},
     logic::Formula,
+    program::clauses,
 };
 
 /// Which of a policy's two expressions applies.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Clause {
     /// To a row that is there.
     Using,
     /// To a row about to be stored.
     Check,
+}
+
+/// One way in which a permissive policy can pass a row.
+#[derive(Clone)]
+pub(crate) struct Alternative<'a> {
+    pub policy: &'a Policy,
+    pub clause: Clause,
+    pub sql: String,
+    /// The row, if it is a stored one.
+    pub subject: Option<RowId>,
+    /// Whether it tests a row that another policy looks up.
+    pub is_nested: bool,
+    pub passes: Formula,
 }
 
 /// One test of one row by row security. What it looks up shows only in whether the row passes.
@@ -111,7 +125,7 @@ impl<'a> Machine<'a> {
         let mut passed = Formula::TRUE;
         for stage in restrictive.chunks(1).chain([&permissive[..]]) {
             let mark = self.mark();
-            let conditions = self.policy_conditions(table, stage, clause, record);
+            let conditions = self.policy_conditions(table, stage, clause, (record, subject));
             if let Some(row) = subject {
                 let tested = self.algebra.and([self.rows[row].exists, passed]);
                 self.note_failures_on(row, tested, mark);
@@ -130,7 +144,7 @@ impl<'a> Machine<'a> {
         table: &'a Relation,
         policies: &[&'a Policy],
         clause: Clause,
-        row: &Record,
+        (row, subject): (&Record, Option<RowId>),
     ) -> Vec<Formula> {
         let mut conditions = Vec::new();
         for &policy in policies {
@@ -138,9 +152,32 @@ impl<'a> Machine<'a> {
             let Some(sql) = check.or(policy.using.as_ref()) else { continue };
             let frame = Frame { in_policy: true, ..self.frame.for_catalog_sql() }
                 .with_source(&table.name.name, row);
+            let mut sources = self.model.publications(table).iter().flat_map(|own| &own.sources);
+            let is_split = policy.permissive
+                && (self.model.splits_policies || sources.any(|(own, _)| own.name == policy.name));
+            let is_nested = self.frame.in_policy;
             let passes = self.nested("policy", policy, |machine| {
-                let value = machine.in_frame(frame, |machine| machine.eval_text(sql));
-                machine.algebra.is_true(&value)
+                machine.in_frame(frame, |machine| {
+                    if !is_split {
+                        let value = machine.eval_text(sql);
+                        return machine.algebra.is_true(&value);
+                    }
+                    let mut ways = Vec::new();
+                    for sql in clauses::alternatives(sql) {
+                        let value = machine.eval_text(&sql);
+                        let passes = machine.algebra.is_true(&value);
+                        machine.alternatives.push(Alternative {
+                            policy,
+                            clause,
+                            sql,
+                            subject,
+                            is_nested,
+                            passes,
+                        });
+                        ways.push(passes);
+                    }
+                    machine.algebra.or(ways)
+                })
             });
             let passes = passes.unwrap_or_else(|| {
                 self.algebra.gap_flag(&format!(

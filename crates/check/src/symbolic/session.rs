@@ -9,7 +9,7 @@ use crate::{
     Access, Topic,
     catalog::{AUTH_ROLE, Function, Schema},
     logic::{Formula, Logic, Shape, Term},
-    model::Model,
+    model::{Model, setting_and_value},
     options::{CLAIMS, HEADERS, Input},
 };
 
@@ -38,6 +38,8 @@ pub(crate) struct Session<'a> {
     pub identities: Vec<(Term, bool)>,
     /// Inputs that the caller cannot choose, so that a leak which needs one may not be real.
     pub trusted: Vec<Term>,
+    /// The other settings that were read, and that the application may set for its own jobs.
+    pub switches: Vec<Term>,
     /// The single-value settings that were read, with what each stands for.
     pub aliases: Vec<(String, Input)>,
     /// Whether the context was read as a JSON list of tenants.
@@ -88,6 +90,7 @@ impl<'a> Session<'a> {
             blank_claim: logic.flag(),
             identities,
             trusted: Vec::new(),
+            switches: Vec::new(),
             aliases: Vec::new(),
             listed: false,
 
@@ -247,8 +250,30 @@ impl<'a> Machine<'a> {
         {
             self.session.trusted.push(term);
         }
-        if !input.is_address() && self.model.is_declared(Topic::TrustedSettings, &input) {
+        // No declaration can take away what the caller chooses, or what every session starts with.
+        let (is_chosen, default) =
+            (input.is_editable(), self.default_setting(name).filter(|_| path.is_empty()));
+        if !input.is_address()
+            && !is_chosen
+            && default.is_none()
+            && self.model.is_declared(Topic::TrustedSettings, &input)
+        {
             return Value::null();
+        }
+        if !signed && input.is_switch() && !self.session.switches.contains(&term) {
+            self.session.switches.push(term);
+        }
+        for subject in self.model.answers.subjects(Topic::TrustedSettings) {
+            if let (name, Some(value)) = setting_and_value(subject)
+                && name == input.to_string()
+                && !is_chosen
+                && default != Some(value)
+                && self.model.is_declared(Topic::TrustedSettings, subject)
+            {
+                let value = self.algebra.constant(value);
+                let has_it = self.algebra.equal(term, value);
+                self.algebra.assume(&[], !has_it);
+            }
         }
         self.algebra.nullable(term, ty)
     }

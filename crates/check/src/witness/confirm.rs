@@ -9,6 +9,9 @@ use crate::{
     prove::{Candidate, Support, Suspicion, Takeover},
 };
 
+/// How many more examples are tried once one has shown that a row is there, but no value of it.
+const MORE_AFTER_LESSER: usize = 2;
+
 /// What came of a suspicion, and the candidate that it is about.
 pub(crate) struct Hearing<'s, 'a> {
     pub candidate: &'s Candidate<'a>,
@@ -29,9 +32,12 @@ impl<'a> Runner<'a> {
         &mut self,
         suspicion: &'s Suspicion<'a>,
     ) -> Result<Hearing<'s, 'a>> {
-        let mut first = None;
+        let mut best: Option<Hearing> = None;
         let most = if self.misses.0 < MAX_MISSES.0 { usize::MAX } else { 1 };
+        let mut credit = usize::MAX;
         for candidate in suspicion.candidates.iter().take(most) {
+            let Some(left) = credit.checked_sub(1) else { break };
+            credit = left;
             let Some(Trial { sql, outcome, shows_value }) =
                 self.best_trial(candidate, most).await?
             else {
@@ -43,25 +49,31 @@ impl<'a> Runner<'a> {
                 Outcome::NotSeeded(_) => candidate.support == Support::Privileges,
                 _ => confirmed,
             };
-            if stands {
-                let fate = Fate::Leak { witness: Witness { sql, confirmed }, shows_value };
+            if !stands {
+                best.get_or_insert(Hearing { candidate, fate: Fate::Unshown(outcome) });
+                continue;
+            }
+            let fate = Fate::Leak { witness: Witness { sql, confirmed }, shows_value };
+            if shows_value || candidate.claim.lesser_deed.is_none() {
                 return Ok(Hearing { candidate, fate });
             }
-            first.get_or_insert(Hearing { candidate, fate: Fate::Unshown(outcome) });
+            // Another example may show a value, and so a worse leak.
+            if best.as_ref().is_none_or(|own| matches!(own.fate, Fate::Unshown(_))) {
+                (best, credit) = (Some(Hearing { candidate, fate }), MORE_AFTER_LESSER);
+            }
         }
-        first.context("a suspicion has no scenario")
+        best.context("a suspicion has no scenario")
     }
 
-    /// Whether the session is shown the other tenant's row of `table` once it has made the write.
+    /// A witness in which the session is shown the other tenant's row of `table` after the write.
     pub(crate) async fn reads_after(
         &mut self,
         takeover: &Takeover<'a>,
         table: &'a Relation,
-    ) -> Result<bool> {
+    ) -> Result<Option<Witness>> {
         let mut scenario = takeover.scenario.clone();
         let mut seed = Seed { table, cells: [].into(), tenant: takeover.tenant, stored: true };
-        let key = table.foreign_keys.iter().find(|key| key.parent == takeover.table.name);
-        if let Some((key, victim)) = key.zip(takeover.victim) {
+        if let Some((key, victim)) = takeover.key_from(table) {
             for (own, theirs) in key.columns.iter().zip(&key.parent_columns) {
                 seed.cells.extend(scenario.cell(victim, theirs).map(|slot| (&**own, slot)));
             }
@@ -71,7 +83,14 @@ impl<'a> Runner<'a> {
         scenario.attack.push(vec![Piece::Sql(format!("SELECT * FROM {}", table.name))]);
         let trial = self.run(&scenario).await?;
         tracing::debug!(?trial.outcome, "tried what follows from a write:\n{}", trial.sql);
-        Ok(trial.outcome == Outcome::Shown && trial.shows_value)
+        if trial.outcome != Outcome::Shown || !trial.shows_value {
+            return Ok(None);
+        }
+        // The row must stay hidden without the write, as a published one would not.
+        scenario.attack.drain(..scenario.attack.len() - 1);
+        let is_hidden = self.known.model.publications(table).is_empty()
+            || !self.run(&scenario).await?.outcome.is_shown();
+        Ok(is_hidden.then_some(Witness { sql: trial.sql, confirmed: true }))
     }
 
     /// The first scenario that shows a value, or else the first that shows anything, or else the first.
@@ -91,8 +110,10 @@ impl<'a> Runner<'a> {
             }
             tracing::debug!(?trial.outcome, candidate.claim.deed, "tried a witness:\n{}", trial.sql);
             let is_lesser = !trial.shows_value && candidate.claim.lesser_deed.is_some();
-            if trial.outcome == Outcome::NotRun || trial.outcome.is_shown() && !is_lesser {
+            if trial.outcome == Outcome::NotRun {
                 return Ok(Some(trial));
+            } else if trial.outcome.is_shown() && !is_lesser {
+                return self.shrink(scenario, trial).await.map(Some);
             }
             self.misses.0 += 1;
             if best.as_ref().is_none_or(|best| trial.outcome.is_shown() && !best.outcome.is_shown())

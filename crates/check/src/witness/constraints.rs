@@ -263,7 +263,7 @@ pub(super) fn text_of(template: &[Piece]) -> String {
     let text = |piece: &Piece| match piece {
         Piece::Sql(text) => text.clone(),
         Piece::Slot(slot) => format!("${}", slot + 1),
-        Piece::Insertion(..) => String::new(),
+        Piece::Insertion(..) | Piece::Quoted(_) => String::new(),
     };
     template.iter().map(text).collect()
 }

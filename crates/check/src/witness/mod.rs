@@ -7,12 +7,14 @@ mod known;
 mod parents;
 mod plan;
 mod probe;
+mod rehearsal;
 mod repair;
 mod run;
 mod scenario;
 mod script;
 mod search;
 mod sessions;
+mod shrink;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -35,6 +37,7 @@ use crate::{
 };
 pub(crate) use confirm::{Fate, Hearing};
 pub(crate) use plan::slots_in;
+pub(crate) use rehearsal::Rehearsal;
 pub(crate) use scenario::{
     Choice, Oracle, Piece, Scenario, Seed, SeedId, Setting, Slot, SlotId, Template,
 };
@@ -77,6 +80,8 @@ pub(crate) struct Runner<'a> {
     sessions: Option<Sessions<'a>>,
     /// How many scenarios, and how many probes, have shown nothing.
     misses: (usize, usize),
+    /// How many smaller scenarios have been tried.
+    shrinks: usize,
 }
 
 impl<'a> Runner<'a> {
@@ -87,7 +92,7 @@ impl<'a> Runner<'a> {
         database: Option<&'a Database>,
     ) -> Self {
         let sessions = database.map(|database| Sessions::new(database, schema, model));
-        Self { known: Known::new(schema, model), sessions, misses: (0, 0) }
+        Self { known: Known::new(schema, model), sessions, misses: (0, 0), shrinks: 0 }
     }
 
     /// Fails only when the database cannot be reached.

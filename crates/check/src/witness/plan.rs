@@ -12,7 +12,7 @@ use crate::{
     catalog::{Column, Generation, Relation},
     model::Ownership,
     options::Input,
-    sql::{ident, literal},
+    sql::{dollar_quoted, ident, literal},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -302,6 +302,7 @@ impl<'p, 'a> Plan<'p, 'a> {
                 Piece::Sql(text) => text.clone(),
                 Piece::Slot(slot) if tidy && after_name(&sql) && ends_there() => self.bare(*slot),
                 Piece::Slot(slot) => self.typed(*slot),
+                Piece::Quoted(inner) => dollar_quoted(&self.render(inner, tidy)),
                 Piece::Insertion(row, names) => self.insertion(*row, |column| {
                     names.iter().find(|(_, own)| *own == column.name).map(|(name, _)| ident(name))
                 }),
@@ -348,11 +349,13 @@ impl<'a> Row<'a> {
     }
 }
 
-pub(crate) fn slots_in(template: &[Piece]) -> impl Iterator<Item = SlotId> {
-    template.iter().filter_map(|piece| match piece {
-        Piece::Slot(slot) => Some(*slot),
-        _ => None,
-    })
+pub(crate) fn slots_in(template: &[Piece]) -> std::vec::IntoIter<SlotId> {
+    let slots = template.iter().flat_map(|piece| match piece {
+        Piece::Slot(slot) => vec![*slot].into_iter(),
+        Piece::Quoted(inner) => slots_in(inner),
+        _ => Default::default(),
+    });
+    slots.collect_vec().into_iter()
 }
 
 pub(super) fn is_computed(column: &Column) -> bool {

@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 use super::{
     SeedId,
     script::{Part, Script},
-    sessions::{Answer, Failure, Sessions},
+    sessions::{Answer, Failure, Reply, Sessions},
 };
 
 #[derive(Default)]
@@ -29,9 +29,13 @@ pub(super) struct Setback {
 pub(super) async fn execute(
     script: &Script,
     sessions: &mut Sessions<'_>,
-) -> Result<Result<Run, Setback>> {
+) -> Result<Result<Run, Box<Setback>>> {
     let statements: Vec<_> = script.steps.iter().map(|(_, sql)| sql.as_str()).collect();
-    let replies = sessions.transact(&statements, &script.settings).await?;
+    Ok(interpret(script, sessions.transact(&statements, &script.settings).await?))
+}
+
+/// `replies` end at the first failure.
+pub(super) fn interpret(script: &Script, replies: Vec<Reply>) -> Result<Run, Box<Setback>> {
     let mut run = Run::default();
     for ((part, _), reply) in script.steps.iter().zip(replies) {
         match (part, reply) {
@@ -51,16 +55,16 @@ pub(super) async fn execute(
                     table,
                     constraint,
                 };
-                return Ok(Err(Setback { rows: Vec::new(), failure }));
+                return Err(Box::new(Setback { rows: Vec::new(), failure }));
             }
             (_, Ok(_)) => {}
             (Part::Seed(rows), Err(failure)) => {
-                return Ok(Err(Setback { rows: rows.clone(), failure }));
+                return Err(Box::new(Setback { rows: rows.clone(), failure }));
             }
-            (_, Err(failure)) => return Ok(Err(Setback { rows: Vec::new(), failure })),
+            (_, Err(failure)) => return Err(Box::new(Setback { rows: Vec::new(), failure })),
         }
     }
-    Ok(Ok(run))
+    Ok(run)
 }
 
 /// How often each word occurs in each column of each answer, so that neither the order of rows nor

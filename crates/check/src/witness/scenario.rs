@@ -94,6 +94,8 @@ pub(crate) enum Piece {
     Sql(String),
     /// The slot's value as a literal, cast where SQL could not tell its type.
     Slot(SlotId),
+    /// SQL as a string, which no name or value in it can end.
+    Quoted(Template),
     /// `(columns) VALUES (…)` for a row that is not stored. Each pair is a name that the statement
     /// may list, and the row's column that it stands for; those not needed are left out.
     Insertion(SeedId, Vec<(String, String)>),

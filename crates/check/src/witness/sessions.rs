@@ -19,7 +19,8 @@ const MOST_CONNECTIONS: usize = 4;
 const MOST_REMEMBERED: usize = 50_000;
 /// Rows past this many are only counted.
 const MOST_ROWS: usize = 10_000;
-const LIMITS: &str = "SET LOCAL statement_timeout = '10s'; SET LOCAL lock_timeout = '2s'";
+pub(super) const LIMITS: &str =
+    "SET LOCAL statement_timeout = '10s'; SET LOCAL lock_timeout = '2s'";
 
 pub(super) type Reply = Result<Answer, Failure>;
 
@@ -224,7 +225,7 @@ fn read_only(query: &str) -> String {
 }
 
 /// Sends everything before it reads anything.
-async fn pipeline(client: &Client, statements: &[&str]) -> Vec<Reply> {
+pub(super) async fn pipeline(client: &Client, statements: &[&str]) -> Vec<Reply> {
     let mut streams = Vec::new();
     for statement in statements {
         streams.push(client.simple_query_raw(statement).await);

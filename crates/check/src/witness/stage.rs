@@ -85,12 +85,13 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
     fn shows_value(&self, run: &Run) -> bool {
         let plan = &self.plan;
         let Oracle::Reveals(rows) = &plan.scenario.oracle else { return true };
-        let sent =
-            plan.scenario.attack.iter().flat_map(|statement| slots_in(statement)).collect_vec();
+        let sent = plan.scenario.attack.iter().flat_map(|statement| slots_in(statement));
+        let sent = sent.filter_map(|slot| plan.slots[slot].value.text()).collect_vec();
         let slots = rows.iter().flat_map(|row| plan.rows[*row].cells.values());
+        // Any answer may hold a `true` or a `false` of its own.
         let values = slots
-            .filter(|slot| !sent.contains(slot))
-            .filter_map(|slot| plan.slots[*slot].value.text());
+            .filter_map(|slot| plan.slots[*slot].value.text())
+            .filter(|text| !sent.contains(text) && !["true", "false"].contains(text));
         let tally = run.tally();
         // Column 0 is the count of rows, but for a failure.
         let seen =
@@ -124,7 +125,7 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
             }
             let Setback { rows, failure } = match execute(&self.script(&[]), self.sessions).await? {
                 Ok(run) => return Ok(Ok(run)),
-                Err(setback) => setback,
+                Err(setback) => *setback,
             };
             repairs += 1;
             if self.seeding == Seeding::Plain && self.plan.has_side_effects() {

@@ -147,10 +147,14 @@ async fn a_change_that_opens_a_leak_is_never_safe() {
             folder.path().join(name).to_string_lossy().into_owned()
         });
         let config = Config::default();
-        let diff =
-            partywall_check::diff(Old::Source(&old_file), &new_file, &config, Default::default())
-                .await
-                .unwrap();
+        let diff = partywall_check::diff(
+            Old::Source(&old_file, &config),
+            &new_file,
+            &config,
+            Default::default(),
+        )
+        .await
+        .unwrap();
 
         let (before, after) = (observe(&server, &old).await, observe(&server, &new).await);
         let mut seen = BTreeSet::new();

@@ -21,8 +21,13 @@ async fn fix(schema: &str) -> Result<Fix> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("schema.sql");
     std::fs::write(&path, schema)?;
-    partywall_check::fix(&path.to_string_lossy(), &Config::default(), false, Default::default())
-        .await
+    partywall_check::fix(
+        &path.to_string_lossy(),
+        &Config::default(),
+        Default::default(),
+        Default::default(),
+    )
+    .await
 }
 
 #[tokio::test]

@@ -42,8 +42,12 @@ async fn what_a_forged_membership_opens_is_listed_and_the_rest_is_unproven() {
     )
     .await;
     assert_eq!(named(&report, Class::Leak), ["members docs pages"]);
-    assert_eq!(named(&report, Class::Unproven), ["bills"]);
-    assert_eq!(report.findings[1].rule, Rule::LeansOnForgeableTable);
+    let doubt = &report.findings[0].same_cause[0];
+    assert_eq!((doubt.rule, &*doubt.object), (Rule::LeansOnForgeableTable, "public.bills"));
+    assert_eq!(
+        report.objects.iter().find(|own| own.name == doubt.object).unwrap().verdict,
+        Verdict::Unproven
+    );
 }
 
 #[tokio::test]

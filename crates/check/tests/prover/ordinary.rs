@@ -44,13 +44,16 @@ async fn diff_sees_a_policy_open_and_fix_closes_it_for_a_role_that_is_named() {
     let files = [schema(OWN), schema(&format!("{OWN} OR body IS NULL"))].map(|own| saved(&own));
     let [sound, open] = files.each_ref().map(|file| file.path().to_string_lossy().into_owned());
     let mut config = Config::default();
-    let diff = partywall_check::diff(Old::Source(&sound), &open, &config, Default::default());
+    let diff =
+        partywall_check::diff(Old::Source(&sound, &config), &open, &config, Default::default());
     assert_eq!(diff.await.unwrap().class, Impact::Dangerous);
 
-    let unnamed = partywall_check::fix(&open, &config, false, Default::default()).await.unwrap();
+    let unnamed =
+        partywall_check::fix(&open, &config, Default::default(), Default::default()).await.unwrap();
     assert!(unnamed.changes == 0 && unnamed.left[0].contains("--role"), "{:?}", unnamed.left);
     config.options.roles = vec!["web".to_owned()];
-    let fix = partywall_check::fix(&open, &config, false, Default::default()).await.unwrap();
+    let fix =
+        partywall_check::fix(&open, &config, Default::default(), Default::default()).await.unwrap();
     assert_eq!(fix.report.verdict, Verdict::Isolated);
     assert!(fix.sql().contains("TO web") && !fix.sql().contains("CREATE ROLE"), "{}", fix.sql());
 }

@@ -22,7 +22,7 @@ async fn every_project_gets_an_acceptable_verdict() {
     assert!(!folders.is_empty());
     for folder in folders {
         let expected = fs::read_to_string(folder.join("EXPECTED")).unwrap();
-        let verdicts = expected.lines().find_map(|line| line.strip_prefix("verdict: ")).unwrap();
+        assert!(expected.contains("verdict: "), "{}", folder.display());
         let file = folder.join(Config::NAME);
         let config = if file.exists() { Config::read(&file).unwrap() } else { Config::default() };
         let report =
@@ -33,11 +33,17 @@ async fn every_project_gets_an_acceptable_verdict() {
             assert!(open.all(|own| own.question.is_some()), "{}", folder.display());
             continue;
         }
-        let verdict = report.verdict.to_string();
-        assert!(
-            verdicts.split(" or ").any(|own| own == verdict),
-            "{} is {verdict}",
-            folder.display()
-        );
+        let first = report.findings.first();
+        let worst = first.and_then(|own| own.severity);
+        for (line, found) in [
+            ("verdict: ", report.verdict.to_string()),
+            ("worst: ", worst.map_or("none".into(), |own| own.to_string())),
+            ("first: ", first.map(|own| own.object.clone()).unwrap_or_default()),
+            ("questions: ", report.questions.len().to_string()),
+        ] {
+            let wanted = expected.lines().find_map(|own| own.strip_prefix(line));
+            let is_right = wanted.is_none_or(|all| all.split(" or ").any(|own| own == found));
+            assert!(is_right, "{} has {line}{found}", folder.display());
+        }
     }
 }

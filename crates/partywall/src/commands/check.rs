@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use partywall_check::{Baseline, Class, Report, TextStyle};
+use partywall_check::{Baseline, Report, Severity, TextStyle, Threshold};
 
 use super::model_args::{self, ModelArgs};
 use crate::{output, status::Status};
@@ -20,6 +20,9 @@ pub(crate) struct Args {
     /// Also fail on anything unproven and on any broken conformance rule
     #[arg(long)]
     strict: bool,
+    /// The least severe leak that fails: critical, high, medium or low
+    #[arg(long, value_name = "SEVERITY", default_value = "low")]
+    fail_on: Severity,
     /// Run witnesses on a live database too, in transactions that are rolled back
     #[arg(long)]
     confirm: bool,
@@ -47,7 +50,8 @@ enum Format {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Status> {
-    let Args { strict, verbose, .. } = args;
+    let Args { strict, verbose, fail_on, .. } = args;
+    let threshold = Threshold { fail_on, strict };
     let mut config = args.model.resolve(args.sources.first().map(String::as_str))?;
     config.options.confirm = args.confirm;
     let source = model_args::sources(args.sources, &config)?;
@@ -55,7 +59,8 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
 
     let mut report = partywall_check::check(&source, &config.options).await?;
 
-    for warning in report.suppress(&config.suppressions, output::now().date()) {
+    let warnings = report.suppress(&config.suppressions, output::now().date());
+    for warning in warnings.into_iter().chain(report.stale_declarations()) {
         eprintln!("warning: {warning}");
     }
     if let Some(file) = &args.write_baseline {
@@ -63,22 +68,27 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
     if let Some(gone @ 1..) = baseline.map(|baseline| baseline.accept(&mut report)) {
-        eprintln!(
-            "note: {gone} of the baseline's findings are gone; renew it with --write-baseline"
-        );
+        // Beside an open finding, an entry may be left over because its leak has grown worse.
+        if !report.open_findings().any(|finding| threshold.fails(finding)) {
+            eprintln!(
+                "note: {gone} of the baseline's findings are gone; renew it with --write-baseline"
+            );
+        }
     }
     output::print(&match args.format {
-        Format::Text => report.to_text(TextStyle { color: output::is_colored(), strict, verbose }),
+        Format::Text => {
+            report.to_text(TextStyle { color: output::is_colored(), threshold, verbose })
+        }
         Format::Json => output::json(&report)?,
-        Format::Sarif => output::json(&report.to_sarif(strict))?,
-        Format::Junit => report.to_junit(strict)?,
+        Format::Sarif => output::json(&report.to_sarif(threshold))?,
+        Format::Junit => report.to_junit(threshold)?,
         Format::Markdown => report.to_markdown(strict),
         Format::Html => report.to_html(
             &source.iter().map(|own| subject(own)).collect::<Vec<_>>().join(", "),
             output::now().date(),
         ),
     })?;
-    Ok(status(&report, strict))
+    Ok(status(&report, threshold))
 }
 
 /// What a report that leaves the company may call the source: a URL holds a host and a password.
@@ -90,11 +100,12 @@ fn subject(source: &str) -> String {
     }
 }
 
-fn status(report: &Report, strict: bool) -> Status {
-    match report.worst_open() {
-        Some(_) if strict => Status::Fails,
-        Some(Class::Leak) => Status::Fails,
-        Some(Class::Unproven) => Status::NeedsJudgement,
-        Some(Class::Conformance) | None => Status::Holds,
+fn status(report: &Report, threshold: Threshold) -> Status {
+    if report.open_findings().any(|finding| threshold.fails(finding)) {
+        Status::Fails
+    } else if report.has_open_doubt() {
+        Status::NeedsJudgement
+    } else {
+        Status::Holds
     }
 }

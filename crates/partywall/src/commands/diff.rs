@@ -36,16 +36,18 @@ enum Format {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Status> {
+    let old_config = args.model.clone().read(args.sources.first().map(String::as_str))?;
     let config = args.model.resolve(args.sources.last().map(String::as_str))?;
     let (old, new) = match (&args.base, args.sources.as_slice()) {
-        (None, [old, new]) => (Old::Source(old), vec![new.clone()]),
+        (None, [old, new]) => (Old::Source(old, &old_config), vec![new.clone()]),
         (Some(base), _) => {
             (Old::Revision(base), model_args::sources(args.sources.clone(), &config)?)
         }
         _ => bail!("name the old and the new schema, or one source and --base REF"),
     };
     let diff = partywall_check::diff(old, &new, &config, output::now().date()).await?;
-    let style = TextStyle { color: output::is_colored(), strict: false, verbose: args.verbose };
+    let style =
+        TextStyle { color: output::is_colored(), verbose: args.verbose, ..TextStyle::default() };
     output::print(&match args.format {
         Format::Text => diff.to_text(style),
         Format::Json => output::json(&diff)?,

@@ -1,7 +1,7 @@
 //! `partywall fix`
 
 use anyhow::Result;
-use partywall_check::Written;
+use partywall_check::{Scope, Severity, Written};
 
 use super::model_args::{self, ModelArgs};
 use crate::{output, status::Status};
@@ -15,6 +15,9 @@ pub(crate) struct Args {
     /// Avoid long locks; the migration then cannot run in a transaction
     #[arg(long)]
     online: bool,
+    /// Close only the leaks that are at least this severe: critical, high, medium or low
+    #[arg(long, value_name = "SEVERITY")]
+    severity: Option<Severity>,
     /// Add the migration to the source's folder, as its tool expects, and print its path
     #[arg(long)]
     write: bool,
@@ -26,7 +29,8 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
     let config = args.model.resolve(args.sources.first().map(String::as_str))?;
     let source = model_args::sources(args.sources, &config)?;
     let now = output::now();
-    let fix = partywall_check::fix(&source, &config, args.online, now).await?;
+    let scope = Scope { online: args.online, severity: args.severity };
+    let fix = partywall_check::fix(&source, &config, scope, now).await?;
 
     let mut written = Written::default();
     if args.write && fix.changes > 0 {
@@ -38,7 +42,7 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
         (0, 0) => eprintln!("nothing to change; the verdict is: {verdict}"),
         (0, _) => eprintln!(
             "nothing can be changed mechanically. Left for a person:\n{}",
-            fix.left.join("\n")
+            [&fix.left[..], &fix.questions].concat().join("\n")
         ),
         (_, 0) => eprintln!("with this migration the verdict is: {verdict}"),
         (_, left) => eprintln!(

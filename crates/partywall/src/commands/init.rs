@@ -1,32 +1,102 @@
 //! `partywall init`
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{IsTerminal, stderr, stdin},
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, Result, ensure};
-use partywall_check::Config;
+use anyhow::{Context, Result};
+use partywall_check::{Config, Draft, Question, Reply, printable};
 
-use super::model_args::ModelArgs;
-use crate::status::Status;
+use super::model_args::{self, ModelArgs};
+use crate::{output, status::Status};
 
 #[derive(clap::Args)]
-#[command(mut_arg("config", |arg| arg.help("Write this file instead of ./partywall.toml")))]
+#[command(mut_arg("config", |arg| arg.help("Write or add to this file, instead of the nearest partywall.toml or a new one here")))]
 pub(crate) struct Args {
     /// A PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot
-    #[arg(value_name = "SOURCE", default_value = ".")]
+    /// [default: the source in partywall.toml, or else .]
+    #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
     #[command(flatten)]
     model: ModelArgs,
 }
 
 pub(crate) async fn run(args: Args) -> Result<Status> {
-    let file = args.model.named_file().unwrap_or_else(|| PathBuf::from(Config::NAME));
-    ensure!(!file.exists(), "{} exists already; edit it, or move it away first", file.display());
-    let options = args.model.over(Config::default()).options;
-    let saved: Vec<_> = args.sources.iter().filter_map(|source| relative(source, &file)).collect();
-    let text = partywall_check::init(&args.sources, &saved, &options).await?;
+    let found = || Config::find(args.sources.first().map(String::as_str));
+    let file =
+        args.model.named_file().or_else(found).unwrap_or_else(|| PathBuf::from(Config::NAME));
+    let existing = Some(file.as_path()).filter(|file| file.exists());
+    let config = args.model.over(existing.map(Config::read).transpose()?.unwrap_or_default());
+    let sources = model_args::sources(args.sources, &config).unwrap_or_else(|_| vec![".".into()]);
+    let saved: Vec<_> = sources.iter().filter_map(|source| relative(source, &file)).collect();
+    let mut draft = Draft::new(&sources, (existing, &saved), &config, output::now().date()).await?;
+
+    let (is_asking, mut open) = (stdin().is_terminal() && stderr().is_terminal(), 0);
+    for question in std::mem::take(&mut draft.questions) {
+        let (replies, reason) = match is_asking {
+            true => {
+                tokio::task::spawn_blocking({
+                    let question = question.clone();
+                    move || ask(&question)
+                })
+                .await??
+            }
+            false => (vec![Reply::Later; question.subjects().len()], None),
+        };
+        open += usize::from(replies.contains(&Reply::Later));
+        draft.answer(&question, &replies, reason.as_deref());
+    }
+    let text = draft.finish(&file)?;
     std::fs::write(&file, text).with_context(|| format!("cannot write {}", file.display()))?;
-    eprintln!("wrote {}; read it over, then run `partywall check`", file.display());
+    match open {
+        0 => eprintln!("wrote {}; read it over, then run `partywall check`", file.display()),
+        _ => eprintln!(
+            "wrote {}, with the open questions ({open}) as comments at its end; answer them, then run `partywall check`",
+            file.display()
+        ),
+    }
     Ok(Status::Holds)
+}
+
+/// A reply for each subject, and the reason for a yes if one was typed.
+fn ask(question: &Question) -> Result<(Vec<Reply>, Option<String>)> {
+    let subjects = question.subjects().len();
+    eprintln!("\n{}", printable(&question.text));
+    let replies = match choose("", subjects > 1)? {
+        Some(reply) => vec![reply; subjects],
+        None => {
+            let each =
+                question.subjects().map(|own| choose(&format!("{} ", printable(own)), false));
+            each.map(|reply| Ok(reply?.unwrap_or(Reply::Later))).collect::<Result<_>>()?
+        }
+    };
+    let reason = match replies.contains(&Reply::Yes) {
+        true => Some(prompt("Why? (Enter for a standard reason)")?).filter(|own| !own.is_empty()),
+        false => None,
+    };
+    Ok((replies, reason))
+}
+
+/// `None` asks for each subject on its own.
+fn choose(about: &str, has_several: bool) -> Result<Option<Reply>> {
+    let each = if has_several { "[e]ach on its own, " } else { "" };
+    loop {
+        match &*prompt(&format!("{about}[y]es, [n]o, {each}or Enter for later:"))?.to_lowercase() {
+            "y" | "yes" => return Ok(Some(Reply::Yes)),
+            "n" | "no" => return Ok(Some(Reply::No)),
+            "" | "later" => return Ok(Some(Reply::Later)),
+            "e" | "each" if has_several => return Ok(None),
+            _ => {}
+        }
+    }
+}
+
+fn prompt(text: &str) -> Result<String> {
+    eprint!("  {text} ");
+    let mut line = String::new();
+    stdin().read_line(&mut line).context("cannot read the answer")?;
+    Ok(line.trim().to_owned())
 }
 
 /// The source as seen from `file`. A URL, which may hold a password, has no such path.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use partywall_check::{Access, Config, Context};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model (inferred unless given here or in partywall.toml)")]
 pub(crate) struct ModelArgs {
     /// The tenant column. Repeatable
@@ -35,7 +35,7 @@ pub(crate) struct ModelArgs {
     loading: LoadArgs,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Loading")]
 pub(crate) struct LoadArgs {
     /// The value of a placeholder in the SQL. Repeatable
@@ -66,12 +66,17 @@ impl LoadArgs {
 impl ModelArgs {
     /// The `partywall.toml` that governs `source`, if there is one, with the flags over it.
     pub(crate) fn resolve(self, source: Option<&str>) -> Result<Config> {
-        let file = self.config.clone().or_else(|| Config::find(source));
-        let config = file.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-        if let Some(file) = file {
+        let config = self.read(source)?;
+        if let Some(file) = &config.file {
             eprintln!("using {}", file.display());
         }
-        Ok(self.over(config))
+        Ok(config)
+    }
+
+    /// The same without a word.
+    pub(crate) fn read(self, source: Option<&str>) -> Result<Config> {
+        let file = self.config.clone().or_else(|| Config::find(source));
+        Ok(self.over(file.as_deref().map(Config::read).transpose()?.unwrap_or_default()))
     }
 
     /// The file named by `--config`.

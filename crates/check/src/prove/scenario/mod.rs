@@ -21,6 +21,7 @@ use crate::{
     duties::Actor,
     logic::{Example, Term},
     model::{Ownership, places::Holder},
+    program::parse,
     sql::ident,
     symbolic::{Kind, Machine, RowId, SimpleView, State},
     witness::{Choice, Oracle, Piece, Scenario, Seed, SeedId, SlotId, Template},
@@ -307,7 +308,14 @@ impl<'m, 'a> Builder<'m, 'a> {
                 ) && column.generation.is_none()
                     && self.values.machine.model.key(table) != Some(&column.name)
                     && !table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
-                if is_plain && !seed.cells.contains_key(&*column.name) {
+                // An example is quick to make a column NULL, and then no value of it shows.
+                let is_blank = |slot: &SlotId| {
+                    let mut tests = table.policies.iter().flat_map(|own| &own.using);
+                    filling == Filling::Rising
+                        && matches!(self.values.slots[*slot].choice, Choice::Null)
+                        && !tests.any(|sql| parse::columns(sql, table).contains(&&*column.name))
+                };
+                if is_plain && seed.cells.get(&*column.name).is_none_or(is_blank) {
                     let is_unique = table
                         .indexes
                         .iter()

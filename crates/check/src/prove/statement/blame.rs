@@ -2,10 +2,14 @@
 
 use super::{Attempt, Claim, Entry, Harm};
 use crate::{
-    Rule,
-    catalog::{Command, Function, Relation, RelationKind},
+    Rule, Severity,
+    catalog::{Command, Function, Privilege, Relation, RelationKind},
     logic::Example,
-    model::places::{BUCKET, Place},
+    model::{
+        names,
+        places::{BUCKET, Place},
+    },
+    prove::exposure,
     sql::ident,
     symbolic::{Action, Effect, State, Via},
 };
@@ -21,7 +25,8 @@ pub(super) fn blame<'a>(
     let holds = |formula| example.is_some_and(|example| example.holds(formula));
     let is_unbound =
         holds(!machine.session.bound) && machine.session.bound != crate::logic::Formula::TRUE;
-    let unset = if is_unbound { " with no tenant set" } else { "" };
+    let may_be_bound = machine.session.bound != crate::logic::Formula::FALSE;
+    let unset = if is_unbound && may_be_bound { " with no tenant set" } else { "" };
     let deed = format!("{actor} {}{unset}", deed(attempt, effect, harm, example));
     let entry = attempt.step.entry.object();
     let forged = machine.rows.iter().find(|row| row.state == State::Forged && holds(row.exists));
@@ -141,7 +146,7 @@ pub(super) fn blame<'a>(
             machine.called.values().filter(names_it).map(|function| function.name.to_string()),
         );
     }
-    let lesser_deed = matches!(harm, Harm::Read(_)).then(|| {
+    let lesser_deed = matches!(harm, Harm::Read(_) | Harm::Fault(_)).then(|| {
         format!("{actor} can learn about another tenant's rows of {}, from answers that depend on them{unset}", table.name)
     });
     let after = attempt
@@ -149,11 +154,77 @@ pub(super) fn blame<'a>(
         .as_ref()
         .map(|step| format!(", after a write through {}", step.entry.object()));
     let claim = Claim::new(rule, actor, object, deed + &after.unwrap_or_default());
-    // Where no policy says whose the rows are, they may be nobody's.
+    // Where no policy says whose the rows are, or the bucket is public anyway, they may be nobody's.
+    let is_open = |place: &&Place| {
+        let mut public = machine.schema.catalog.public_buckets.iter().flatten();
+        place.ties.is_empty() || public.any(|own| Some(own) == place.bucket.as_ref())
+    };
     let place = place_of(attempt, harm, example)
-        .filter(|own| own.ties.is_empty() && matches!(harm, Harm::Read(_)));
+        .filter(|own| is_open(own) && matches!(harm, Harm::Read(_)));
     let question = place.map(|place| super::services::question(table, place));
-    Claim { part, lesser_deed, question, ..claim }.because(how).affecting(affects)
+    let (action, severity) = weigh(attempt, effect, harm, example);
+    let is_takeover = matches!(harm, Harm::Claim(..));
+    let claim = Claim { part, lesser_deed, question, action, severity, is_takeover, ..claim };
+    claim.because(how).affecting(affects)
+}
+
+fn weigh(
+    attempt: &Attempt,
+    effect: &Effect,
+    harm: &Harm,
+    example: Option<&Example>,
+) -> (&'static str, Severity) {
+    let (machine, command) = (&attempt.machine, command_of(effect));
+    let table = machine.rows[harm.row()].table;
+    let severity = match harm {
+        Harm::Read(_) if is_common(attempt, harm, example) => Severity::Low,
+        Harm::Claim(..) => Severity::Critical,
+        Harm::Read(_) if !effect.elevated && shows_credentials(attempt, table) => {
+            Severity::Critical
+        }
+        Harm::Read(_) | Harm::Peek(_) | Harm::Fault(_) | Harm::Borrow(_) | Harm::Change(_) => {
+            exposure(attempt.actor)
+        }
+        // Policies look users up in it.
+        Harm::Shared(_) if machine.model.is_link(table) => Severity::High,
+        Harm::Plant(_) | Harm::Shared(_) | Harm::Reference(..) => Severity::Medium,
+        Harm::Clash(..) => Severity::Low,
+    };
+    let action = match (harm, command) {
+        (Harm::Plant(_), Command::Update) => "move",
+        (Harm::Reference(..), _) => "refer",
+        (Harm::Clash(..), _) => "clash",
+        (_, Command::Select) => "read",
+        (_, Command::Insert) => "insert",
+        (_, Command::Update) => "update",
+        (_, Command::Delete) => "delete",
+    };
+    (action, severity)
+}
+
+/// Whether the role may read the very values with which sessions sign in.
+fn shows_credentials(attempt: &Attempt, table: &Relation) -> bool {
+    let (schema, model) = (attempt.machine.schema, attempt.machine.model);
+    let mut columns = model.links_in(table).filter_map(|link| table.column(link.column));
+    model.holds_credentials(table)
+        && columns.any(|own| {
+            !names::is_digest(&own.name)
+                && schema.may_on_column(attempt.actor.role, table, own, Privilege::Select)
+        })
+}
+
+/// Whether the example's row has the shared key, or none.
+fn is_common(attempt: &Attempt, harm: &Harm, example: Option<&Example>) -> bool {
+    let (machine, row) = (&attempt.machine, &attempt.machine.rows[harm.row()]);
+    example.zip(machine.model.key(row.table)).is_some_and(|(example, key)| {
+        let mut cases = row.values.get(key).into_iter().flat_map(|value| value.terms());
+        let held = cases.find(|(when, _)| example.evaluate(&machine.algebra, *when));
+        held.is_none_or(|(_, term)| {
+            example.constant(&machine.algebra, term).is_some_and(|constant| {
+                machine.algebra.text(constant) == Some(&machine.model.shared_value)
+            })
+        })
+    })
 }
 
 fn place_of<'m, 'a>(
@@ -194,18 +265,10 @@ fn deed(attempt: &Attempt, effect: &Effect, harm: &Harm, example: Option<&Exampl
         crate::model::Ownership::PerUser(_) => "another user",
         _ => "another tenant",
     };
-    let is_common = example.zip(machine.model.key(table)).is_some_and(|(example, key)| {
-        let mut cases =
-            machine.rows[harm.row()].values.get(key).into_iter().flat_map(|value| value.terms());
-        let held = cases.find(|(when, _)| example.evaluate(&machine.algebra, *when));
-        held.is_none_or(|(_, term)| {
-            example.constant(&machine.algebra, term).is_some_and(|constant| {
-                machine.algebra.text(constant) == Some(&machine.model.shared_value)
-            })
-        })
-    });
     match harm {
-        Harm::Read(_) if is_common => format!("can read the shared rows of {name}"),
+        Harm::Read(_) if is_common(attempt, harm, example) => {
+            format!("can read the shared rows of {name}")
+        }
         Harm::Read(_) => format!("can read {whose}'s rows of {name}"),
         Harm::Peek(_) => format!("can run a condition of its own on {whose}'s rows of {name}"),
         Harm::Fault(_) => {

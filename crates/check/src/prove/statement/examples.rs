@@ -5,27 +5,39 @@ use std::collections::VecDeque;
 use super::{
     Claim, Entry, Examination, Harm,
     blame::blame,
-    search::{Found, search},
+    marks, meant,
+    search::{Doubt, Found, search},
 };
 use crate::{
     Rule, Topic,
     catalog::{Command, Name, Relation},
     logic::{Example, Formula},
+    model::{Ownership, Subject},
     program::parse,
     prove::{
         Candidate, Open, Support, Suspicion,
         scenario::{Builder, Filling},
     },
-    symbolic::{Effect, State, Via},
+    symbolic::{Effect, RowId, State, Via},
     witness::Scenario,
 };
 
 /// How many different examples of one harm a witness may try.
 const MAX_EXAMPLES: usize = 6;
+/// How many settings, or values of one, are named as ways to one harm.
+const MAX_SETTINGS: usize = 4;
 /// How many suspicions of one obligation get more than one scenario, in all and for one cause.
 const MAX_THOROUGH: (usize, usize) = (6, 2);
 
-#[derive(Clone, Copy, PartialEq)]
+/// The examples of a harm, each with the goals that it meets, or else why there may be one.
+#[derive(Default)]
+struct Evidence {
+    examples: VecDeque<(Example, Vec<Formula>)>,
+    doubt: Option<Doubt>,
+}
+
+/// Ordered from the least that was found to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Decision {
     Nothing,
     Open,
@@ -52,23 +64,91 @@ impl<'a> Examination<'_, 'a> {
         harm: Harm<'a>,
         goals: &[Formula],
     ) -> Decision {
-        let (mut examples, mut doubt) = (VecDeque::new(), None);
+        let declared = meant::declared(&mut self.attempt, effect, &harm, goals);
+        let ways = meant::ways(&mut self.attempt, effect, &harm);
+        let machine = &mut self.attempt.machine;
+        let (unswitched, open) = (meant::no_switch(machine), ways.iter().map(|way| way.when));
+        let unasked = !machine.algebra.or(open);
+        let plain = self.evidence(&harm, goals, &[!declared, unasked, unswitched]);
+        let mut decision = self.conclude(effect, harm, plain, None);
+        let is_plain = decision.is_plain_leak();
+
+        // Beside a sure leak, only a way that stands by itself is worth a question.
+        for way in ways {
+            let when = if is_plain { way.by_itself } else { way.when };
+            let evidence = self.evidence(&harm, goals, &[!declared, when, unswitched]);
+            decision = decision.max(self.conclude(effect, harm, evidence, Some(way.subject)));
+        }
+        let mut others = vec![!declared, !unswitched];
+        for _ in (0..MAX_SETTINGS).take_while(|_| !is_plain) {
+            // What the ways above allow takes no setting.
+            let conditions = [&others[..], &[unasked]].concat();
+            let mut evidence = self.evidence(&harm, goals, &conditions);
+            let machine = &mut self.attempt.machine;
+            let first = evidence.examples.front();
+            let Some((switched, subject)) = first.and_then(|(own, _)| meant::switch(machine, own))
+            else {
+                evidence.doubt.take_if(|_| !decision.is_nothing());
+                return decision.max(self.conclude(effect, harm, evidence, None));
+            };
+            evidence.examples.retain(|(own, _)| own.evaluate(&machine.algebra, switched));
+            evidence.examples.iter_mut().for_each(|(_, goals)| goals.push(switched));
+            decision = decision.max(self.conclude(effect, harm, evidence, subject));
+            others.push(!switched);
+        }
+        decision
+    }
+
+    fn evidence(&mut self, harm: &Harm<'a>, goals: &[Formula], conditions: &[Formula]) -> Evidence {
+        let (mut evidence, real_key) = (Evidence::default(), self.real_key(harm));
         for goal in goals {
-            let goal = self.attempt.machine.algebra.and([*goal, self.attempt.given]);
-            match search(&mut self.attempt.machine, goal, &harm) {
+            let goal = conditions.iter().copied().chain([*goal, self.attempt.given, real_key]);
+            let goal = self.attempt.machine.algebra.and(goal);
+            match search(&mut self.attempt.machine, goal, harm) {
                 Found::Nothing => {}
-                Found::Examples(found) => examples.extend(found),
-                Found::Doubt(found) => doubt = doubt.or(Some(found)),
+                Found::Examples(found) => evidence.examples.extend(found),
+                Found::Doubt(found) => evidence.doubt = evidence.doubt.or(Some(found)),
             }
         }
+        evidence
+    }
+
+    /// On a path that is too large, whose a row is becomes a free variable. This says again that the
+    /// key of a row that is read or changed is neither blank nor the session's own.
+    fn real_key(&mut self, harm: &Harm<'a>) -> Formula {
+        let machine = &mut self.attempt.machine;
+        let row = &machine.rows[harm.row()];
+        let is_due = machine.algebra.exhausted()
+            && row.state == State::Stored
+            && matches!(harm, Harm::Read(_) | Harm::Change(_));
+        let Some(key) = machine.model.key(row.table).filter(|_| is_due) else {
+            return Formula::TRUE;
+        };
+        let logic = &mut machine.algebra;
+        let (key, blank) = (logic.field(row.term, key), logic.constant(""));
+        let ways = [!logic.equal(key, blank), !logic.equal(key, machine.session.tenant)];
+        let real = logic.or([ways[1], !machine.session.bound]);
+        logic.and([ways[0], real])
+    }
+
+    /// `asks` is the declaration under which the examples would be meant.
+    fn conclude(
+        &mut self,
+        effect: &Effect<'a>,
+        harm: Harm<'a>,
+        Evidence { examples, doubt }: Evidence,
+        asks: Option<Subject>,
+    ) -> Decision {
         if examples.is_empty() && doubt.is_none() {
             return Decision::Nothing;
         }
         let table = self.attempt.machine.rows[harm.row()].table;
         let forges = Some(&table.name).filter(|_| harm.is_write());
-        if harm.is_write() || matches!(harm, Harm::Read(_) | Harm::Peek(_) | Harm::Fault(_)) {
+        let is_on_row = matches!(harm, Harm::Read(_) | Harm::Peek(_) | Harm::Fault(_));
+        if asks.is_none() && (harm.is_write() || is_on_row) {
             self.suspected.push(harm.row());
         }
+        let is_unclear = !examples.is_empty() && self.owner_is_unknown(harm.row());
         let claim = |example| blame(&self.attempt, effect, &harm, example);
         if let Some(guessed) = self.guessed_table(&harm) {
             let (actor, name) = (self.attempt.actor, &guessed.name);
@@ -83,14 +163,19 @@ impl<'a> Examination<'_, 'a> {
             return Decision::Open;
         }
         if let (true, Some(doubt)) = (examples.is_empty(), doubt) {
-            let claim = Claim { question: doubt.question, ..claim(None) };
+            let claim = Claim { question: doubt.question.or(asks), ..claim(None) };
             self.doubt(claim, &doubt.why, forges.filter(|_| !doubt.is_invited));
+            return Decision::Open;
+        }
+        if is_unclear {
+            let claim = meant::asking(claim(None), asks.as_ref());
+            self.doubt(claim, "the path is too large to follow the row to its tenant", forges);
             return Decision::Open;
         }
         let first = claim(examples.front().map(|(example, _)| example));
         let tied = examples.front().and_then(|(example, _)| self.guarded_tie(example, &harm));
         if let Some(table) = tied {
-            self.unreached.push((table, first));
+            self.unreached.push((table, meant::asking(first, asks.as_ref())));
             return Decision::Open;
         }
         let is_alike = |own: &&Suspicion| {
@@ -101,8 +186,11 @@ impl<'a> Examination<'_, 'a> {
             && !self.is_scouting
             && self.proof.suspicions.len() < MAX_THOROUGH.0
             && self.proof.suspicions.iter().filter(is_alike).count() < MAX_THOROUGH.1;
-        let candidates = self.candidates(effect, &harm, examples, is_thorough);
-        let is_plain = candidates[0].support > Support::Witness;
+        let mut candidates = self.candidates(effect, &harm, examples, is_thorough);
+        for candidate in &mut candidates {
+            candidate.claim = meant::asking(candidate.claim.clone(), asks.as_ref());
+        }
+        let is_plain = candidates[0].support > Support::Witness && asks.is_none();
         self.proof.suspicions.push(Suspicion {
             candidates,
             keeps_rule: false,
@@ -115,6 +203,17 @@ impl<'a> Examination<'_, 'a> {
 
     pub(super) fn doubt(&mut self, claim: Claim, why: &str, forges: Option<&'a Name>) {
         self.proof.open.push(Open { claim, why: Some(why.to_owned()), forges });
+    }
+
+    /// A witness would then show only that some row is reached, and perhaps the tenant's own.
+    fn owner_is_unknown(&mut self, row: RowId) -> bool {
+        let machine = &mut self.attempt.machine;
+        let is_child =
+            matches!(machine.model.ownership(machine.rows[row].table), Ownership::Child(_));
+        let foreign = machine.world().standing(row).foreign;
+        is_child
+            && machine.rows[row].state == State::Stored
+            && machine.algebra.terms_of([foreign]).iter().any(|term| machine.algebra.is_gap(*term))
     }
 
     fn guessed_table(&self, harm: &Harm<'a>) -> Option<&'a Relation> {
@@ -186,7 +285,13 @@ impl<'a> Examination<'_, 'a> {
         while let Some((example, mut goals)) =
             examples.pop_front().filter(|_| candidates.len() < MAX_EXAMPLES)
         {
-            let claim = blame(&self.attempt, effect, harm, Some(&example));
+            let mut claim = blame(&self.attempt, effect, harm, Some(&example));
+            if matches!(harm, Harm::Read(_) | Harm::Change(_))
+                && let Some((how, mark)) = marks::self_given(&mut self.attempt.machine, &example)
+            {
+                let cause = claim.cause.take().map(|own| format!("{own}, and {how}"));
+                claim = Claim { cause, mark, ..claim }.taking_over();
+            }
             let gap = example.gap(&self.attempt.machine.algebra);
             // In a function, a row that is read need not show in the result.
             let is_exact = gap.is_none()

@@ -73,7 +73,7 @@ impl<'a> Examination<'_, 'a> {
             let goal = self.attempt.machine.algebra.and([lasts, whose]);
             let decision = self.decide(effect, harm, &[goal]);
             if let (Decision::Suspected(_), Some(new)) = (decision, new) {
-                self.note_takeover(harm.row(), new, goal);
+                self.note_takeover(effect, harm, (old, new), goal);
             }
             decision.is_plain_leak()
         });

@@ -44,10 +44,9 @@ impl<'a> Examination<'_, 'a> {
             self.prover.schema.relation(own.parents.first()?)
         });
         let top = above.last().unwrap_or(table);
-        if [table, top]
-            .iter()
-            .any(|own| self.prover.model.is_declared(Topic::NoTenantData, &own.name))
-        {
+        let topics = [Topic::NoTenantData, Topic::SharedQueues];
+        let mut subjects = topics.into_iter().cartesian_product([&table.name, &top.name]);
+        if subjects.any(|(topic, name)| self.prover.model.is_declared(topic, name)) {
             return self.exempt(Assumption::Declared);
         }
         if names::is_tool_history(&table.name.name) {
@@ -59,7 +58,7 @@ impl<'a> Examination<'_, 'a> {
         self.proof.leave_open(
             claim
                 .affecting([self.attempt.step.entry.object()])
-                .asking(Topic::NoTenantData, &top.name),
+                .asking(topics[usize::from(names::is_queue(&top.name.name))], &top.name),
         );
     }
 

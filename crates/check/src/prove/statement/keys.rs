@@ -172,13 +172,19 @@ impl<'a> Examination<'_, 'a> {
         if names_a_user || pairs_tenants(machine, table, key, parent) {
             return false;
         }
-        let goal = crossing(machine, effect.when, (old, new), key, parent);
+        let (goal, other) = crossing(machine, effect.when, (old, new), key, parent);
         if machine.impossible(&[goal]) {
             return false;
         }
         let lasting = machine.algebra.and([goal, machine.premises.commits]);
-        let crosses = !self.decide(effect, Harm::Reference(new, key), &[lasting]).is_nothing();
-        self.tell(Fact::Breached(if crosses { Breach::Reference } else { Breach::Pending }), table);
+        // A row may refer to a published one, but other proofs must then allow for that.
+        let private = self.is_private(other, lasting);
+        let machine = &mut self.attempt.machine;
+        let (may_leave, goal) =
+            (!machine.impossible(&[lasting, !private]), machine.algebra.and([lasting, private]));
+        let crosses = !self.decide(effect, Harm::Reference(new, key), &[goal]).is_nothing();
+        let breach = if crosses || may_leave { Breach::Reference } else { Breach::Pending };
+        self.tell(Fact::Breached(breach), table);
         crosses
     }
 }
@@ -198,14 +204,14 @@ fn pairs_tenants(machine: &Machine, table: &Relation, key: &ForeignKey, parent: 
         })
 }
 
-/// When the written row refers to another tenant's row through `key`.
+/// When the written row refers to another tenant's row through `key`, and that row.
 fn crossing<'a>(
     machine: &mut Machine<'a>,
     when: Formula,
     (old, new): (Option<RowId>, RowId),
     key: &'a ForeignKey,
     parent: &'a Relation,
-) -> Formula {
+) -> (Formula, RowId) {
     let (table, other) = (machine.rows[new].table, machine.world().stored_row(parent));
     let mut goals = vec![
         when,
@@ -248,7 +254,7 @@ fn crossing<'a>(
             goals.push(machine.algebra.or([complete, !checked]));
         }
     }
-    machine.algebra.and(goals)
+    (machine.algebra.and(goals), other)
 }
 
 /// When the written row gets as far as the index, and meets another tenant's row there.

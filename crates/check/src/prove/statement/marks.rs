@@ -2,15 +2,19 @@
 
 use itertools::Itertools;
 
-use super::{Attempt, Entry, Harm, search::Doubt, services};
+use super::{
+    Harm,
+    search::Doubt,
+    services,
+    writers::{can_write, writer},
+};
 use crate::{
     Topic,
-    catalog::{Column, Command, OPERATION, Privilege, Relation, Service, TOPIC},
-    duties::Actor,
+    catalog::{OPERATION, Service, TOPIC},
     logic::{Example, Formula, Shape, Term},
-    model::{names, places::Holder},
+    model::{Writer, names, places::Holder},
     options::Input,
-    symbolic::{Action, Machine, Row, RowId, State},
+    symbolic::{Machine, Row, RowId, State},
 };
 
 const FROM_ELSEWHERE: &str = "for a row whose name is taken from elsewhere";
@@ -25,9 +29,35 @@ pub(super) fn find(
     is_bound: bool,
 ) -> Option<Mark> {
     let is_read = matches!(harm, Harm::Read(_));
-    staff_mark(machine, example)
+    staff_mark(machine, example, &mut None)
         .or_else(|| fixed_key(machine, example, harm.row()).filter(|_| is_read && is_bound))
         .or_else(|| unclear_name(machine, example, harm.row(), is_read))
+}
+
+/// How the session gives itself the claim or the mark that lets the example through, if it does.
+/// A mark comes with its table or column.
+pub(super) fn self_given(
+    machine: &mut Machine,
+    example: &Example,
+) -> Option<(String, Option<String>)> {
+    let logic = &machine.algebra;
+    let is_credential = |input: &Input| {
+        machine.model.contexts.iter().any(|own| own.indirect && own.input == *input)
+    };
+    let edited = example.classes.terms().filter_map(|term| match logic.shape(term) {
+        Shape::Input(input @ Input::Setting { path, .. })
+            if input.is_editable() && !path.is_empty() && !is_credential(input) =>
+        {
+            (example.constant(logic, term) != Some(Term::NULL)).then_some((path.len(), input))
+        }
+        _ => None,
+    });
+    if let Some((_, input)) = edited.max() {
+        return Some((format!("the caller chooses {input}"), None));
+    }
+    let mut writable = None;
+    staff_mark(machine, example, &mut writable);
+    writable.map(|(subject, how)| (how, Some(subject)))
 }
 
 fn asking(condition: &str, topic: Topic, subject: impl ToString) -> Doubt {
@@ -185,8 +215,13 @@ fn naming_fields(machine: &mut Machine, example: &Example, name: Term) -> [Vec<T
 
 /// A row that a policy looks up, that the role cannot write, and that makes the user staff or
 /// switches a feature on. Whether any tenant has such a row is not in the schema.
-fn staff_mark(machine: &mut Machine, example: &Example) -> Option<Mark> {
-    let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
+/// A mark in the user's own row that the role can write goes into `writable`, with how.
+fn staff_mark(
+    machine: &mut Machine,
+    example: &Example,
+    writable: &mut Option<(String, String)>,
+) -> Option<Mark> {
+    let (model, role) = (machine.model, machine.session.role);
     let rows =
         machine.rows.iter().filter(|row| row.state == State::Stored && example.holds(row.exists));
     let is_about_session = |row: &&Row| row.looked_up || model.is_link(row.table);
@@ -197,9 +232,29 @@ fn staff_mark(machine: &mut Machine, example: &Example) -> Option<Mark> {
         {
             continue;
         }
-        if !by_tenant && names::lists_staff(&name.name) && !can_write(machine, row.table, None) {
-            let condition = format!("if the user has a row in {name}, which {role} cannot add");
-            return Some((row.exists, asking(&condition, Topic::StaffMarks, name)));
+        let is_own = is_sessions(machine, example, &row);
+        let mut judge = |writer, subject: String, deed: &str, condition: String| match writer {
+            Writer::Nobody => {
+                let condition =
+                    format!("{condition}, and no write by {role} was found to bring that about");
+                Some(asking(&condition, Topic::StaffMarks, subject))
+            }
+            Writer::Perhaps(through) => {
+                Some(Doubt::only(&format!("{condition}, which {through} may bring about")))
+            }
+            Writer::Caller(through) => {
+                let through = through.map(|own| format!(" through {own}")).unwrap_or_default();
+                let how = format!("the caller can {deed} {subject}{through}");
+                *writable = is_own.then_some((subject, how)).or(writable.take());
+                None
+            }
+        };
+        if !by_tenant && names::lists_staff(&name.name) {
+            let (writer, condition) =
+                (writer(machine, row.table, None), format!("if the user has a row in {name}"));
+            if let Some(doubt) = judge(writer, name.to_string(), "add themselves to", condition) {
+                return Some((row.exists, doubt));
+            }
         }
         for column in row.table.columns.iter().filter(|own| !names::is_user_metadata(&own.name)) {
             let field = machine.algebra.field(row.term, &column.name);
@@ -224,13 +279,15 @@ fn staff_mark(machine: &mut Machine, example: &Example) -> Option<Mark> {
                         (machine.algebra.equal(term, constant), value, format!("{verb} `{text}`"))
                     })
                 });
-            let is_fixed = |value: &Option<String>| {
-                schema.service_of(row.table) == Some(Service::Auth)
-                    || !can_write(machine, row.table, Some((column, value.as_deref())))
+            let Some((equal, value, what)) = found else { continue };
+            let writer = match writer(machine, row.table, Some((column, value.as_deref()))) {
+                // Which member of a JSON value a function writes is not followed.
+                Writer::Caller(Some(through)) if value.is_none() => Writer::Perhaps(through),
+                writer => writer,
             };
-            if let Some((equal, _, what)) = found.filter(|(_, value, _)| is_fixed(value)) {
-                let condition = format!("if {subject} {what}, which {role} cannot make it");
-                let doubt = asking(&condition, Topic::StaffMarks, subject);
+            if let Some(doubt) =
+                judge(writer, subject.clone(), "set", format!("if {subject} {what}"))
+            {
                 return Some((machine.algebra.and([row.exists, equal]), doubt));
             }
         }
@@ -257,55 +314,6 @@ fn fixed_value(machine: &Machine, example: &Example, field: Term) -> Option<(Ter
     [field].into_iter().chain(members).chain(parsed).find_map(|term| {
         let constant = example.constant(logic, term).filter(|own| *own != Term::FALSE)?;
         Some((term, constant, logic.text(constant)?.to_owned()))
-    })
-}
-
-/// Whether a session that has no such row can add a row, or give this column this value or any.
-fn can_write<'a>(
-    machine: &Machine<'a>,
-    table: &'a Relation,
-    mark: Option<(&Column, Option<&str>)>,
-) -> bool {
-    let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
-    let commands =
-        [Command::Insert, Command::Update].into_iter().take(1 + usize::from(mark.is_some()));
-    let mut commands = commands.filter(|command| {
-        let privilege: Privilege = command.privilege();
-        schema.reaches(role, table, privilege)
-            && model.serves_table(schema, table, privilege) != Some(false)
-            && mark.is_none_or(|(column, _)| schema.may_on_column(role, table, column, privilege))
-    });
-    commands.any(|command| {
-        let machine =
-            &mut Attempt::run(schema, model, Actor::of(role), Entry::Relation(table, command))
-                .machine;
-        let has_mark = |machine: &mut Machine<'a>, row: RowId| match mark {
-            Some((column, Some(text))) => {
-                let cell = machine.world().cell(row, &column.name);
-                machine.algebra.spells(&cell, text)
-            }
-            _ => Formula::TRUE,
-        };
-        let is_exact = !matches!(mark, Some((_, None)));
-        let rows = machine
-            .rows
-            .iter()
-            .positions(|own| own.state == State::Stored && own.table.name == table.name);
-        let mut goals = vec![machine.premises.no_special_claim, machine.premises.no_forgery];
-        for row in rows.filter(|_| is_exact).collect_vec() {
-            let marked = has_mark(machine, row);
-            goals.push(!machine.algebra.and([machine.rows[row].exists, marked]));
-        }
-        let writes = machine.effects.iter().filter_map(|effect| match effect.action {
-            Action::Write { new: Some(new), .. } if machine.rows[new].table.name == table.name => {
-                Some((new, effect.when))
-            }
-            _ => None,
-        });
-        writes.collect_vec().into_iter().any(|(new, when)| {
-            let marked = has_mark(machine, new);
-            !machine.impossible(&[&goals[..], &[when, marked]].concat())
-        })
     })
 }
 

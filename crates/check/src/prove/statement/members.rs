@@ -9,7 +9,7 @@ use crate::{
     logic::{Answer, Formula},
     model::{Link, names},
     sql::ident,
-    symbolic::{Action, Cases, Effect, Reading, RowId, State},
+    symbolic::{Action, Effect, Reading, RowId, State},
 };
 
 /// How many ties between a guest's row and the rest are cut before giving up.
@@ -37,7 +37,7 @@ impl<'a> Examination<'_, 'a> {
         let links = stored
             .flat_map(|row| model.links_in(machine.rows[row].table).map(move |link| (row, link)));
         let links = links.filter(|(_, link)| is_tenants(link.table)).collect_vec();
-        if links.is_empty() || !self.proof.suspicions.is_empty() {
+        if links.is_empty() || self.proof.suspects_serious_harm() {
             return;
         }
         let limit = machine.algebra.size() + MAX_GROWTH;
@@ -62,7 +62,8 @@ impl<'a> Examination<'_, 'a> {
             };
             let others = links.iter().copied().filter(|(other, _)| *other != row);
             let (shares, members): (Vec<_>, Vec<_>) = others.partition(|(_, link)| link.is_share);
-            if is_tenants(self.attempt.machine.rows[row].table) && self.proof.suspicions.is_empty()
+            if is_tenants(self.attempt.machine.rows[row].table)
+                && !self.proof.suspects_serious_harm()
             {
                 let happens = self.attempt.machine.algebra.and([effect.when, allowed]);
                 let algebra = &self.attempt.machine.algebra;
@@ -94,14 +95,6 @@ impl<'a> Examination<'_, 'a> {
         !machine.algebra.or(strays)
     }
 
-    /// When the row of `link` names the session's user.
-    pub(super) fn names_user(&mut self, (row, link): (RowId, &Link)) -> Formula {
-        let machine = &mut self.attempt.machine;
-        let user = machine.world().cell(row, link.column);
-        let mine = machine.satisfies(&user, |own, term| own.algebra.is_mine(term));
-        machine.algebra.and([machine.rows[row].exists, mine])
-    }
-
     /// What a user may do in one tenant must not depend on what they are in another.
     fn second_membership(
         &mut self,
@@ -114,7 +107,7 @@ impl<'a> Examination<'_, 'a> {
             if !allows_several(link) {
                 continue;
             }
-            let mine = self.names_user((other, link));
+            let mine = self.attempt.names_user((other, link));
             let machine = &mut self.attempt.machine;
             let decisive = machine.world().decisive_searches(other, happens);
             let (own, foreign) =
@@ -202,7 +195,7 @@ impl<'a> Examination<'_, 'a> {
 
     /// A share should open the row that it names, not every row of the tenant that made it.
     fn guest(&mut self, effect: &Effect<'a>, row: RowId, (share, link): (RowId, &Link<'a>)) {
-        let mine = self.names_user((share, link));
+        let mine = self.attempt.names_user((share, link));
         let (model, machine) = (self.prover.model, &mut self.attempt.machine);
         let (foreign, premises) = (machine.world().standing(row).foreign, machine.premises);
         let apart = !machine.algebra.equal(machine.rows[row].term, machine.rows[share].term);

@@ -15,6 +15,7 @@ mod inflow;
 mod keyless;
 mod keys;
 mod marks;
+mod meant;
 mod members;
 mod reads;
 mod search;
@@ -22,6 +23,8 @@ mod sequel;
 mod services;
 mod shadows;
 mod takeover;
+mod usual;
+mod writers;
 
 use super::{Claim, Closure, Proof, Prover, knowledge::Fact};
 use crate::{
@@ -38,6 +41,7 @@ pub(super) use harm::Harm;
 pub(super) use inflow::Inflows;
 pub(super) use keys::is_generated;
 pub(super) use services::APP_METADATA;
+pub(crate) use usual::{Kept, usual_work};
 
 const MAX_EFFORT_ONCE_SUSPECTED: usize = 100_000;
 const BY_SOLVER: &str = "no row of another tenant is reached, or changes what the caller sees";

@@ -22,7 +22,10 @@ impl<'a> Examination<'_, 'a> {
         if self.suspected.contains(&row) {
             return;
         }
-        let private = if reading == Reading::Target { Formula::TRUE } else { self.is_private(row) };
+        let private = match reading {
+            Reading::Target => Formula::TRUE,
+            _ => self.is_private(row, effect.when),
+        };
         let machine = &mut self.attempt.machine;
         let standing = machine.world().standing(row);
         let foreign = machine.algebra.and([effect.when, standing.foreign, private]);
@@ -34,7 +37,13 @@ impl<'a> Examination<'_, 'a> {
             let machine = &mut self.attempt.machine;
             let common = machine.algebra.or([standing.shared, standing.unassigned]);
             let answers = self.attempt.run.as_ref().map_or(Formula::TRUE, |run| !run.outcome.fails);
-            goals.push(machine.algebra.and([effect.when, !machine.session.bound, common, answers]));
+            goals.push(machine.algebra.and([
+                effect.when,
+                !machine.session.bound,
+                common,
+                answers,
+                private,
+            ]));
         }
         let peeks = reading == Reading::Values
             && self.attempt.step.entry.lets_peek(self.prover.model, effect);
@@ -42,7 +51,7 @@ impl<'a> Examination<'_, 'a> {
             && peeks
             && exposed != effect.when
         {
-            let goal = self.attempt.machine.algebra.and([exposed, standing.foreign]);
+            let goal = self.attempt.machine.algebra.and([exposed, standing.foreign, private]);
             self.decide(effect, Harm::Peek(row), &[goal]);
         }
         // A path that shows every tenant's rows says nothing about which rows are meant for all.
@@ -57,9 +66,10 @@ impl<'a> Examination<'_, 'a> {
         if is_hidden || self.suspected.contains(&row) {
             return;
         }
+        let private = self.is_private(row, effect.when);
         let machine = &mut self.attempt.machine;
         let foreign = machine.world().standing(row).foreign;
-        let goal = machine.algebra.and([effect.when, foreign]);
+        let goal = machine.algebra.and([effect.when, foreign, private]);
         // Text that is no number fails a cast by itself, but a division needs a zero.
         let zero = signal
             .values
@@ -175,8 +185,11 @@ impl<'a> Examination<'_, 'a> {
         let machine = &mut self.attempt.machine;
         let (standing, stored) = (machine.world().standing(row), machine.rows[row].clone());
         let blank = machine.algebra.and([standing.blank, machine.session.bound]);
-        let others =
-            [seen, machine.session.bound, !standing.own, !standing.unassigned, !standing.blank];
+        let mut others =
+            vec![seen, machine.session.bound, !standing.own, !standing.unassigned, !standing.blank];
+        for publication in machine.model.publications(stored.table) {
+            others.push(!super::meant::publishes(machine, row, publication).0);
+        }
         if matches!(machine.model.ownership(stored.table), Ownership::PerUser(_))
             && !machine.impossible(&others)
         {

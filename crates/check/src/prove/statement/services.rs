@@ -5,7 +5,10 @@ use crate::{
     Rule, Topic,
     catalog::{AUTH_ROLE, Column, Command, Relation, Service, TOPIC},
     logic::{Formula, Shape, Term},
-    model::places::{Place, UPLOADERS},
+    model::{
+        places::{Place, UPLOADERS},
+        setting_and_value,
+    },
     options::{CLAIMS, Input},
     symbolic::{Effect, Machine, RowId, Target, Type, Value},
 };
@@ -99,7 +102,7 @@ impl<'a> Attempt<'a> {
 
 impl<'a> Examination<'_, 'a> {
     /// When the row is not one that its author has declared to be for everybody to read.
-    pub(super) fn is_private(&mut self, row: RowId) -> Formula {
+    pub(super) fn is_private(&mut self, row: RowId, reached: Formula) -> Formula {
         let (model, machine) = (self.prover.model, &mut self.attempt.machine);
         let table = machine.rows[row].table;
         let mut ways = Vec::new();
@@ -108,6 +111,15 @@ impl<'a> Examination<'_, 'a> {
             if model.is_declared(topic, subject) {
                 ways.push(!machine.world().is_in_place(row, place));
             }
+        }
+        let declared = model.publications(table).iter().filter(|own| own.is_declared);
+        for publication in declared {
+            let (when, _) = super::meant::publishes(machine, row, publication);
+            let own = machine.world().standing(row).own;
+            if !machine.impossible(&[reached, !own, when]) {
+                model.answers.rely_on(publication.subject.0, &publication.subject.1);
+            }
+            ways.push(!when);
         }
         machine.algebra.and(ways)
     }
@@ -132,6 +144,7 @@ impl<'a> Examination<'_, 'a> {
 
     /// The next token carries whatever the account's `raw_app_meta_data` holds.
     fn signed_claims(&mut self, effect: &Effect<'a>, old: Option<RowId>, new: RowId) {
+        self.trusted_claims(effect, old, new);
         for context in self.prover.model.contexts.iter().filter(|context| !context.indirect) {
             let Input::Setting { name, path } = &context.input else { continue };
             let Some((_, path)) =
@@ -150,6 +163,32 @@ impl<'a> Examination<'_, 'a> {
             let tenant = machine.algebra.pin(&after);
             let goal = machine.algebra.and([effect.when, !stays, foreign]);
             self.decide(effect, Harm::Claim(new, path, tenant), &[goal]);
+        }
+    }
+
+    /// A claim that is declared to be staff's must not be one that a tenant's call can write.
+    fn trusted_claims(&mut self, effect: &Effect<'a>, old: Option<RowId>, new: RowId) {
+        for subject in self.prover.model.answers.subjects(Topic::TrustedSettings) {
+            let Some(path) = setting_and_value(subject).0.strip_prefix("claim:app_metadata.")
+            else {
+                continue;
+            };
+            let (path, machine) =
+                (path.split('.').map(str::to_owned).collect::<Vec<_>>(), &mut self.attempt.machine);
+            let [before, after] = [old, Some(new)].map(|row| {
+                let json =
+                    row.map_or_else(Value::null, |row| machine.world().cell(row, APP_METADATA));
+                machine.edited_member(&json, &path)
+            });
+            let (stays, is_there) =
+                (machine.algebra.not_distinct(&before, &after), machine.algebra.is_present(&after));
+            if !machine.impossible(&[effect.when, !stays, is_there]) {
+                let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
+                let deed = format!(
+                    "{actor} may get {subject} through {object}, though it is declared to be only for staff"
+                );
+                self.proof.leave_open(Claim::new(Rule::ClaimsCanBeChosen, actor, object, deed));
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{
     Rule,
     catalog::{Function, Privilege, Relation, RelationKind},
     prove::{
-        Proof, Support,
+        Support, Suspicion,
         scenario::{Builder, SEEN, plain, sql},
     },
     sql::{ident, literal},
@@ -21,7 +21,6 @@ use crate::{
 const MAX_NAMES: usize = 4;
 /// No domain can stand on these.
 const PSEUDO_TYPES: [&str; 4] = ["record", "trigger", "void", "unknown"];
-const QUOTE: &str = "$partywall$";
 
 impl<'a> Examination<'_, 'a> {
     pub(super) fn shadows(&mut self) {
@@ -50,9 +49,7 @@ impl<'a> Examination<'_, 'a> {
             let claim = Claim::new(Rule::NameCanBeShadowed, actor, &definer.name, deed)
                 .because("it names a table or type without its schema, so a temporary one is found first")
                 .affecting([self.attempt.step.entry.object()]);
-            self.proof
-                .suspicions
-                .extend(Proof::suspecting(claim, Support::Witness, scenarios).suspicions);
+            self.proof.suspicions.push(Suspicion::of(claim, Support::Witness, scenarios));
         }
     }
 
@@ -117,16 +114,22 @@ impl<'a> Examination<'_, 'a> {
         let tenant = builder.tenant_of(row);
         let scenario = builder.showing(&Harm::Read(row));
         // `WHEN OTHERS` does not catch a failed assertion, and the planner runs an immutable call at once.
-        let trap = vec![
+        let body = vec![
             sql(format!(
-                "CREATE FUNCTION pg_temp.trap(anyelement) RETURNS boolean LANGUAGE plpgsql IMMUTABLE \
-                 SET search_path = pg_catalog, pg_temp AS {QUOTE}BEGIN IF current_user = {} THEN \
+                "BEGIN IF current_user = {} THEN \
                  RAISE assert_failure USING MESSAGE = concat((SELECT t FROM {} t WHERE t.{key}::text = ",
                 literal(&definer.owner),
                 table.name
             )),
             Piece::Slot(tenant),
-            sql(format!("::text LIMIT 1)); END IF; RETURN true; END{QUOTE}")),
+            sql("::text LIMIT 1)); END IF; RETURN true; END"),
+        ];
+        let trap = vec![
+            sql(
+                "CREATE FUNCTION pg_temp.trap(anyelement) RETURNS boolean LANGUAGE plpgsql IMMUTABLE \
+                 SET search_path = pg_catalog, pg_temp AS ",
+            ),
+            Piece::Quoted(body),
         ];
         let with = |decoys: Vec<String>| {
             let mut scenario = scenario.clone();
@@ -149,7 +152,7 @@ impl<'a> Examination<'_, 'a> {
 /// Keeps only what the trap says, so that nothing else that the call answers is taken for its doing.
 fn caught(call: Template) -> Template {
     let end = format!(
-        "$call$; EXCEPTION WHEN assert_failure THEN PERFORM set_config({SEEN}, SQLERRM, true); WHEN OTHERS THEN END{QUOTE}"
+        "; EXCEPTION WHEN assert_failure THEN PERFORM set_config({SEEN}, SQLERRM, true); WHEN OTHERS THEN END"
     );
-    [vec![sql(format!("DO {QUOTE}BEGIN EXECUTE $call$"))], call, vec![sql(end)]].concat()
+    vec![sql("DO "), Piece::Quoted(vec![sql("BEGIN EXECUTE "), Piece::Quoted(call), sql(end)])]
 }

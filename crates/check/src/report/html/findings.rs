@@ -5,7 +5,10 @@ use maud::{Markup, html};
 use partywall_page::{Tone, badge, code_block, counted, section};
 
 use super::name;
-use crate::{Acceptance, Class, Finding, Report, report::printable};
+use crate::{
+    Acceptance, Class, Finding, Report,
+    report::{kind, printable},
+};
 
 /// How many findings of one cause, or names in one list, are shown before the rest are folded away.
 const SHOWN: usize = 5;
@@ -21,7 +24,7 @@ pub(super) fn sections(report: &Report) -> Markup {
     let (faults, habits) =
         all.split_at(all.partition_point(|(_, finding)| finding.class != Class::Conformance));
     let causes = |findings: &[Numbered]| {
-        let causes = findings.chunk_by(|(_, a), (_, b)| (a.class, a.rule) == (b.class, b.rule));
+        let causes = findings.chunk_by(|(_, a), (_, b)| kind(a) == kind(b));
         html! { @for findings in causes { (cause(findings)) } }
     };
     html! {
@@ -38,8 +41,9 @@ pub(super) fn sections(report: &Report) -> Markup {
 }
 
 fn cause(findings: &[Numbered]) -> Markup {
-    let Some((_, Finding { rule, class, .. })) = findings.first() else { return html! {} };
+    let Some((_, first @ Finding { rule, class, .. })) = findings.first() else { return html! {} };
     let (tone, shown) = match class {
+        Class::Leak if first.weight.is_serious() => (Tone::Bad, findings.len()),
         Class::Leak => (Tone::Bad, SHOWN),
         Class::Unproven => (Tone::Warn, SHOWN),
         Class::Conformance => (Tone::Quiet, 0),
@@ -51,7 +55,7 @@ fn cause(findings: &[Numbered]) -> Markup {
         article.card.cause {
             header {
                 h3 { (prose(rule.summary())) }
-                div { code.muted { (rule) } " " (badge(tone, class.to_string())) }
+                div { code.muted { (rule) } " " (badge(tone, first.label())) }
             }
             @for text in background { p.lede { (prose(text)) } }
             @for (index, numbered) in shown.iter().enumerate() { (finding(*numbered, index == 0)) }
@@ -63,7 +67,7 @@ fn cause(findings: &[Numbered]) -> Markup {
                     @for numbered in folded { (finding(*numbered, false)) }
                 }
             }
-            p.fix { strong { "Fix: " } (prose(rule.help())) }
+            p.fix { strong { "Fix: " } (prose(&printable(&first.help))) }
         }
     }
 }
@@ -72,7 +76,7 @@ fn finding((place, finding): Numbered, is_first: bool) -> Markup {
     let (named, others) = finding.affects.split_at(SHOWN.min(finding.affects.len()));
     html! {
         div.finding id={ "finding-" (place) } {
-            p { (printable(&finding.headline())) }
+            p { (printable(&finding.summary())) }
             @if let Some(at) = &finding.location {
                 p.muted { (name(&format!("{}:{}", at.file, at.line))) }
             }
@@ -80,6 +84,12 @@ fn finding((place, finding): Numbered, is_first: bool) -> Markup {
                 p.muted {
                     "Also affects " (name(&named.join(", ")))
                     @if !others.is_empty() { " and " (counted(others.len(), "other")) }
+                }
+            }
+            @if !finding.same_cause.is_empty() {
+                details {
+                    summary { (counted(finding.same_cause.len(), "more finding")) " with this cause" }
+                    ul { @for own in &finding.same_cause { li { (printable(&own.headline())) } } }
                 }
             }
             @if let Some(accepted) = &finding.accepted {

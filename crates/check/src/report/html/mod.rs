@@ -11,7 +11,7 @@ use partywall_page::{
 };
 
 use super::{LIMIT, printable};
-use crate::{Report, Verdict};
+use crate::{Class, Report, Verdict};
 
 const STYLES: &str = include_str!("report.css");
 
@@ -54,8 +54,8 @@ impl Report {
                 }
             }))
             (section("Map", objects::map(self)))
-            @if !self.questions.is_empty() { (section("Questions", self.asked())) }
             (findings::sections(self))
+            @if !self.questions.is_empty() { (section("Questions", self.asked())) }
             (section("Who reaches what", objects::reach(self)))
             (section("What was checked", self.basis()))
         };
@@ -82,7 +82,21 @@ impl Report {
              itself refuses. Its limit: {LIMIT}.",
             counted(self.objects.len(), "object")
         );
-        notice(tone(self.verdict), html! { p { strong { (lead) } " " (rest) } p.small { (scope) } })
+        let mut faults =
+            self.findings.iter().enumerate().filter(|(_, own)| own.class != Class::Conformance);
+        let worst =
+            faults.clone().find(|(_, own)| own.accepted.is_none()).or_else(|| faults.next());
+        let content = html! {
+            p { strong { (lead) } " " (rest) }
+            @if let Some((place, finding)) = worst {
+                p {
+                    "The worst finding: " (badge(tone(self.verdict), finding.label())) " "
+                    a href={ "#finding-" (place) } { (printable(&finding.summary())) }
+                }
+            }
+            p.small { (scope) }
+        };
+        notice(tone(self.verdict), content)
     }
 
     fn asked(&self) -> Markup {
@@ -90,7 +104,7 @@ impl Report {
             p.lede { "Only the schema's author can answer these. For a yes, add its lines to " code { "partywall.toml" } "." }
             @for question in &self.questions {
                 div.card {
-                    p { (printable(&question.text)) }
+                    p { strong { (question.id) } " " (printable(&question.text)) }
                     (code_block(&question.declaration.lines().map(printable).join("\n")))
                 }
             }
@@ -115,6 +129,14 @@ impl Report {
                  application chooses a session's tenant."
             }
             (table("The model", &["Part", "Value", "Why"], model))
+            @if self.declarations.iter().any(|own| own.used) {
+                h3 { "Declarations" }
+                ul {
+                    @for own in self.declarations.iter().filter(|own| own.used) {
+                        li { (own.key) " " (name(&own.subject)) ": " (printable(&own.reason)) }
+                    }
+                }
+            }
             h3 { "Assumptions" }
             ul {
                 @for assumption in &self.assumptions { li { (printable(assumption)) } }

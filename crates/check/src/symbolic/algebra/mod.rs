@@ -73,7 +73,7 @@ impl<'a> Algebra<'a> {
         }
     }
 
-    pub(super) fn exhausted(&self) -> bool {
+    pub(crate) fn exhausted(&self) -> bool {
         self.steps > MAX_STEPS || self.logic.size() > MAX_SIZE
     }
 

@@ -7,7 +7,7 @@ use crate::{
     logic::{Example, Formula, Shape, Term},
     model::{Link, Ownership, names},
     program::parse,
-    symbolic::{Cases, RowId, is_generator, world::facts::Fact},
+    symbolic::{Cases, Kind, RowId, is_generator, world::facts::Fact},
 };
 
 /// A way in which a written row breaks what is assumed of stored ones.
@@ -39,6 +39,20 @@ impl<'a> World<'_, 'a> {
             (Breach::NamesStranger, self.algebra.and([stranger, own])),
             (Breach::Impersonates, self.algebra.and([self.session.bound, mine, someone_else])),
         ]
+    }
+
+    /// When the column holds the very value that the session brings, as a stored row must if it is
+    /// the session's own. Always, where a session table or a digest stands between the two.
+    pub(crate) fn spells_user(&mut self, row: RowId, column: &str) -> Formula {
+        let (table, user) = (self.rows[row].table, self.cell(row, column));
+        let mut sessions = self.model.links.iter().filter(|link| link.yields.is_some());
+        let is_direct = sessions.all(|link| link.table.name == table.name && link.column == column)
+            && !names::is_digest(column)
+            && user.ty.kind != Kind::Array;
+        match self.session.identities.iter().find(|(_, indirect)| *indirect && is_direct) {
+            Some((identity, _)) => self.algebra.is(&user, *identity),
+            None => Formula::TRUE,
+        }
     }
 
     fn state_users(&mut self, id: RowId, column: &Column, link: Option<&Link>) {

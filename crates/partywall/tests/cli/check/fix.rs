@@ -8,7 +8,7 @@ use crate::support::scratch_postgres;
 /// No role and no row security: a root, keys that omit the tenant, a keyless child, a partition and a view.
 const SHOP: &str = "
 CREATE TABLE orgs (id int PRIMARY KEY, name text);
-CREATE TABLE customers (id serial PRIMARY KEY, org_id int NOT NULL REFERENCES orgs, email text UNIQUE);
+CREATE TABLE customers (id serial PRIMARY KEY, org_id int NOT NULL REFERENCES orgs, nickname text UNIQUE);
 CREATE TABLE orders (id serial PRIMARY KEY, org_id int NOT NULL REFERENCES orgs,
     customer_id int REFERENCES customers ON DELETE SET NULL, code text);
 CREATE UNIQUE INDEX orders_code ON orders (lower(code)) WHERE code <> '';
@@ -17,7 +17,7 @@ CREATE TABLE visits (org_id int NOT NULL REFERENCES orgs, day date) PARTITION BY
 CREATE TABLE visits_rest PARTITION OF visits DEFAULT;
 CREATE VIEW codes AS SELECT code FROM orders;
 INSERT INTO orgs VALUES (1, 'A'), (2, 'B');
-INSERT INTO customers (org_id, email) VALUES (1, 'a@example.com'), (2, 'b@example.com');
+INSERT INTO customers (org_id, nickname) VALUES (1, 'ann'), (2, 'bob');
 INSERT INTO orders (org_id, customer_id, code) VALUES (1, 1, 'a'), (2, 2, 'b');
 INSERT INTO lines VALUES (1, 'a'), (2, 'b');
 ";
@@ -51,7 +51,7 @@ async fn a_live_schema_without_row_security_is_taken_to_isolated() {
         let setting = report["model"]["context"].as_str().unwrap().trim_start_matches("setting:");
         let work = format!(
             "SET ROLE app_tenant; SET {setting} = '1';
-            INSERT INTO customers (org_id, email) VALUES (1, 'b@example.com'); DELETE FROM customers WHERE id = 1"
+            INSERT INTO customers (org_id, nickname) VALUES (1, 'bob'); DELETE FROM customers WHERE id = 1"
         );
         client.batch_execute(&work).await.unwrap();
         let seen = "SELECT concat((SELECT string_agg(name, '') FROM orgs), (TABLE codes), (SELECT item FROM lines))";
@@ -154,7 +154,7 @@ fn leaks_behind_other_roles_views_and_functions_are_closed_at_once() {
         ALTER POLICY own ON notes USING (tenant_id = me());";
     for (fault, remedy) in [
         (&*open_to("readers"), "FOR ALL TO app, readers"),
-        (&open_to("support"), "REVOKE support FROM app"),
+        (&open_to("support"), "Is the role support only for staff"),
         (&nested, "public.outside(uuid)"),
         (hidden_parent, "through a definer function"),
         (stored, "REVOKE pg_read_all_data FROM app"),
@@ -165,6 +165,10 @@ fn leaks_behind_other_roles_views_and_functions_are_closed_at_once() {
         let status = if remedy.contains("support") { 3 } else { 0 };
         let migration = project.run("fix schema.sql", status).stdout;
         assert!(migration.contains(remedy), "{migration}");
+        if status == 3 {
+            project.write("partywall.toml", "[[deny]]\nstaff_roles = 'support'");
+            assert!(project.run("fix schema.sql", 0).stdout.contains("REVOKE support FROM app"));
+        }
     }
 }
 
@@ -212,7 +216,8 @@ fn the_functions_that_a_migration_breaks_are_left_for_a_person() {
         CREATE FUNCTION renew() RETURNS void LANGUAGE sql AS 'REFRESH MATERIALIZED VIEW stored';";
     let project = Project::with(&[("schema.sql", &format!("{NOTES}{users}"))]);
     let migration = project.run("fix schema.sql", 3).stdout;
-    for function in ["public.put(uuid) may fail", "public.renew() may fail"] {
+    let migration = migration.replace("\n--  ", "");
+    for function in ["can no longer call public.put", "public.renew() may fail"] {
         assert!(migration.contains(function), "{migration}");
     }
 }

@@ -55,6 +55,7 @@ fn a_browser_shows_the_html_report_with_names_as_text() {
         finish(browser.arg(project.0.path().join("report.html")).current_dir(&project.0)).stdout;
     for part in [
         "This schema leaks.",
+        "The worst finding:",
         "&lt;b&gt;&amp;",
         "my#schema.sql:6",
         "ROLLBACK;",

@@ -1,6 +1,7 @@
 //! `check`, `init`, `explain`, `fix` and `diff`.
 
 mod accepting;
+mod answering;
 mod ci;
 mod diff;
 mod fix;

@@ -6,9 +6,9 @@ use super::{NOTES, OPEN_TABLE, Project, entry};
 fn an_isolated_schema_holds_but_fails_strict_on_conformance() {
     let project = Project::with(&[("schema.sql", NOTES)]);
     let text = project.run("check schema.sql", 0).stdout;
-    assert!(text.starts_with("isolated on the enforcement plane (E)"), "{text}");
+    assert!(text.starts_with("isolated. "), "{text}");
     assert!(
-        text.contains("setting:app.tenant_id") && text.contains("limit: row security (E3)"),
+        text.contains("setting:app.tenant_id") && text.contains("enforcement plane (E)"),
         "{text}"
     );
     let text = project.run("check schema.sql --strict", 1).stdout;
@@ -93,13 +93,12 @@ fn init_writes_a_model_that_check_reads_and_flags_override() {
     let plans = "CREATE TABLE plans (name text); GRANT SELECT, INSERT ON plans TO app;";
     let project = Project::with(&[("db/1.sql", &format!("{NOTES}{plans}"))]);
     project.run("init db", 0);
-    assert!(project.run("init db", 2).stderr.contains("exists already"));
     assert_eq!(project.json("check --format json", 1)["findings"][0]["object"], "public.plans");
 
     let declared = "\"public.plans\" = \"Anybody may propose a plan.\"";
     project.write(
         "partywall.toml",
-        &project.read("partywall.toml").replace("# \"public.plans\" = \"\"", declared),
+        &project.read("partywall.toml").replace("[shared]", &format!("[shared]\n{declared}")),
     );
     assert!(project.run("check", 0).stdout.contains("Anybody may propose a plan."));
     project.run("check --context setting:app.other", 1);

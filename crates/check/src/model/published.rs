@@ -1,0 +1,201 @@
+//! Rows that may be meant for readers outside their tenant: those that a policy opens by their
+//! state alone, and those that a declaration names.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{Model, Subject, Topic, names};
+use crate::{
+    catalog::{Command, Name, Policy, Relation, Schema},
+    program::{Follow, Uses, clauses, parse},
+};
+
+const SESSION_WORDS: [&str; 3] = ["current_user", "session_user", "current_role"];
+/// What makes a test depend on more than rows.
+const UNSTEADY: [&str; 3] = ["current_setting", "random", "pg_has_role"];
+
+pub(crate) struct Publication<'a> {
+    pub subject: Subject,
+    /// SQL about a row of the table.
+    pub condition: String,
+    /// Whether the condition reads nothing but that row.
+    pub is_direct: bool,
+    pub is_declared: bool,
+    /// The alternatives of policies that admit no other rows.
+    pub sources: Vec<(&'a Policy, String)>,
+}
+
+/// The table and the condition of `public.pages WHERE published`.
+pub(super) fn parts(subject: &str) -> (&str, Option<&str>) {
+    let tokens = parse::tokens(subject).unwrap_or_default();
+    let word = tokens.iter().find(|token| token.text.eq_ignore_ascii_case("where"));
+    word.map_or((subject, None), |word| {
+        (&subject[..word.start], Some(&subject[word.start + word.text.len()..]))
+    })
+}
+
+pub(crate) fn subject(table: &Relation, condition: Option<&str>) -> String {
+    let condition = condition.filter(|sql| !sql.eq_ignore_ascii_case("true"));
+    [&*table.name.to_string()].into_iter().chain(condition).join(" WHERE ")
+}
+
+/// What one test in a policy depends on.
+#[derive(Clone)]
+struct Test<'a> {
+    reads_session: bool,
+    relations: Vec<&'a Name>,
+}
+
+struct Finder<'m, 'a> {
+    schema: &'m Schema<'a>,
+    model: &'m Model<'a>,
+    tests: HashMap<String, Test<'a>>,
+    found: HashMap<&'a Name, Vec<Publication<'a>>>,
+}
+
+pub(super) fn find<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+) -> HashMap<&'a Name, Vec<Publication<'a>>> {
+    let mut finder = Finder { schema, model, tests: HashMap::new(), found: HashMap::new() };
+    finder.add_declared();
+    // Rows may be published with their parent, and so only in a later round.
+    let mut known = None;
+    while known.replace(finder.found.len()) != Some(finder.found.len()) {
+        for table in schema.tables().filter(|own| own.row_security && model.is_owned(own)) {
+            let reading = table.policies.iter().filter(|policy| {
+                policy.permissive && policy.command.is_none_or(|own| own == Command::Select)
+            });
+            for (policy, sql) in reading.filter_map(|own| Some((own, own.using.as_ref()?))) {
+                for alternative in clauses::alternatives(sql) {
+                    finder.consider(table, policy, &alternative);
+                }
+            }
+        }
+    }
+    finder.found
+}
+
+impl<'a> Finder<'_, 'a> {
+    fn test(&mut self, sql: &str) -> Test<'a> {
+        let (schema, program) = (self.schema, &self.model.program);
+        let examine = || {
+            let uses = program.summarize(schema, Uses::of_expression(schema, sql), Follow::All);
+            let mut texts = uses.functions.iter().map(|own| &*own.definition).chain([sql]);
+            Test {
+                reads_session: uses.unknown.is_some()
+                    || UNSTEADY.iter().any(|name| uses.builtins.contains(*name))
+                    || texts.any(|own| {
+                        parse::loose_words(own).any(|word| SESSION_WORDS.contains(&&*word))
+                    }),
+                relations: uses.relations.keys().copied().collect(),
+            }
+        };
+        self.tests.entry(sql.to_owned()).or_insert_with(examine).clone()
+    }
+
+    fn add_declared(&mut self) {
+        for topic in [Topic::PublicRows, Topic::SharedRows] {
+            for subject in self.model.answers.subjects(topic) {
+                let (name, condition) = parts(subject);
+                let Some(table) = self.schema.reported(name.trim()) else { continue };
+                let condition = condition.unwrap_or("true").trim().to_owned();
+                let is_direct = self.test(&condition).relations.is_empty();
+                let (subject, sources) = ((topic, subject.to_owned()), Vec::new());
+                let own = Publication { subject, condition, is_direct, is_declared: true, sources };
+                self.found.entry(&table.name).or_default().push(own);
+            }
+        }
+    }
+
+    fn consider(&mut self, table: &'a Relation, policy: &'a Policy, alternative: &str) {
+        let (schema, model) = (self.schema, self.model);
+        let applies = |role: &&&str| {
+            schema.policies(role, table, Command::Select).iter().any(|own| own.name == policy.name)
+        };
+        let roles = model.roles.iter().filter(applies).collect_vec();
+        let Some(condition) = self.condition(table, alternative).filter(|_| !roles.is_empty())
+        else {
+            return;
+        };
+        let test = self.test(&condition);
+        let is_for_tenants = roles.iter().all(|role| model.is_bound(role) == Some(true));
+        let topic = if is_for_tenants { Topic::SharedRows } else { Topic::PublicRows };
+        let subject = (topic, subject(table, Some(&condition)));
+        let is_asked =
+            !model.answers.denies(&subject) && self.may_be_meant(table, policy, &condition, &test);
+
+        let known = self.found.get_mut(&table.name).into_iter().flatten();
+        let mut is_covered = false;
+        for own in known.filter(|own| clauses::same(&own.condition, &condition)) {
+            if !own
+                .sources
+                .iter()
+                .any(|(other, sql)| other.name == policy.name && sql == alternative)
+            {
+                own.sources.push((policy, alternative.to_owned()));
+            }
+            is_covered |= own.subject.0 == topic || own.subject.0 == Topic::PublicRows;
+        }
+        if is_asked && !is_covered {
+            let (is_direct, sources) =
+                (test.relations.is_empty(), vec![(policy, alternative.to_owned())]);
+            let own = Publication { subject, condition, is_direct, is_declared: false, sources };
+            self.found.entry(&table.name).or_default().push(own);
+        }
+    }
+
+    /// What the alternative asks of a row, if all that it asks of the session is to be signed in.
+    fn condition(&mut self, table: &Relation, alternative: &str) -> Option<String> {
+        if !self.test(alternative).reads_session {
+            return clauses::expression(alternative);
+        }
+        let mut on_row = Vec::new();
+        for sql in clauses::operands(alternative, "and") {
+            let test = self.test(sql);
+            let is_sign_in = sql.ends_with("IS NOT NULL") || sql.contains("= 'authenticated'");
+            if !test.reads_session {
+                on_row.push(format!("({sql})"));
+            } else if !is_sign_in
+                || !test.relations.is_empty()
+                || !parse::columns(sql, table).is_empty()
+            {
+                return None;
+            }
+        }
+        clauses::expression(&if on_row.is_empty() { "true".into() } else { on_row.join(" AND ") })
+    }
+
+    fn may_be_meant(&self, table: &Relation, policy: &Policy, sql: &str, test: &Test) -> bool {
+        let (model, columns) = (self.model, parse::columns(sql, table));
+        if sql == "true" {
+            let is_directory = model.is_root(table) || names::is_users_table(&table.name.name);
+            // Beside rows that are published by their state, a table for visitors is likely meant too.
+            let is_for_visitors = policy.roles.iter().any(|role| names::is_anonymous_role(role))
+                && self.found.values().flatten().any(|own| own.condition != "true");
+            return policy.command.is_some()
+                && (is_directory
+                    || is_for_visitors
+                    || names::is_for_everybody(&policy.name)
+                    || names::speaks_of_publishing(&table.name.name))
+                && table
+                    .policies
+                    .iter()
+                    .all(|own| own.permissive || own.name.starts_with("partywall_"))
+                && !table.columns.iter().any(|own| names::is_secret(&own.name));
+        }
+        if test.relations.is_empty() {
+            return model.places(table).is_empty()
+                && !columns.iter().any(|name| model.is_key(table, name))
+                && !columns.is_empty()
+                && (parse::loose_words(&sql.replace("::public.", "::"))
+                    .any(|word| names::suggests_display(&word))
+                    || names::is_for_everybody(&policy.name)
+                    || policy.roles.iter().any(|role| names::is_anonymous_role(role)));
+        }
+        !columns.is_empty()
+            && (parse::loose_words(sql).any(|word| names::speaks_of_publishing(&word))
+                || test.relations.iter().any(|name| self.found.contains_key(name)))
+    }
+}

@@ -1,0 +1,312 @@
+//! What each role can rightly do, as scenarios. A change that closes a leak must keep all of it.
+
+mod home;
+mod kept;
+
+use itertools::Itertools;
+
+use self::home::{at_home, membership};
+pub(crate) use self::kept::Kept;
+use super::{Attempt, Entry, Harm, meant, search::search};
+use crate::{
+    Context,
+    catalog::{Command, FunctionKind, Relation, RelationKind, Schema},
+    duties::Actor,
+    logic::{Example, Formula, Shape},
+    model::{Model, Ownership, names, setting_and_value},
+    program::parse,
+    prove::scenario::Builder,
+    symbolic::{Action, Effect, Reading, RowId, Via},
+    witness::Scenario,
+};
+
+/// How many of a function's reads and writes are each tried.
+const MAX_EFFECTS: usize = 3;
+
+/// One thing that a role can rightly do.
+pub(crate) struct Work<'a> {
+    pub object: String,
+    pub role: String,
+    /// Such as `read its own rows of public.notes`.
+    pub deed: String,
+    pub scenario: Scenario<'a>,
+}
+
+struct Survey<'s, 'a> {
+    schema: &'a Schema<'a>,
+    model: &'a Model<'a>,
+    /// The settings that are or may be trusted, as declarations name them.
+    settings: &'s [String],
+    work: Vec<Work<'a>>,
+    kept: Kept,
+}
+
+/// `model` must split policies, and not yet assume that trusted settings, marks and tokens are absent.
+pub(crate) fn usual_work<'a>(
+    schema: &'a Schema<'a>,
+    model: &'a Model<'a>,
+    settings: &[String],
+) -> (Vec<Work<'a>>, Kept) {
+    let mut survey = Survey { schema, model, settings, work: Vec::new(), kept: Kept::new() };
+    let tenants = model.acting_roles(schema);
+    // A role that only owns tables runs no job.
+    let staff = model.left_out.iter().filter(|role| {
+        schema.role(role).is_some_and(|own| own.login) || model.is_powerless(schema, role)
+    });
+    let staff = staff.filter(|role| !tenants.contains(role)).map(|role| (*role, true));
+    for (role, is_staff) in tenants.iter().map(|role| (*role, false)).chain(staff) {
+        for entry in survey.entries(role) {
+            let attempt = &mut Attempt::run(schema, model, Actor::of(role), entry);
+            for (effect, row) in main_effects(attempt) {
+                if is_staff {
+                    let machine = &mut attempt.machine;
+                    let is_owned = model.is_owned(machine.rows[row].table);
+                    let foreign = is_owned.then(|| machine.world().standing(row).foreign);
+                    survey.add(attempt, (&effect, row), foreign.as_slice(), "every tenant's rows");
+                } else {
+                    survey.own_work(attempt, &effect, row);
+                    survey.meant_work(attempt, &effect, row);
+                }
+            }
+        }
+    }
+    (survey.work, survey.kept)
+}
+
+/// What the statement is for, each with the row that it reads or writes.
+fn main_effects<'a>(attempt: &Attempt<'a>) -> Vec<(Effect<'a>, RowId)> {
+    let (machine, entry) = (&attempt.machine, attempt.step.entry);
+    let reads = matches!(entry, Entry::Call(_) | Entry::Relation(_, Command::Select));
+    // A remedy renames a materialized view, which the scenario would then fail to refresh.
+    let is_stored = |own: &Effect| matches!(own.via, Via::View(view) if view.kind == RelationKind::MaterializedView);
+    let effects =
+        machine.effects.iter().filter(|own| own.when != Formula::FALSE && !is_stored(own));
+    let effects = effects.filter_map(|effect| match effect.action {
+        Action::Read { row, reading: Reading::Values, .. } if reads => Some((effect.clone(), row)),
+        Action::Write { old, new } => Some((effect.clone(), old.or(new)?)),
+        _ => None,
+    });
+    let effects = effects.sorted_by_key(|(effect, row)| {
+        let table = machine.rows[*row].table;
+        let is_named = matches!(entry, Entry::Relation(own, _) if own.name == table.name);
+        let is_read = matches!(effect.action, Action::Read { .. });
+        (effect.fired_by.is_some(), !is_named, is_read, !machine.model.is_owned(table))
+    });
+    effects.take(if matches!(entry, Entry::Call(_)) { MAX_EFFECTS } else { 1 }).collect()
+}
+
+impl<'a> Survey<'_, 'a> {
+    fn entries(&self, role: &'a str) -> Vec<Entry<'a>> {
+        let (schema, model) = (self.schema, self.model);
+        let relations = schema.catalog.relations.iter().filter(|own| !schema.is_supplied(own));
+        let statements = relations.cartesian_product(Command::ALL).filter(|(relation, command)| {
+            schema.reaches(role, relation, command.privilege())
+                && model.serves_table(schema, relation, command.privilege()) != Some(false)
+        });
+        let functions = schema.catalog.functions.iter().filter(|function| {
+            !function.extension
+                && function.kind != FunctionKind::Aggregate
+                && !function.returns.ends_with("trigger")
+                && schema.may_call(role, function)
+                && model.serves(schema, &function.name.schema) != Some(false)
+        });
+        let statements = statements.map(|(relation, command)| Entry::Relation(relation, command));
+        statements.chain(functions.map(Entry::Call)).collect()
+    }
+
+    /// Notes an example of the effect under `goals`, in which the statement succeeds.
+    fn add(
+        &mut self,
+        attempt: &mut Attempt<'a>,
+        at: (&Effect<'a>, RowId),
+        goals: &[Formula],
+        rows: &str,
+    ) {
+        let succeeds = attempt.run.as_ref().map_or(Formula::TRUE, |run| !run.outcome.fails);
+        let (premises, machine) = (attempt.machine.premises, &mut attempt.machine);
+        let usual = [at.0.when, succeeds, premises.commits, premises.no_forgery];
+        if let Some(example) = machine.fresh_example(&[goals, &usual].concat()) {
+            let deed = match attempt.step.entry {
+                Entry::Relation(relation, Command::Select) => {
+                    format!("read {rows} of {}", relation.name)
+                }
+                Entry::Relation(relation, command) => {
+                    format!("{} {rows} of {}", command.to_string().to_lowercase(), relation.name)
+                }
+                entry => format!("call {} on {rows}", entry.object()),
+            };
+            self.note(attempt, at, &example, deed);
+        }
+    }
+
+    fn note(
+        &mut self,
+        attempt: &mut Attempt<'a>,
+        (effect, row): (&Effect, RowId),
+        example: &Example,
+        deed: String,
+    ) {
+        let is_read = matches!(effect.action, Action::Read { .. });
+        let harm = if is_read { Harm::Read(row) } else { Harm::Change(row) };
+        let (object, role) = (attempt.step.entry.object(), attempt.actor.to_string());
+        let is_call = matches!(attempt.step.entry, Entry::Call(_));
+        let is_insert = matches!(attempt.step.entry, Entry::Relation(_, Command::Insert));
+        let builder = Builder::new(attempt, example).narrowed();
+        let mut scenario = if is_call { builder.with_own_tenant() } else { builder }.showing(&harm);
+        // An application names no column that it is content to leave to its default.
+        for seed in scenario.rows.iter_mut().filter(|own| !own.stored && is_insert) {
+            let table = seed.table;
+            let tests = table.policies.iter().flat_map(|own| own.using.iter().chain(&own.check));
+            let tested = tests.flat_map(|sql| parse::columns(sql, table)).collect_vec();
+            seed.cells.retain(|name, _| {
+                tested.contains(name)
+                    || self.model.is_key(table, name)
+                    || table
+                        .foreign_keys
+                        .iter()
+                        .any(|key| key.columns.iter().any(|own| own == name))
+                    || table.column(name).is_none_or(|own| own.default.is_none())
+            });
+        }
+        self.work.push(Work { object, role, deed, scenario });
+    }
+
+    fn own_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
+        let (model, home) = (self.model, at_home(attempt));
+        let (table, standing) =
+            (attempt.machine.rows[row].table, attempt.machine.world().standing(row));
+        let (at, with) = ((effect, row), |goals: &[Formula]| [&home[..], goals].concat());
+        match (model.ownership(table), &effect.action) {
+            (_, Action::Write { old: None, .. }) if model.is_root(table) => {
+                self.add(attempt, at, &home[..1], "a new tenant's row");
+            }
+            (Ownership::Keyless | Ownership::DeclaredShared, Action::Read { .. }) => {
+                self.add(attempt, at, &home, "shared rows");
+            }
+            (_, Action::Write { new: Some(new), .. }) => {
+                let stays = attempt.machine.world().standing(*new).own;
+                self.add(attempt, at, &with(&[standing.own, stays]), "its own rows");
+            }
+            _ => self.add(attempt, at, &with(&[standing.own]), "its own rows"),
+        }
+        // A row with no tenant may still be its user's.
+        if let Some(link) = model.links_in(table).next().filter(|_| model.key(table).is_some()) {
+            let mut goals = home[..2].to_vec();
+            let new = if let Action::Write { new, .. } = effect.action { new } else { None };
+            for own in [row].into_iter().chain(new) {
+                let mut world = attempt.machine.world();
+                goals.extend([world.standing(own).unassigned, world.spells_user(own, link.column)]);
+                goals.push(attempt.names_user((own, link)));
+            }
+            self.add(attempt, at, &goals, "its own rows that have no tenant");
+        }
+        if matches!(
+            (model.ownership(table), &effect.action),
+            (Ownership::PerUser(_), Action::Read { .. })
+        ) && names::is_users_table(&table.name.name)
+        {
+            let mut other = vec![!standing.own, !standing.unassigned, !standing.blank];
+            if let (Some(link), Ownership::PerUser(user)) =
+                (membership(model), model.ownership(table))
+            {
+                let mut world = attempt.machine.world();
+                let theirs = world.stored_row(link.table);
+                other.extend([
+                    world.standing(theirs).own,
+                    world.cells_equal((theirs, link.column), (row, user)),
+                ]);
+                other.push(attempt.machine.rows[theirs].exists);
+                self.add(attempt, at, &with(&other), "colleagues' rows");
+            }
+        }
+    }
+
+    fn meant_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
+        let (model, at) = (self.model, (effect, row));
+        let (table, foreign) =
+            (attempt.machine.rows[row].table, attempt.machine.world().standing(row).foreign);
+        for publication in model.publications(table) {
+            let (when, _) = meant::publishes(&mut attempt.machine, row, publication);
+            if matches!(effect.action, Action::Read { .. }) {
+                self.add(attempt, at, &[foreign, when], "published rows");
+            }
+        }
+        for subject in self.settings {
+            let (name, value) = setting_and_value(subject);
+            // A claim's value is not known, so its policy is kept whole instead.
+            let Some(Context { input, .. }) =
+                name.parse().ok().filter(|own: &Context| own.input.is_switch())
+            else {
+                continue;
+            };
+            let machine = &mut attempt.machine;
+            let setting = machine.algebra.term(Shape::Input(input));
+            let has_it = match value.map(|text| machine.algebra.constant(text)) {
+                Some(value) => machine.algebra.equal(setting, value),
+                None => meant::is_switched(machine, setting),
+            };
+            self.add(
+                attempt,
+                at,
+                &[foreign, has_it],
+                &format!("every tenant's rows, with {subject},"),
+            );
+        }
+        let machine = &mut attempt.machine;
+        let goal = machine.algebra.and([effect.when, foreign]);
+        // Looking for a leak brings out the tokens and addresses that let a caller in.
+        machine.sparing(|own| search(own, goal, &Harm::Change(row)));
+        let admissions = machine.admissions().iter().map(|(_, admits)| *admits).collect_vec();
+        let invited = machine.algebra.or(admissions);
+        self.add(attempt, at, &[foreign, invited], "the rows that an invitation opens");
+
+        if let Action::Write { new: Some(new), .. } = effect.action
+            && let Entry::Relation(named, _) = attempt.step.entry
+            && named.name == table.name
+            && model.is_link(table)
+            && let Some(purpose) = self.needs_joining(attempt.actor, table)
+        {
+            let joins = attempt.joins(new);
+            if let Some(example) = attempt.ordinary_example(&[effect.when, joins], new) {
+                let deed = format!(
+                    "{purpose}, which takes writing their own row of {}. Move that into a definer \
+                     function that tests their right to, and run fix again",
+                    table.name
+                );
+                self.note(attempt, (effect, new), &example, deed);
+            }
+        }
+        self.keep_alternatives(attempt, effect, row);
+    }
+
+    /// What a user has no other way to do than by writing their own membership.
+    fn needs_joining(&self, actor: Actor<'a>, link: &Relation) -> Option<String> {
+        let (schema, model) = (self.schema, self.model);
+        let definers = schema.catalog.functions.iter().filter(|own| own.definer);
+        let joiners = definers.map(|own| (own, model.program.summary(schema, own)));
+        let joiners = joiners.filter(|(_, summary)| summary.writes(link)).collect_vec();
+        let is_founded_by_hand = |root: &&'a Relation| {
+            let is_served = joiners.iter().any(|(function, summary)| {
+                summary.writes(root)
+                    || root.triggers.iter().any(|own| own.function == function.name)
+            });
+            let admits = !root.row_security
+                || schema
+                    .policies(actor.role, root, Command::Insert)
+                    .iter()
+                    .any(|own| own.permissive);
+            root.name != link.name
+                && admits
+                && !is_served
+                && schema.reaches(actor.role, root, Command::Insert.privilege())
+        };
+        let is_accepted_by_hand = |table: &Relation| {
+            names::is_invitation_table(&table.name.name)
+                && !joiners.iter().any(|(_, summary)| summary.relations.contains_key(&table.name))
+        };
+        match model.root.filter(is_founded_by_hand) {
+            Some(_) => Some(format!("join the {} that they have created", model.tenant_noun())),
+            None => schema.tables().any(is_accepted_by_hand).then(|| "accept an invitation".into()),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Whether a session can give itself a row or a value that policies take as a mark of staff.
+
+use std::sync::PoisonError;
+
+use itertools::Itertools;
+
+use super::{Attempt, Entry};
+use crate::{
+    catalog::{AUTH_ROLE, Column, Command, Relation, Service},
+    duties::Actor,
+    logic::{Answer, Formula},
+    model::{Writer, names},
+    program::{Follow, Uses},
+    symbolic::{Action, Machine, RowId, State},
+};
+
+/// How many functions and triggers that write one table are examined.
+const MAX_WRITERS: usize = 24;
+
+/// A column with one value or with any. With none, any row of the table is the mark.
+pub(super) type Marked<'m> = Option<(&'m Column, Option<&'m str>)>;
+
+/// Whether a session that has no such row can write one with a statement of its own.
+pub(super) fn can_write<'a>(machine: &Machine<'a>, table: &'a Relation, mark: Marked) -> bool {
+    let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
+    let commands =
+        [Command::Insert, Command::Update].into_iter().take(1 + usize::from(mark.is_some()));
+    let mut commands = commands.filter(|command| {
+        let privilege = command.privilege();
+        schema.reaches(role, table, privilege)
+            && model.serves_table(schema, table, privilege) != Some(false)
+            && mark.is_none_or(|(column, _)| schema.may_on_column(role, table, column, privilege))
+    });
+    commands.any(|command| {
+        let mut attempt =
+            Attempt::run(schema, model, Actor::of(role), Entry::Relation(table, command));
+        marks(&mut attempt, table, mark).is_some()
+    })
+}
+
+/// The same by any way: a function, a trigger, a view or a sign-up too.
+pub(super) fn writer<'a>(machine: &Machine<'a>, table: &'a Relation, mark: Marked) -> Writer {
+    let known = || machine.model.writers.lock().unwrap_or_else(PoisonError::into_inner);
+    let mark_text = mark.map(|(column, value)| (&column.name, value));
+    let key = format!("{:?}", (machine.session.role, &table.name, mark_text));
+    if let Some(writer) = known().get(&key) {
+        return writer.clone();
+    }
+    let writer = find(machine, table, mark);
+    known().insert(key, writer.clone());
+    writer
+}
+
+fn find<'a>(machine: &Machine<'a>, table: &'a Relation, mark: Marked) -> Writer {
+    if can_write(machine, table, mark) {
+        return Writer::Caller(None);
+    }
+    let mut writer = Writer::Nobody;
+    for (place, (actor, entry)) in indirect_writes(machine, table).into_iter().enumerate() {
+        let through = if actor.role == AUTH_ROLE { "a sign-up".into() } else { entry.object() };
+        if place == MAX_WRITERS {
+            return Writer::Perhaps(through);
+        }
+        match marks(&mut Attempt::run(machine.schema, machine.model, actor, entry), table, mark) {
+            Some(true) => return Writer::Caller(Some(through)),
+            Some(false) => writer = Writer::Perhaps(through),
+            None => {}
+        }
+    }
+    writer
+}
+
+/// The statements whose functions, triggers, rules or views write `table`.
+fn indirect_writes<'a>(machine: &Machine<'a>, table: &Relation) -> Vec<(Actor<'a>, Entry<'a>)> {
+    let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
+    let functions = schema.catalog.functions.iter().filter(|function| {
+        !function.extension
+            && !function.returns.ends_with("trigger")
+            && schema.may_call(role, function)
+            && model.serves(schema, &function.name.schema) != Some(false)
+            && model.program.summary(schema, function).writes(table)
+    });
+    let mut all = functions.map(|function| (Actor::of(role), Entry::Call(function))).collect_vec();
+    let reacts =
+        |own: &&Relation| !own.triggers.is_empty() || !own.rules.is_empty() || !own.is_table();
+    for relation in schema.catalog.relations.iter().filter(reacts) {
+        let is_account = schema.service_of(relation) == Some(Service::Auth);
+        let role = if is_account { AUTH_ROLE } else { role };
+        let commands = Command::ALL[1..].iter().filter(|command| {
+            schema.reaches(role, relation, command.privilege())
+                && (is_account
+                    || model.serves_table(schema, relation, command.privilege()) != Some(false))
+                && !(is_account && (**command == Command::Delete || relation.name == table.name))
+                && model
+                    .program
+                    .summarize(schema, Uses::writing(relation, **command), Follow::All)
+                    .writes(table)
+        });
+        all.extend(commands.map(|command| (Actor::of(role), Entry::Relation(relation, *command))));
+    }
+    all
+}
+
+/// `None` if the statement cannot make the mark for a caller who is not staff. Otherwise whether it surely can.
+fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Option<bool> {
+    let (model, machine) = (attempt.machine.model, &mut attempt.machine);
+    let has_mark = |machine: &mut Machine<'a>, row: RowId| match mark {
+        Some((column, Some(text))) => {
+            let cell = machine.world().cell(row, &column.name);
+            machine.algebra.spells(&cell, text)
+        }
+        _ => Formula::TRUE,
+    };
+    let mut goals = vec![machine.premises.no_special_claim, machine.premises.no_forgery];
+    let stored = machine.rows.iter().positions(|own| own.state == State::Stored).collect_vec();
+    for &row in &stored {
+        let own = machine.rows[row].table;
+        let marked = match own.name == table.name {
+            true if matches!(mark, Some((_, None))) => continue,
+            true => has_mark(machine, row),
+            false => (!model.is_owned_by_tenant(own) && names::lists_staff(&own.name.name)).into(),
+        };
+        goals.push(!machine.algebra.and([machine.rows[row].exists, marked]));
+    }
+    let mut found = None;
+    for effect in machine.effects.clone() {
+        let (is_followed, marked) = match effect.action {
+            Action::Write { old, new: Some(new) } if machine.rows[new].table.name == table.name => {
+                let stays = old.zip(mark).map_or(Formula::FALSE, |(old, (column, _))| {
+                    let [before, after] =
+                        [old, new].map(|row| machine.world().cell(row, &column.name));
+                    machine.algebra.not_distinct(&before, &after)
+                });
+                let marked = has_mark(machine, new);
+                (true, machine.algebra.and([marked, !stays]))
+            }
+            Action::Unknown(_) if effect.elevated => (false, Formula::TRUE),
+            _ => continue,
+        };
+        match machine.solve(&[&goals[..], &[effect.when, marked]].concat()) {
+            Answer::Impossible => {}
+            Answer::TooHard => found = Some(false),
+            Answer::Possible(example) => {
+                // A value that is copied from another row may be one that no such row can hold.
+                let needs_row = stored.iter().map(|row| &machine.rows[*row]).any(|row| {
+                    example.holds(row.exists)
+                        && row.table.name != table.name
+                        && !model.is_link(row.table)
+                });
+                let is_gap = |term: &_| machine.algebra.is_gap(*term);
+                let has_gap =
+                    machine.algebra.terms_of(example.literals.iter().copied()).iter().any(is_gap);
+                if is_followed && !needs_row && !has_gap {
+                    return Some(true);
+                }
+                found = Some(false);
+            }
+        }
+    }
+    found
+}

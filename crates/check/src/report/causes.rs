@@ -1,0 +1,189 @@
+//! Joins the findings that have one cause, so that it is told once, with all that it opens.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::count;
+use crate::{
+    Class, Finding, Report, Rule,
+    catalog::{Function, PUBLIC, Relation, Schema},
+    model::Model,
+    program::{Uses, parse},
+};
+
+/// What several findings may come from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Root {
+    /// A setting, with its value, that policies let past.
+    Setting(String),
+    /// A table or column in which callers can mark themselves as staff.
+    Mark(String),
+    /// A function that policies rely on for the whole test.
+    Helper(String),
+    /// A test of the context that several policies have word for word.
+    Test(String),
+    /// A table and one of its policies.
+    Policy(String, String),
+    /// A table in which a tenant writes rows that are not its own.
+    WritableTable(String),
+    /// The right to make temporary objects, beside functions that look there first.
+    TemporaryObjects,
+    /// `EXECUTE` that the platform grants on each new function.
+    DefaultGrant,
+    /// A privilege that one role holds on many tables, as `GRANT ALL` gives it.
+    Privilege(Rule, Option<String>),
+}
+
+/// Gives each finding its root, where it has none yet.
+pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [Finding]) {
+    let functions = schema.catalog.functions.iter().into_group_map_by(|own| own.name.to_string());
+    for finding in
+        findings.iter_mut().filter(|own| own.root.is_none() && own.class != Class::Conformance)
+    {
+        let (object, part) = (finding.object.clone(), finding.part.clone());
+        finding.root = match (finding.cause(), part) {
+            (Rule::NameCanBeShadowed, _) => Some(Root::TemporaryObjects),
+            _ if finding.class != Class::Leak => None,
+            (
+                Rule::PolicyAdmitsOtherTenant | Rule::OpenWithoutContext | Rule::SharedRowWritable,
+                Some(policy),
+            ) => {
+                let table = schema.reported(&object);
+                let shared = table.and_then(|own| shared_root(schema, model, own, &policy));
+                Some(shared.unwrap_or(Root::Policy(object, policy)))
+            }
+            (Rule::CascadeCrossesTenants, _) => Some(Root::WritableTable(object)),
+            (
+                Rule::TruncateGranted
+                | Rule::DdlPrivilegeGranted
+                | Rule::SequenceWritable
+                | Rule::RoleOwnsObject,
+                _,
+            ) => Some(Root::Privilege(finding.rule, finding.role.clone())),
+            (Rule::DefinerFunctionLeaks, _) if schema.is_supabase => {
+                let mut overloads = functions.get(&object).into_iter().flatten();
+                overloads.any(|own| is_open_by_default(own)).then_some(Root::DefaultGrant)
+            }
+            _ => None,
+        };
+    }
+}
+
+/// The function to which the policy leaves everything, by giving it the key or comparing the two,
+/// or else its test of the key.
+fn shared_root<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    table: &Relation,
+    policy: &str,
+) -> Option<Root> {
+    let policy = table.policies.iter().find(|own| own.name == policy)?;
+    let sql = policy.using.iter().chain(&policy.check).all_equal_value().ok()?;
+    let uses = Uses::of_expression(schema, sql);
+    let function = uses.functions.iter().map(|own| &own.name).all_equal_value().ok();
+    let columns = parse::columns(sql, table);
+    if columns.is_empty() || !columns.iter().all(|name| model.is_key(table, name)) {
+        return None;
+    }
+    let is_plain = uses.relations.is_empty()
+        && !parse::words(sql)
+            .iter()
+            .any(|word| ["or", "not", "is", "<>", "coalesce", "case"].contains(&&**word));
+    let helper = function.filter(|own| is_plain && !schema.is_platform_schema(&own.schema));
+    Some(helper.map_or_else(|| Root::Test(sql.clone()), |own| Root::Helper(own.to_string())))
+}
+
+/// Whether its author revoked it from `PUBLIC`, and the grant that every new function gets is left.
+fn is_open_by_default(function: &Function) -> bool {
+    let has = |role: &str| function.grants.iter().any(|grant| grant.grantee == role);
+    !has(PUBLIC) && has("anon") && function.name.schema == "public"
+}
+
+impl Root {
+    /// What to say of `others` more objects, unless the first finding says all.
+    fn tell(&self, others: usize) -> Option<String> {
+        let others = count(others, "more object");
+        Some(match self {
+            Self::Setting(_) => format!("the same setting opens {others}"),
+            Self::Mark(_) => format!("the same mark opens {others}"),
+            Self::Helper(name) => format!("it relies on {name}(), as do the policies of {others}"),
+            Self::Test(sql) => {
+                format!("the policies of {others} have the same test, `{}`", parse::excerpt(sql))
+            }
+            Self::TemporaryObjects => format!("temporary objects reach {others} in the same way"),
+            Self::DefaultGrant => format!(
+                "it was revoked from PUBLIC, but Supabase grants each new function to anon and authenticated, as for {others}"
+            ),
+            Self::Privilege(..) => format!("the same goes for {others}"),
+            Self::Policy(..) | Self::WritableTable(_) => return None,
+        })
+    }
+}
+
+impl Report {
+    /// Makes `findings` anew from `each`, which is ranked.
+    pub(super) fn join_causes(&mut self) {
+        // What follows from writing a table goes beneath the worst leak that writes it.
+        let writes = |own: &&Finding| own.actions.iter().any(|(_, action)| action != "read");
+        let writers = self.each.iter().enumerate().rev().filter(|(_, own)| {
+            own.class == Class::Leak
+                && own.asks.is_none()
+                && own.accepted.is_none()
+                && writes(own)
+                && matches!(
+                    own.rule,
+                    Rule::PolicyAdmitsOtherTenant
+                        | Rule::OpenWithoutContext
+                        | Rule::RowSecurityOff
+                        | Rule::SharedRowWritable
+                )
+        });
+        let writers: HashMap<_, _> = writers.map(|(place, own)| (&own.object, place)).collect();
+        let mut causes = IndexMap::<_, Vec<&Finding>>::new();
+        let key = |place: usize| {
+            let own = &self.each[place];
+            let accepted = own.accepted.as_ref().map(|own| format!("{own:?}"));
+            (own.root.as_ref().ok_or(place), own.class, &own.question, accepted)
+        };
+        for (place, finding) in self.each.iter().enumerate() {
+            let writer = match &finding.root {
+                Some(Root::WritableTable(table)) if finding.accepted.is_none() => {
+                    writers.get(table)
+                }
+                _ => None,
+            };
+            let lead = writer.copied().filter(|writer| *writer < place).unwrap_or(place);
+            causes.entry(key(lead)).or_default().push(finding);
+        }
+        self.findings = causes.into_values().map(|all| joined(&all)).collect();
+    }
+}
+
+fn joined(all: &[&Finding]) -> Finding {
+    let (mut lead, rest) = (all[0].clone(), &all[1..]);
+    // A doubt is not among what a leak is known to open.
+    let alike = rest.iter().filter(|own| own.class == lead.class);
+    let others =
+        alike.clone().map(|own| &own.object).filter(|own| **own != lead.object).unique().count();
+    if let Some(text) = lead.root.as_ref().filter(|_| others > 0).and_then(|root| root.tell(others))
+    {
+        lead.message += &format!("; {text}");
+        match &lead.root {
+            Some(Root::Helper(name)) => {
+                lead.help =
+                    format!("correct {name}(), so that it admits only the session's tenant.")
+            }
+            Some(Root::DefaultGrant) => {
+                lead.help = "revoke `EXECUTE` on each from `anon` and `authenticated` too.".into()
+            }
+            _ => {}
+        }
+    }
+    let affected = alike.flat_map(|own| own.objects()).chain(all[0].objects());
+    lead.affects =
+        affected.filter(|own| *own != lead.object).sorted().dedup().map(str::to_owned).collect();
+    lead.same_cause = rest.iter().copied().cloned().collect();
+    lead
+}
