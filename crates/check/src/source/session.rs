@@ -27,10 +27,8 @@ const STATEMENT_SECONDS: u64 = 120;
 const MAX_REPAIRS: usize = 200;
 const TRANSACTION_CONTROL: &str =
     "begin|start|commit|end|rollback|abort|savepoint|release|set transaction";
-const COUNT_TABLES: &str = "SELECT pg_catalog.count(*) FROM pg_catalog.pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f')";
-/// Of tables that are not a platform's stand-ins.
-const COUNT_OWN_TABLES: &str =
-    "SELECT pg_catalog.count(*) FROM pg_catalog.pg_class WHERE oid >= 16384
+/// Of tables outside the given schemas.
+const COUNT_TABLES: &str = "SELECT pg_catalog.count(*) FROM pg_catalog.pg_class WHERE oid >= 16384
     AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace::regnamespace::text <> ALL ($1)";
 
 static SETS_LOCALLY: Pattern =
@@ -205,15 +203,12 @@ impl<'a> Session<'a> {
         if self.visited.len() == 1 {
             return Ok(());
         }
+        let platform = self.supabase.as_ref().map_or(Vec::new(), |_| supabase::SCHEMAS.to_vec());
         let mut filled = Vec::new();
         for name in &self.visited {
             let client = connect(self.server, name).await?;
-            let platform =
-                self.supabase.as_ref().map_or(Vec::new(), |_| supabase::SCHEMAS.to_vec());
-            filled.push((
-                client.query_one(COUNT_OWN_TABLES, &[&platform]).await?.get::<_, i64>(0),
-                name,
-            ));
+            filled
+                .push((client.query_one(COUNT_TABLES, &[&platform]).await?.get::<_, i64>(0), name));
         }
         let best =
             filled.iter().max_by_key(|(count, name)| (Some(name.as_str()) == wanted, *count));
@@ -250,7 +245,8 @@ impl<'a> Session<'a> {
             values(&self.client, "SELECT datname FROM pg_database WHERE NOT datistemplate").await?;
         for name in &databases {
             let client = connect(self.server, name).await?;
-            tables += client.query_one(COUNT_TABLES, &[]).await?.get::<_, i64>(0);
+            tables +=
+                client.query_one(COUNT_TABLES, &[&Vec::<&str>::new()]).await?.get::<_, i64>(0);
             self.visited.insert(name.clone());
         }
         let log = self.server.log()?;

@@ -98,7 +98,13 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
             tally.keys().filter(|(statement, column, _)| *column > 0 || *statement == usize::MAX);
         let seen = seen.map(|(.., word)| word.to_lowercase()).collect_vec();
         values.map(str::to_lowercase).any(|value| {
-            seen.iter().any(|word| *word == value || value.len() > 3 && word.contains(&value))
+            // A plain word, such as a status, may by chance be part of a longer one in a fixed answer.
+            let is_plain = value.chars().all(char::is_alphabetic);
+            let holds = |word: &String| match is_plain {
+                true => word.split(|own: char| !own.is_alphabetic()).contains(&value.as_str()),
+                false => word.contains(&value),
+            };
+            seen.iter().any(|word| *word == value || value.len() > 3 && holds(word))
         })
     }
 

@@ -70,6 +70,7 @@ async fn a_leak_is_as_severe_as_the_worst_that_it_allows() {
         (&format!("create function f(text) returns boolean {definer} as 'select exists (select from public.pages where body = $1)'; {hidden}"), Low),
         ("alter table pages add unique (body)", Low),
         (&format!("create function f(uuid) returns json {definer} as $$ select json_build_object('ok', false) from public.pages where id = $1 and not published $$; {hidden}"), Low),
+        (&format!("create function f(uuid) returns json {definer} as $$ select json_build_object('isReady', false) from public.pages where id = $1 and body = 'ready' $$; {hidden}"), Low),
     ] {
         let report = plain(&format!("{TEAMS}{fault}")).await;
         assert_eq!(leaks(&report).first(), Some(&(severity, false)), "{fault}\n{:#?}", report.findings.first());

@@ -167,7 +167,12 @@ fn leaks_behind_other_roles_views_and_functions_are_closed_at_once() {
         assert!(migration.contains(remedy), "{migration}");
         if status == 3 {
             project.write("partywall.toml", "[[deny]]\nstaff_roles = 'support'");
-            assert!(project.run("fix schema.sql", 0).stdout.contains("REVOKE support FROM app"));
+            // Its policy still admits every row, so it stays unproven for whoever else has the role.
+            let migration = project.run("fix schema.sql", 3).stdout;
+            assert!(
+                migration.contains("REVOKE support FROM app")
+                    && migration.contains("role-left-out")
+            );
         }
     }
 }
