@@ -44,7 +44,7 @@ def main() -> None:
     )
     if run.returncode != 1:
         sys.exit(f"expected a leak: {run.stdout}{run.stderr}")
-    shown = "\n\n".join(run.stdout.split("\n\n")[:3])
+    shown = "\n\n".join(run.stdout.split("\n\n")[:2])
     lines = ["$ partywall check schema.sql", *shown.splitlines()]
     columns = max(len(re.sub(r"\x1b\[\d*m", "", line)) for line in lines)
     width, height = round(columns * CELL) + 2 * MARGIN, len(lines) * LINE + 2 * MARGIN
