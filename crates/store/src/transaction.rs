@@ -14,9 +14,11 @@ use crate::{Error, Param, Principal, Result, Rows};
 
 // Named, because a server whose default is stricter would fail concurrent writers.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-// A plan that must sort or scan anyway then looks costly enough to compile.
+// A plan that must sort or scan anyway then looks costly enough to compile. Starting parallel
+// workers takes ten times as long as reading a page.
 pub(crate) const BY_INDEX: &str = "SELECT set_config('enable_sort', 'off', true), \
-    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)";
+    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), \
+    set_config('max_parallel_workers_per_gather', '0', true)";
 
 /// An open transaction. In each statement `$1` is the tenant. Dropping it rolls it back.
 pub struct Transaction {

@@ -45,6 +45,24 @@ async fn a_page_reads_only_its_own_rows_whatever_the_statistics_say() {
 }
 
 #[tokio::test]
+async fn a_page_starts_no_parallel_workers() {
+    // A parallel plan may not change a setting. The costs make a small table look like a large one.
+    const NOT_IN_PARALLEL: &str = "
+        CREATE FUNCTION public.alone() RETURNS boolean PARALLEL SAFE LANGUAGE plpgsql
+            AS $$ BEGIN RETURN set_config('test.alone', 'yes', true) = 'yes'; END $$;
+        CREATE POLICY alone ON policy.approvals AS RESTRICTIVE USING (public.alone());
+        ALTER ROLE ALL SET parallel_setup_cost = 0; ALTER ROLE ALL SET parallel_tuple_cost = 0;
+        ALTER ROLE ALL SET min_parallel_index_scan_size = 0; ALTER ROLE ALL SET min_parallel_table_scan_size = 0;
+        ANALYZE";
+    let serve = Serve::pooled().await;
+    let (tenant, sql) = (serve.tenant("a").await, bulk(&serve).await);
+    sql.execute("SELECT pg_temp.add_history($1, $2, '0')", &[&tenant.id, &ROWS]).await.unwrap();
+    sql.batch_execute(NOT_IN_PARALLEL).await.unwrap();
+    end_sessions(&sql).await;
+    assert_eq!(tenant.admin.items("/v1/approvals").await.len(), ROWS as usize);
+}
+
+#[tokio::test]
 async fn an_expiry_reads_each_row_once_for_a_tenant_that_the_statistics_have_not_seen() {
     const ADD: &str = "SELECT pg_temp.add_graphs($1, $2, 1, $3::text::interval)";
     let serve = Serve::pooled().await;
