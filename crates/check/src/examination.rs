@@ -62,6 +62,7 @@ async fn prove_and_witness<'a>(
     let actors = obligations.iter().map(|own| (own.actor.login, own.actor.role)).unique();
     let staff = actors.filter(|(login, role)| model.may_be_staff(schema, login, role));
     let mut examiner = Examiner {
+        schema,
         model,
         staff: staff.map(|(login, role)| Actor { login, role }).collect(),
         runner: Runner::new(schema, model, database),
@@ -104,6 +105,7 @@ struct Forgery {
 }
 
 struct Examiner<'a> {
+    schema: &'a Schema<'a>,
     model: &'a Model<'a>,
     /// The actors that may be meant for staff.
     staff: Vec<Actor<'a>>,
@@ -141,11 +143,12 @@ impl<'a> Examiner<'a> {
     }
 
     async fn hear(&mut self, place: usize, suspicion: &Suspicion<'a>) -> Result<()> {
-        if let Some(cause) = suspicion.moot_if.as_ref().and_then(|name| self.ledger.leak_of(name)) {
+        let first = &suspicion.candidates[0];
+        let known = suspicion.moot_if.as_ref().and_then(|name| self.ledger.leak_of(name));
+        if let Some(cause) = known.filter(|own| self.ledger.is_as_bad(own, first.claim.severity)) {
             self.accounts[place].faults.push(cause);
             return Ok(());
         }
-        let first = &suspicion.candidates[0];
         let leak = self.asking(place, wording::leak(&first.claim));
         // What is open in any case is not worth a question.
         let plain = self.ledger.like(&Finding { asks: None, ..leak.clone() });
@@ -198,7 +201,11 @@ impl<'a> Examiner<'a> {
             && !self.model.answers.has(&(Topic::PublicResults, function.name.to_string()))
             && let Some(sql) = self.runner.probe(obligation.actor.role, function).await?
         {
-            self.charge(place, wording::probed(obligation.actor, function, sql), None);
+            let mut leak = wording::probed(obligation.actor, function, sql);
+            if self.model.may_publish(self.schema, function) {
+                leak.asks = Some((Topic::PublicResults, function.name.to_string()));
+            }
+            self.charge(place, leak, None);
         }
         if let Some((table, scenario)) = &proof.control
             && let Outcome::NotShown(error) = self.runner.run(scenario).await?.outcome

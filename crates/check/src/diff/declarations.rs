@@ -1,5 +1,7 @@
 //! A declaration can hide a leak, so one that is new or wider needs a person's review.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::{Change, Impact, Old, revision};
@@ -24,9 +26,9 @@ pub(super) fn added(old: Old, config: &Config) -> Result<Vec<Change>> {
             None => return Ok(Vec::new()),
         },
     };
-    let is_new = |(key, subject, _): &(String, &String, _)| {
-        !declared(&before).any(|(own, other, _)| (&own, other) == (key, *subject))
-    };
+    let known: HashSet<_> = declared(&before).map(|(key, subject, _)| (key, subject)).collect();
+    let is_new =
+        |(key, subject, _): &(String, &String, _)| !known.contains(&(key.clone(), *subject));
     let change = |(key, subject, reason): (String, &String, &String)| Change {
         object: subject.clone(),
         class: Impact::Review,

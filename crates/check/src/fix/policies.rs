@@ -178,9 +178,9 @@ impl Planner<'_, '_> {
                 .filter(|_| command == Command::Select)
                 .map(|own| format!("({})", own.condition)),
         );
-        let is_queue = self.meant.queues.contains(&table.name.to_string());
+        let is_early = self.meant.before_tenant.contains(&table.name.to_string());
         tests.extend(
-            self.has_context(table).ok().filter(|_| is_queue).map(|own| format!("NOT {own}")),
+            self.has_context(table).ok().filter(|_| is_early).map(|own| format!("NOT {own}")),
         );
         tests.extend(self.trusted_sessions());
         tests

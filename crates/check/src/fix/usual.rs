@@ -20,7 +20,8 @@ use crate::{
 pub(super) struct Meant {
     pub kept: Kept,
     pub settings: Vec<String>,
-    pub queues: Vec<String>,
+    /// The tables that are used before a tenant is known.
+    pub before_tenant: Vec<String>,
     /// The views and functions that are meant to reach across tenants, or may be.
     pub results: HashSet<String>,
 }
@@ -65,7 +66,8 @@ impl Usual {
         });
         let results =
             asked.map(|own| own.object.clone()).chain(subjects(Topic::PublicResults)).collect();
-        let (settings, queues) = (subjects(Topic::TrustedSettings), subjects(Topic::SharedQueues));
+        let settings = subjects(Topic::TrustedSettings);
+        let before_tenant = [Topic::SharedQueues, Topic::SignInTables].map(subjects).concat();
 
         // A proof takes these to be absent, and here they are what is to be kept.
         let mut options = options.clone();
@@ -82,7 +84,7 @@ impl Usual {
             let (object, role, deed) = (own.object, own.role, own.deed);
             routines.extend(rehearsal.map(|rehearsal| Routine { object, role, deed, rehearsal }));
         }
-        Ok(Self { meant: Meant { kept, settings, queues, results }, routines })
+        Ok(Self { meant: Meant { kept, settings, before_tenant, results }, routines })
     }
 
     /// The routines that work in the open transaction of `client`.

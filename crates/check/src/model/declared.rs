@@ -117,6 +117,16 @@ pub enum Topic {
     GlobalValues,
     /// These tables are queues that hold every tenant's work.
     SharedQueues,
+    /// Only the code that finds out who is calling names these tables.
+    SignInTables,
+    /// A session that names no tenant is meant to act as these.
+    DefaultTenants,
+    /// These tables, views and functions may show anybody the rows of a tenant whose own row is published.
+    PublicTenants,
+    /// A tenant may read these rows where they stand for one of its members: `TABLE.COLUMN WHERE CONDITION`.
+    PersonalTenants,
+    /// Anybody may change and delete the objects of these buckets.
+    WritableBuckets,
 }
 
 impl Topic {
@@ -184,8 +194,10 @@ impl Topic {
                 "The role is made elsewhere, with no more than ordinary grants.",
             ),
             Self::StaffMarks => (
-                format!("Does {subjects} mark staff, in a way that no tenant's user can get?"),
-                "Only staff get this mark.",
+                format!(
+                    "Does {subjects} mark staff or members, in a way that no user can give themselves?"
+                ),
+                "Only trusted code gives this mark.",
             ),
             Self::TrustedSettings => (
                 format!("Do only staff or trusted jobs have {subjects}?"),
@@ -228,6 +240,32 @@ impl Topic {
             Self::SharedQueues => (
                 format!("Is {subjects} a queue for all tenants, which only trusted code works on?"),
                 "Only trusted code works on this queue.",
+            ),
+            Self::SignInTables => (
+                format!(
+                    "Does only the code that finds out who is calling use {subjects}, before it knows the tenant?"
+                ),
+                "Only sign-in code uses these, before it knows the tenant.",
+            ),
+            Self::DefaultTenants => (
+                format!("Is a session that sets no tenant meant to act as the tenant {subjects}?"),
+                "A session that sets no tenant acts as this one on purpose.",
+            ),
+            Self::PublicTenants => (
+                format!(
+                    "Where a tenant's own row is published, may its readers also see that tenant's rows through {subjects}?"
+                ),
+                "A tenant that is published shows these too.",
+            ),
+            Self::PersonalTenants => (
+                format!(
+                    "May a tenant read the personal tenant of one of its own members: {subjects}?"
+                ),
+                "A personal tenant's row is its user's profile.",
+            ),
+            Self::WritableBuckets => (
+                format!("May anybody change and delete every object in the bucket {subjects}?"),
+                "No tenant keeps anything in this bucket.",
             ),
             Self::NoLargeObjects => (
                 format!("Does {subjects} keep all of its data out of large objects?"),

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
 
-use super::{Answer, Topic, declared::Answers, names::fold, published, setting_and_value};
+use super::{
+    Answer, Topic, declared::Answers, names::fold, personal, published, setting_and_value,
+};
 use crate::{
     Context, Options,
     catalog::{Index, Name, Relation, Schema},
@@ -69,6 +71,8 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
         Topic::SharedKeys
         | Topic::StaffMarks
         | Topic::SharedBuckets
+        | Topic::WritableBuckets
+        | Topic::DefaultTenants
         | Topic::UnservedSchemas
         | Topic::OrdinaryRoles => Some(typed.to_owned()),
         Topic::TrustedSettings => {
@@ -80,14 +84,19 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             context.ok().map(|own| [&*own.input.to_string()].into_iter().chain(value).join(" = "))
         }
         Topic::PublicRows | Topic::SharedRows => {
-            let (name, condition) = published::parts(typed);
-            let condition = condition.map(|text| {
-                clauses::expression(text).with_context(|| {
-                    format!("the condition of `{typed}` is not one SQL expression")
-                })
-            });
-            let condition = condition.transpose()?;
+            let (name, condition) = with_condition(typed)?;
             table(name)?.map(|table| published::subject(table, condition.as_deref()))
+        }
+        Topic::PersonalTenants => {
+            let (name, condition) = with_condition(typed)?;
+            let ((name, user), condition) =
+                name.rsplit_once('.').zip(condition).with_context(|| {
+                    format!("`{typed}` should have the form TABLE.COLUMN WHERE CONDITION")
+                })?;
+            table(name)?.and_then(|table| {
+                let user = table.columns.iter().find(|own| fold(&own.name) == fold(user))?;
+                Some(personal::subject(table, &user.name, &condition))
+            })
         }
         Topic::GlobalValues => {
             let places = typed.match_indices('(').map(|(place, _)| typed.split_at(place));
@@ -99,7 +108,7 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             });
             found.next()
         }
-        Topic::PublicResults => {
+        Topic::PublicResults | Topic::PublicTenants => {
             let is_meant = |name: &&Name| {
                 let (wanted, whole) = (typed.replace('"', ""), name.to_string().replace('"', ""));
                 [&whole, &name.name].iter().any(|own| own.eq_ignore_ascii_case(&wanted))
@@ -107,8 +116,9 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             let functions = schema.catalog.functions.iter().map(|function| &function.name);
             let mut functions =
                 functions.filter(is_meant).sorted_by_key(|own| own.to_string() != typed);
-            let view = table(typed)?.filter(|own| !own.is_table()).map(|view| &view.name);
-            view.or_else(|| functions.next()).map(ToString::to_string)
+            let may_be_table = answer.topic == Topic::PublicTenants;
+            let relation = table(typed)?.filter(|own| may_be_table || !own.is_table());
+            relation.map(|own| &own.name).or_else(|| functions.next()).map(ToString::to_string)
         }
         _ => table(typed)?.map(|table| table.name.to_string()),
     })
@@ -117,6 +127,16 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
 /// How a declaration names the value that `index` keeps unique.
 pub(crate) fn unique_value(table: &Relation, index: &Index) -> String {
     format!("{} ({})", table.name, index.keys.iter().map(|key| &key.expression).join(", "))
+}
+
+/// What stands before `WHERE`, and the condition after it.
+fn with_condition(typed: &str) -> Result<(&str, Option<String>)> {
+    let (name, condition) = published::parts(typed);
+    let condition = condition.map(|text| {
+        clauses::expression(text)
+            .with_context(|| format!("the condition of `{typed}` is not one SQL expression"))
+    });
+    Ok((name, condition.transpose()?))
 }
 
 fn unquoted(name: &str) -> String {

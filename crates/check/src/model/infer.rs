@@ -164,6 +164,7 @@ pub(crate) fn infer<'a>(
         writers: Default::default(),
         infers_roles: given.roles.is_empty(),
         published: HashMap::new(),
+        sign_in: HashMap::new(),
         guessed: guessed(schema, &ownership, lookalikes),
         nearest: owners::nearest_keys(schema, &ownership),
         ownership,
@@ -209,6 +210,7 @@ pub(crate) fn infer<'a>(
         }
     }
     model.published = super::published::find(schema, &model);
+    model.sign_in = super::sign_in::find(schema, &model);
     Ok(model)
 }
 

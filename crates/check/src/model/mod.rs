@@ -8,11 +8,14 @@ mod evidence;
 mod given;
 mod infer;
 mod keys;
+mod lookups;
 pub(crate) mod names;
 mod owners;
+mod personal;
 pub(crate) mod places;
 pub(crate) mod published;
 mod roles;
+mod sign_in;
 mod users;
 
 use std::{
@@ -72,6 +75,8 @@ pub(crate) struct Model<'a> {
     /// Whether the roles were inferred, so that one of them may turn out to be staff's.
     infers_roles: bool,
     published: HashMap<&'a Name, Vec<published::Publication<'a>>>,
+    /// The tables that may be read before the tenant is known, and whether they look it.
+    sign_in: HashMap<&'a Name, bool>,
     /// The tables that only the name of a column ties to a tenant.
     guessed: HashSet<&'a Name>,
     ownership: HashMap<&'a Name, Ownership<'a>>,
@@ -189,9 +194,25 @@ impl<'a> Model<'a> {
     /// Whether a session of `login` that acts as `role` may be one that only staff get.
     pub(crate) fn may_be_staff(&self, schema: &Schema, login: &str, role: &str) -> bool {
         let has_other = || self.roles.iter().any(|own| !names::suggests_staff(own));
-        names::suggests_staff(role)
-            && (role != login || self.infers_roles && has_other())
-            && self.is_powerless(schema, role)
+        // An API's own login only switches to its callers' roles, an anonymous one among them.
+        let is_gateway = || {
+            let callers = schema.can_become(login);
+            !names::is_application_role(login)
+                && callers.iter().filter(|own| **own != login).count() > 1
+                && callers.iter().any(|own| names::is_anonymous_role(own))
+        };
+        let is_likely = match role == login {
+            true => {
+                self.infers_roles && (names::suggests_staff(role) && has_other() || is_gateway())
+            }
+            false => names::suggests_staff(role),
+        };
+        is_likely && self.is_powerless(schema, role)
+    }
+
+    /// `None` unless a declaration can say that it is read before the tenant is known. Otherwise whether it looks it.
+    pub(crate) fn is_for_sign_in(&self, table: &Relation) -> Option<bool> {
+        self.sign_in.get(&table.name).copied()
     }
 
     /// What the schema calls a tenant.

@@ -283,6 +283,40 @@ pub(crate) fn is_global_value(column: &str) -> bool {
         )
 }
 
+/// Whether a value of this name is what the world knows a user or tenant by.
+pub(super) fn is_public_name(name: &str) -> bool {
+    mentions(name, "slug handle username domain subdomain host hostname")
+}
+
+/// Whether a table's rows may be what callers sign in with.
+pub(super) fn lists_credentials(table: &str) -> bool {
+    let kinds = "session token key credential identity installation";
+    last_word(table).is_some_and(|word| is_in(&word, kinds))
+        || mentions(table, "auth oauth login signin")
+}
+
+pub(super) fn proves_identity(column: &str) -> bool {
+    last_word(column).is_some_and(|word| {
+        is_in(&word, "token secret hash digest password fingerprint nonce") && word != "tokens"
+    })
+}
+
+/// Whether a table is named as a part of another, as `api_key_scopes` is of `api_keys`.
+pub(super) fn extends(table: &str, other: &str) -> bool {
+    let mut words = words(table);
+    words.pop();
+    singulars(other).contains(&words.concat())
+}
+
+pub(super) fn marks_personal(column: &str) -> bool {
+    mentions(column, "personal")
+}
+
+/// Whether a bucket's name says that nothing in it is kept.
+pub(crate) fn is_scratch(bucket: &str) -> bool {
+    mentions(bucket, "demo dummy example playground sample sandbox scratch test")
+}
+
 pub(crate) fn is_invitation_table(table: &str) -> bool {
     has_part(table, &["invit"])
 }

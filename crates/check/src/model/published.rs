@@ -15,6 +15,9 @@ const SESSION_WORDS: [&str; 3] = ["current_user", "session_user", "current_role"
 /// What makes a test depend on more than rows.
 const UNSTEADY: [&str; 3] = ["current_setting", "random", "pg_has_role"];
 
+/// How many open tables make a habit.
+const MIN_HABIT: usize = 4;
+
 pub(crate) struct Publication<'a> {
     pub subject: Subject,
     /// SQL about a row of the table.
@@ -50,6 +53,7 @@ struct Test<'a> {
 struct Finder<'m, 'a> {
     schema: &'m Schema<'a>,
     model: &'m Model<'a>,
+    is_open_by_habit: bool,
     tests: HashMap<String, Test<'a>>,
     found: HashMap<&'a Name, Vec<Publication<'a>>>,
 }
@@ -58,7 +62,9 @@ pub(super) fn find<'a>(
     schema: &Schema<'a>,
     model: &Model<'a>,
 ) -> HashMap<&'a Name, Vec<Publication<'a>>> {
-    let mut finder = Finder { schema, model, tests: HashMap::new(), found: HashMap::new() };
+    let is_open_by_habit = is_open_by_habit(schema);
+    let mut finder =
+        Finder { schema, model, is_open_by_habit, tests: HashMap::new(), found: HashMap::new() };
     finder.add_declared();
     // Rows may be published with their parent, and so only in a later round.
     let mut known = None;
@@ -75,6 +81,20 @@ pub(super) fn find<'a>(
         }
     }
     finder.found
+}
+
+/// Whether most tables are open to readers and none to writers, as in a public registry.
+fn is_open_by_habit(schema: &Schema) -> bool {
+    let is_true = |sql: &Option<String>| sql.as_deref() == Some("true");
+    let is_read = |own: &Policy| own.command == Some(Command::Select);
+    let tables = schema.tables().filter(|own| !schema.is_supplied(own));
+    let tables = tables.filter(|own| !own.policies.is_empty()).collect_vec();
+    let is_open = |own: &Policy| own.permissive && is_read(own) && is_true(&own.using);
+    let open = tables.iter().filter(|own| own.policies.iter().any(is_open)).count();
+    let mut policies = tables.iter().flat_map(|own| &own.policies);
+    open >= MIN_HABIT
+        && 2 * open > tables.len()
+        && !policies.any(|own| !is_read(own) && is_true(&own.using))
 }
 
 impl<'a> Finder<'_, 'a> {
@@ -177,6 +197,7 @@ impl<'a> Finder<'_, 'a> {
             return policy.command.is_some()
                 && (is_directory
                     || is_for_visitors
+                    || self.is_open_by_habit
                     || names::is_for_everybody(&policy.name)
                     || names::speaks_of_publishing(&table.name.name))
                 && table

@@ -1,16 +1,11 @@
 //! Adds to a rule's advice the test that would be right in this schema.
 
-use itertools::Itertools;
-
-use super::Root;
-use crate::{Finding, Rule, catalog::Schema, fix::tenant_test, model::Model};
+use crate::{Finding, Rule, catalog::Schema, fix::tenant_test, model::Model, program::clauses};
 
 pub(super) fn add<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [Finding]) {
     for finding in findings {
-        if let Some(Root::Mark(mark)) = &finding.root {
-            finding.help = format!(
-                "keep callers from writing {mark}, directly and through functions and triggers."
-            );
+        if let Some(advice) = finding.root.as_ref().and_then(|root| root.advice(false)) {
+            finding.help = advice;
             continue;
         }
         let needs_test = matches!(
@@ -21,7 +16,8 @@ pub(super) fn add<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [Fi
         // On the table that the test reads, it would call itself.
         let table = table.filter(|own| !model.is_link(own));
         if let Some(test) = table.and_then(|table| tenant_test(schema, model, table)) {
-            finding.help += &format!(" Here the test is `{}`.", test.split_whitespace().join(" "));
+            let test = clauses::expression(&test).unwrap_or(test);
+            finding.help += &format!(" Here the test is `{test}`.");
         } else if finding.is_takeover && needs_test {
             let help = "keep callers from choosing their tenant: revoke the write on that column, or \
                 test in `WITH CHECK` that they were invited.";

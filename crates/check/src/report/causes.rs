@@ -32,6 +32,8 @@ pub(crate) enum Root {
     TemporaryObjects,
     /// `EXECUTE` that the platform grants on each new function.
     DefaultGrant,
+    /// Definer functions that take a table's row on trust, as computed fields do.
+    RowArgument,
     /// A privilege that one role holds on many tables, as `GRANT ALL` gives it.
     Privilege(Rule, Option<String>),
 }
@@ -62,9 +64,8 @@ pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
                 | Rule::RoleOwnsObject,
                 _,
             ) => Some(Root::Privilege(finding.rule, finding.role.clone())),
-            (Rule::DefinerFunctionLeaks, _) if schema.is_supabase => {
-                let mut overloads = functions.get(&object).into_iter().flatten();
-                overloads.any(|own| is_open_by_default(own)).then_some(Root::DefaultGrant)
+            (Rule::DefinerFunctionLeaks, _) => {
+                functions.get(&object).into_iter().flatten().find_map(|own| of_definer(schema, own))
             }
             _ => None,
         };
@@ -95,13 +96,39 @@ fn shared_root<'a>(
     Some(helper.map_or_else(|| Root::Test(sql.clone()), |own| Root::Helper(own.to_string())))
 }
 
-/// Whether its author revoked it from `PUBLIC`, and the grant that every new function gets is left.
-fn is_open_by_default(function: &Function) -> bool {
+fn of_definer(schema: &Schema, function: &Function) -> Option<Root> {
     let has = |role: &str| function.grants.iter().any(|grant| grant.grantee == role);
-    !has(PUBLIC) && has("anon") && function.name.schema == "public"
+    // Its author revoked it from `PUBLIC`, and the grant that every new function gets is left.
+    if schema.is_supabase && !has(PUBLIC) && has("anon") && function.name.schema == "public" {
+        return Some(Root::DefaultGrant);
+    }
+    let row = function.inputs().next().and_then(|own| schema.reported(&own.sql_type));
+    row.map(|_| Root::RowArgument)
 }
 
 impl Root {
+    /// What to do about it, where that is not what its findings' rule says. Some of it is right
+    /// only if it `is_shared` by several objects.
+    pub(super) fn advice(&self, is_shared: bool) -> Option<String> {
+        Some(match self {
+            Self::Mark(mark) => {
+                format!("keep callers from writing {mark}, directly and through functions and triggers.")
+            }
+            _ if !is_shared => return None,
+            Self::Helper(name) => {
+                format!("correct {name}(), so that it admits only the session's tenant.")
+            }
+            Self::DefaultGrant => {
+                "revoke `EXECUTE` on each from `anon` and `authenticated` too.".into()
+            }
+            Self::RowArgument => {
+                "make each `SECURITY INVOKER`, or test in it that the caller may read the stored row."
+                    .into()
+            }
+            _ => return None,
+        })
+    }
+
     /// What to say of `others` more objects, unless the first finding says all.
     fn tell(&self, others: usize) -> Option<String> {
         let others = count(others, "more object");
@@ -116,6 +143,9 @@ impl Root {
             Self::DefaultGrant => format!(
                 "it was revoked from PUBLIC, but Supabase grants each new function to anon and authenticated, as for {others}"
             ),
+            Self::RowArgument => {
+                format!("it trusts a row that its caller can make up, as with {others}")
+            }
             Self::Privilege(..) => format!("the same goes for {others}"),
             Self::Policy(..) | Self::WritableTable(_) => return None,
         })
@@ -138,19 +168,24 @@ impl Report {
                         | Rule::OpenWithoutContext
                         | Rule::RowSecurityOff
                         | Rule::SharedRowWritable
+                        | Rule::ViewBypassesPolicies
                 )
         });
         let writers: HashMap<_, _> = writers.map(|(place, own)| (&own.object, place)).collect();
         let mut causes = IndexMap::<_, Vec<&Finding>>::new();
         let key = |place: usize| {
             let own = &self.each[place];
-            let accepted = own.accepted.as_ref().map(|own| format!("{own:?}"));
-            (own.root.as_ref().ok_or(place), own.class, &own.question, accepted)
+            (own.root.as_ref().ok_or(place), own.class, &own.question, &own.accepted)
         };
         for (place, finding) in self.each.iter().enumerate() {
             let writer = match &finding.root {
                 Some(Root::WritableTable(table)) if finding.accepted.is_none() => {
-                    writers.get(table)
+                    writers.get(table).or_else(|| {
+                        // A cascade may start further up, at tables and views that all leak.
+                        let starts = finding.affects.iter().map(|own| writers.get(own));
+                        let starts = starts.collect::<Option<Vec<_>>>()?.into_iter();
+                        starts.min().filter(|_| finding.rule == Rule::CascadeCrossesTenants)
+                    })
                 }
                 _ => None,
             };
@@ -167,19 +202,9 @@ fn joined(all: &[&Finding]) -> Finding {
     let alike = rest.iter().filter(|own| own.class == lead.class);
     let others =
         alike.clone().map(|own| &own.object).filter(|own| **own != lead.object).unique().count();
-    if let Some(text) = lead.root.as_ref().filter(|_| others > 0).and_then(|root| root.tell(others))
-    {
-        lead.message += &format!("; {text}");
-        match &lead.root {
-            Some(Root::Helper(name)) => {
-                lead.help =
-                    format!("correct {name}(), so that it admits only the session's tenant.")
-            }
-            Some(Root::DefaultGrant) => {
-                lead.help = "revoke `EXECUTE` on each from `anon` and `authenticated` too.".into()
-            }
-            _ => {}
-        }
+    if let Some(root) = lead.root.as_ref().filter(|_| others > 0) {
+        lead.message.extend(root.tell(others).map(|text| format!("; {text}")));
+        lead.help = root.advice(true).unwrap_or(lead.help);
     }
     let affected = alike.flat_map(|own| own.objects()).chain(all[0].objects());
     lead.affects =

@@ -132,10 +132,14 @@ impl Ledger {
         self.findings.get(&Cause::of(finding))
     }
 
-    /// Whether its cause is known, as a leak or as what it is itself.
+    pub(crate) fn is_as_bad(&self, cause: &Cause, severity: Severity) -> bool {
+        self.findings.get(cause).is_some_and(|own| own.weight <= severity)
+    }
+
+    /// Whether its cause is known to be as bad, as a leak or as what it is itself.
     pub(crate) fn has_like(&self, finding: &Finding) -> bool {
         let leak = Cause { class: Class::Leak, rule: finding.cause(), ..Cause::of(finding) };
-        self.like(finding).is_some() || self.findings.contains_key(&leak)
+        [Cause::of(finding), leak].iter().any(|own| self.is_as_bad(own, finding.weight))
     }
 
     fn leaks_of(&self, object: &str) -> impl Iterator<Item = (&Cause, &Finding)> {

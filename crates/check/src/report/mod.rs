@@ -94,6 +94,7 @@ pub(crate) fn assemble_in_full(
     verdicts::judge(&mut objects, &findings);
     for finding in findings.iter_mut().filter(|finding| finding.location.is_none()) {
         finding.location = grant_at_fault(schema, loaded, finding)
+            .or_else(|| loaded.locate(&marked_table(schema, finding)?, None))
             .or_else(|| loaded.locate(&finding.object, finding.part.as_deref()));
     }
     for object in &mut objects {
@@ -146,6 +147,13 @@ pub(crate) fn summarize(model: &Model) -> ModelSummary {
         root: model.root.map(|root| root.name.to_string()),
         reasons: model.reasons.clone(),
     }
+}
+
+/// The table in which callers can mark themselves as staff. The policy that trusts the mark is sound.
+fn marked_table(schema: &Schema, finding: &Finding) -> Option<String> {
+    let Some(Root::Mark(mark)) = &finding.root else { return None };
+    let table = schema.reported(mark).or_else(|| schema.reported(mark.rsplit_once('.')?.0))?;
+    Some(table.name.to_string())
 }
 
 /// Where a privilege is the fault, its `GRANT` is the line to change.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::{Assignment, Change, Machine, RowId, Value, Via, frame::Frame, write::Below};
 use crate::{
+    Topic,
     catalog::{Action, Command, ForeignKey, Relation},
     logic::Formula,
     model::Ownership,
@@ -66,13 +67,14 @@ impl<'a> Machine<'a> {
         let above = parent.parents.iter().filter_map(|name| self.schema.relation(name));
         let holders = [parent].into_iter().chain(above).chain(self.schema.descendants(parent));
         let referrers: Vec<_> = holders.flat_map(|holder| self.schema.referrers(holder)).collect();
+        // Writing another tenant's parent is a leak by itself, unless a declaration allows that.
+        let is_guarded = self.model.is_owned(parent)
+            && !self.model.answers.has(&(Topic::SignInTables, parent.name.to_string()));
         for &(child, key) in referrers {
             let Some(reaction) = reaction(key, command) else { continue };
             // Further rounds of a key that is under way do what its first one did.
             let is_under_way = self.is_active("cascade", key);
-            if is_under_way
-                || (self.model.is_owned(parent) && !self.cascade_matters(child, key, command))
-            {
+            if is_under_way || (is_guarded && !self.cascade_matters(child, key, command)) {
                 continue;
             }
             // PostgreSQL acts as the child's owner, whom not even forced row security binds then.

@@ -120,8 +120,11 @@ impl<'a> Runner<'a> {
     ) -> Result<Option<String>> {
         let Some(sessions) = &mut self.sessions else { return Ok(None) };
         let calls = if self.misses.1 < MAX_MISSES.1 { probe::MOST_CALLS } else { probe::FEW_CALLS };
-        let script = probe::probe(&self.known, sessions, role, function, calls).await?;
-        self.misses.1 += usize::from(script.is_none());
-        Ok(script)
+        let Some(hit) = probe::probe(&self.known, sessions, role, function, calls).await? else {
+            self.misses.1 += 1;
+            return Ok(None);
+        };
+        let trial = Trial { sql: hit.sql, outcome: Outcome::Shown, shows_value: true };
+        Ok(Some(self.shrink(&hit.scenario, trial).await?.sql))
     }
 }

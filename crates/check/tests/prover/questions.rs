@@ -37,12 +37,12 @@ pub(crate) fn answers(toml: &str) -> Options {
     Config::read(file.path()).unwrap().options
 }
 
-async fn plain(schema: &str) -> Report {
+pub(crate) async fn plain(schema: &str) -> Report {
     check(schema, &Options::default()).await.unwrap()
 }
 
 /// Each leak's severity, and whether it has a question.
-fn leaks(report: &Report) -> Vec<(Severity, bool)> {
+pub(crate) fn leaks(report: &Report) -> Vec<(Severity, bool)> {
     report.findings.iter().filter_map(|own| Some((own.severity?, own.question.is_some()))).collect()
 }
 

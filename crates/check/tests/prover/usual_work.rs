@@ -164,3 +164,42 @@ async fn a_severity_limits_the_migration_to_the_worst() {
     assert!(fix.left.is_empty() && fix.changes == 1, "{:?}\n{}", fix.left, fix.sql());
     assert_eq!(fix.report.findings[0].severity, Some(Severity::Medium));
 }
+
+#[tokio::test]
+async fn an_optional_reference_to_a_users_row_is_closed() {
+    let table = |name: &str, more: &str| {
+        format!(
+            "create table {name} (id uuid primary key default gen_random_uuid(), user_id uuid not null references auth.users, {more});
+            alter table {name} enable row level security; create policy own on {name} using (user_id = auth.uid());"
+        )
+    };
+    let schema = table("folders", "name text")
+        + &table(
+            "prompts",
+            "folder_id uuid references folders, name text not null check (length(name) < 99)",
+        );
+    let fix = fix(&schema, Options::default(), None).await;
+    assert_eq!(fix.report.verdict, Verdict::Isolated, "{:?}", fix.left);
+}
+
+#[tokio::test]
+async fn a_session_without_a_tenant_keeps_what_may_be_meant_for_it() {
+    let keys = format!(
+        "create table api_keys (tenant_id text not null, key_hash text); grant select on api_keys to app;
+        alter table api_keys enable row level security;
+        create policy own on api_keys using (tenant_id = {TENANT} or {TENANT} is null);
+        create policy oops on api_keys for select using ({TENANT} is not null);"
+    );
+    let oops = format!("create policy oops on notes for select using ({TENANT} is not null);");
+    for (schema, declaration) in [
+        (tables(&["notes"], &format!("tenant_id = {TENANT}")) + &keys, "sign_in_tables"),
+        (
+            tables(&["notes"], &format!("tenant_id = coalesce({TENANT}, 'default')")) + &oops,
+            "default_tenants",
+        ),
+    ] {
+        let fix = fix(&schema, Options::default(), None).await;
+        assert!(fix.changes > 0, "{:?}", fix.left);
+        assert!(still_open(&schema, &fix).await.contains(declaration), "{}", fix.sql());
+    }
+}

@@ -16,10 +16,6 @@ use crate::planes::Postgres;
 use crate::project::{output, python_peer};
 
 const MEGABYTES: f64 = 150.0;
-/// Runs its arguments, and prints their peak memory in Linux's unit of 1,024 bytes.
-const PEAK: &str = "import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
 
 pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
     let (postgres, size) = (Postgres::start().await?, bench.size(2_000, 100));
@@ -57,9 +53,8 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
         timed(size, "`pg_dump --schema-only`", 2.0, bench.interleave(ours, dump).await?),
     ];
 
-    let mut measure = Command::new(python_peer("python").await?);
-    measure.args(["-c", PEAK]).arg(&bench.binary).args(["check", &usual, "--format", "json"]);
-    let peak = output(&mut measure).await?.trim().parse::<f64>()? * 1024.0 / 1e6;
+    let peak =
+        super::cpu::peak_of_run(&bench.binary, &["check", &usual, "--format", "json"]).await?;
     comparisons.push(Comparison {
         work: format!("Peak memory of `check` with {size} tables"),
         beside: "Its budget".into(),

@@ -163,6 +163,9 @@ pub(super) fn blame<'a>(
         .filter(|own| is_open(own) && matches!(harm, Harm::Read(_)));
     let question = place.map(|place| super::services::question(table, place));
     let (action, severity) = weigh(attempt, effect, harm, example);
+    // Whoever can switch to such a role acts as every tenant at once.
+    let is_switch = rule == Rule::RoleBypassesRowSecurity && actor.role != actor.login;
+    let severity = if is_switch && severity.is_serious() { Severity::Critical } else { severity };
     let is_takeover = matches!(harm, Harm::Claim(..));
     let claim = Claim { part, lesser_deed, question, action, severity, is_takeover, ..claim };
     claim.because(how).affecting(affects)

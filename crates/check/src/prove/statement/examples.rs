@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use super::{
     Claim, Entry, Examination, Harm,
     blame::blame,
-    marks, meant,
+    coverings, marks, meant,
     search::{Doubt, Found, search},
+    straddling,
 };
 use crate::{
     Rule, Topic,
@@ -64,26 +65,44 @@ impl<'a> Examination<'_, 'a> {
         harm: Harm<'a>,
         goals: &[Formula],
     ) -> Decision {
-        let declared = meant::declared(&mut self.attempt, effect, &harm, goals);
-        let ways = meant::ways(&mut self.attempt, effect, &harm);
+        let coverings = coverings::find(&mut self.attempt, effect, &harm);
+        let straddles = straddling::when(&mut self.attempt, effect, &harm);
         let machine = &mut self.attempt.machine;
+        let declared = meant::declared(machine, &coverings, goals);
+        let mut ways = meant::ways(machine, effect, &harm, coverings);
+        ways.retain(|way| {
+            way.subject.0 != Topic::PublicTenants || meant::is_needed(machine, way, goals)
+        });
         let (unswitched, open) = (meant::no_switch(machine), ways.iter().map(|way| way.when));
         let unasked = !machine.algebra.or(open);
-        let plain = self.evidence(&harm, goals, &[!declared, unasked, unswitched]);
+        let plain = self.evidence(&harm, goals, &[!declared, unasked, unswitched, !straddles]);
         let mut decision = self.conclude(effect, harm, plain, None);
         let is_plain = decision.is_plain_leak();
 
+        if !is_plain && straddles != Formula::FALSE {
+            let evidence =
+                self.evidence(&harm, goals, &[!declared, unasked, unswitched, straddles]);
+            let known = self.proof.suspicions.len();
+            // It is no way into the other tenant, so no takeover is looked for.
+            decision =
+                decision.max(self.conclude(effect, harm, evidence, None).min(Decision::Open));
+            for own in self.proof.suspicions[known..].iter_mut().flat_map(|own| &mut own.candidates)
+            {
+                straddling::retell(&self.attempt, &harm, &mut own.claim);
+            }
+        }
         // Beside a sure leak, only a way that stands by itself is worth a question.
+        let mut others = vec![!declared, !unswitched];
         for way in ways {
             let when = if is_plain { way.by_itself } else { way.when };
             let evidence = self.evidence(&harm, goals, &[!declared, when, unswitched]);
-            decision = decision.max(self.conclude(effect, harm, evidence, Some(way.subject)));
+            let found = self.conclude(effect, harm, evidence, Some(way.subject));
+            // A way that is open without a setting is not told again with one.
+            others.extend((!found.is_nothing()).then_some(!way.when));
+            decision = decision.max(found);
         }
-        let mut others = vec![!declared, !unswitched];
         for _ in (0..MAX_SETTINGS).take_while(|_| !is_plain) {
-            // What the ways above allow takes no setting.
-            let conditions = [&others[..], &[unasked]].concat();
-            let mut evidence = self.evidence(&harm, goals, &conditions);
+            let mut evidence = self.evidence(&harm, goals, &others);
             let machine = &mut self.attempt.machine;
             let first = evidence.examples.front();
             let Some((switched, subject)) = first.and_then(|(own, _)| meant::switch(machine, own))
@@ -191,11 +210,18 @@ impl<'a> Examination<'_, 'a> {
             candidate.claim = meant::asking(candidate.claim.clone(), asks.as_ref());
         }
         let is_plain = candidates[0].support > Support::Witness && asks.is_none();
+        // A trigger that a leaking function sets off on another tenant's row is not at fault.
+        let moot_if = match self.attempt.step.entry {
+            Entry::Call(own) if own.definer && effect.fired_by.is_some() && is_on_row => {
+                Some(own.name.to_string())
+            }
+            _ => None,
+        };
         self.proof.suspicions.push(Suspicion {
             candidates,
             keeps_rule: false,
             forges,
-            moot_if: None,
+            moot_if,
             settled_by: None,
         });
         Decision::Suspected(is_plain)
@@ -288,6 +314,8 @@ impl<'a> Examination<'_, 'a> {
             let mut claim = blame(&self.attempt, effect, harm, Some(&example));
             if matches!(harm, Harm::Read(_) | Harm::Change(_))
                 && let Some((how, mark)) = marks::self_given(&mut self.attempt.machine, &example)
+                // A mark shows without an earlier write. After one, any value that it stored looks like one.
+                && (mark.is_none() || self.attempt.earlier.is_none())
             {
                 let cause = claim.cause.take().map(|own| format!("{own}, and {how}"));
                 claim = Claim { cause, mark, ..claim }.taking_over();

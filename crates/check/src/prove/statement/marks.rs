@@ -259,7 +259,9 @@ fn staff_mark(
         for column in row.table.columns.iter().filter(|own| !names::is_user_metadata(&own.name)) {
             let field = machine.algebra.field(row.term, &column.name);
             let subject = format!("{name}.{}", column.name);
-            let tenant = names_tenant(machine, example, field).filter(|_| !by_tenant);
+            let tenant = names_tenant(machine, example, field);
+            let tenant = tenant.or_else(|| has_tenant_as_key(machine, example, field));
+            let tenant = tenant.filter(|_| !by_tenant);
             let found = tenant
                 .map(|equal| (equal, None, "names the other tenant".to_owned()))
                 .or_else(|| {
@@ -331,4 +333,29 @@ fn names_tenant(machine: &mut Machine, example: &Example, field: Term) -> Option
         .into_iter()
         .find(|(_, term)| *term != field && logic.subterms([*term]).contains(&field))?;
     Some(logic.equal(key, term))
+}
+
+/// When `field` holds JSON with a member that is named after the example's other tenant.
+fn has_tenant_as_key(machine: &mut Machine, example: &Example, field: Term) -> Option<Formula> {
+    let logic = &machine.algebra;
+    let members = logic.json_members.iter().filter(|(json, key, member)| {
+        !logic.is_constant(*key)
+            && example.mentions(*member)
+            && example.constant(logic, *member) != Some(Term::NULL)
+            && logic.subterms([*json]).contains(&field)
+    });
+    let members = members.copied().collect_vec();
+    for ((_, name, member), id) in members.into_iter().cartesian_product(0..machine.rows.len()) {
+        let row = machine.rows[id].clone();
+        let Some(key) = machine.model.key(row.table).filter(|_| example.holds(row.exists)) else {
+            continue;
+        };
+        let (foreign, logic) = (machine.world().standing(id).foreign, &mut machine.algebra);
+        let key = logic.field(row.term, key);
+        if example.classes.of(key) == example.classes.of(name) && example.evaluate(logic, foreign) {
+            let ways = [logic.equal(key, name), !logic.equal(member, Term::NULL)];
+            return Some(logic.and(ways));
+        }
+    }
+    None
 }

@@ -3,19 +3,13 @@
 
 use itertools::Itertools;
 
-use super::{Attempt, Claim, Harm};
+use super::{Claim, Harm, coverings::Covering};
 use crate::{
     Topic,
-    catalog::{Function, Relation},
     logic::{Example, Formula, Shape, Term},
-    model::{
-        Ownership, Subject, names,
-        published::{self, Publication},
-        unique_value,
-    },
+    model::{Subject, published::Publication},
     options::Input,
-    sql::{ident, literal},
-    symbolic::{Clause, Effect, Machine, RowId, Via},
+    symbolic::{Clause, Effect, Machine, RowId},
 };
 
 pub(super) struct Way {
@@ -53,77 +47,29 @@ pub(super) fn publishes(
     [machine.algebra.or(ways), admitted].map(|own| machine.algebra.and([own, reader])).into()
 }
 
-/// The declarations that could cover the harm, other than a policy's own. Each comes with when it would,
-/// and with whether anything suggests that it is meant.
-fn coverings(attempt: &mut Attempt, effect: &Effect, harm: &Harm) -> Vec<(Subject, Formula, bool)> {
-    // Rows that are no tenant's may be meant for a session that has not named its tenant yet.
-    let standing = attempt.machine.world().standing(harm.row());
-    let common = [standing.unassigned, standing.shared]
-        .map(|own| attempt.machine.algebra.and([own, !attempt.machine.session.bound]));
-    let (machine, actor) = (&attempt.machine, attempt.actor);
-    let (model, table) = (machine.model, machine.rows[harm.row()].table);
-    let (mut all, is_queue) = (Vec::new(), names::is_queue(&table.name.name));
-    if let Harm::Clash(_, index, _) = harm {
-        let mut words = index.keys.iter().map(|key| &key.expression);
-        let is_likely = model.is_root(table) || words.any(|own| names::is_global_value(own));
-        all.push(((Topic::GlobalValues, unique_value(table, index)), Formula::TRUE, is_likely));
-    }
-    if let (Harm::Read(_), Via::View(Relation { name, .. }) | Via::Definer(Function { name, .. })) =
-        (harm, effect.via)
-        && effect.fired_by.is_none()
-    {
-        let is_likely = names::is_for_everybody(&name.name);
-        all.push(((Topic::PublicResults, name.to_string()), Formula::TRUE, is_likely));
-    }
-    if let (Harm::Read(_), Some(key)) =
-        (harm, model.key(table).filter(|_| table.row_security && !effect.elevated))
-    {
-        let (key, value) = (ident(key), literal(&model.shared_value));
-        for (test, rows) in
-            [(format!("{key} IS NULL"), common[0]), (format!("{key} = {value}"), common[1])]
-        {
-            // The question about a queue covers these too.
-            all.push((
-                (Topic::PublicRows, published::subject(table, Some(&test))),
-                rows,
-                !is_queue,
-            ));
-        }
-    }
-    if !names::is_anonymous_role(actor.login) && !matches!(effect.via, Via::Cascade(..)) {
-        // A worker takes every tenant's entries before it knows whose they are.
-        let when = match (model.ownership(table), harm) {
-            (Ownership::Keyless, Harm::Shared(_)) => Formula::TRUE,
-            _ => !machine.session.bound,
-        };
-        all.push(((Topic::SharedQueues, table.name.to_string()), when, is_queue));
-    }
-    all
-}
-
 /// When a declaration covers the harm.
 pub(super) fn declared(
-    attempt: &mut Attempt,
-    effect: &Effect,
-    harm: &Harm,
+    machine: &mut Machine,
+    coverings: &[Covering],
     goals: &[Formula],
 ) -> Formula {
-    let (all, machine) = (coverings(attempt, effect, harm), &mut attempt.machine);
-    let mut ways = Vec::new();
-    for (subject, when, _) in
-        all.into_iter().filter(|(own, ..)| machine.model.answers.has(own)).collect_vec()
-    {
-        if goals.iter().any(|goal| !machine.impossible(&[*goal, when])) {
-            machine.model.answers.rely_on(subject.0, subject.1);
+    let (answers, mut ways) = (&machine.model.answers, Vec::new());
+    for Covering { subject, when, .. } in coverings.iter().filter(|own| answers.has(&own.subject)) {
+        if goals.iter().any(|goal| !machine.impossible(&[*goal, *when])) {
+            answers.rely_on(subject.0, &subject.1);
         }
-        ways.push(when);
+        ways.push(*when);
     }
     machine.algebra.or(ways)
 }
 
 /// The ways that are worth a question.
-pub(super) fn ways(attempt: &mut Attempt, effect: &Effect, harm: &Harm) -> Vec<Way> {
-    let (all, machine) = (coverings(attempt, effect, harm), &mut attempt.machine);
+pub(super) fn ways(
+    machine: &mut Machine,
+    effect: &Effect,
+    harm: &Harm,
+    coverings: Vec<Covering>,
+) -> Vec<Way> {
     let (model, table) = (machine.model, machine.rows[harm.row()].table);
     let mut ways = Vec::new();
     if matches!(harm, Harm::Read(_)) {
@@ -133,9 +79,29 @@ pub(super) fn ways(attempt: &mut Attempt, effect: &Effect, harm: &Harm) -> Vec<W
             ways.push(Way { subject: publication.subject.clone(), when, by_itself });
         }
     }
-    let open = all.into_iter().filter(|(own, _, is_likely)| *is_likely && !model.answers.has(own));
-    ways.extend(open.map(|(subject, when, _)| Way { subject, when, by_itself: Formula::FALSE }));
+    let open =
+        coverings.into_iter().filter(|own| own.is_likely && !model.answers.has(&own.subject));
+    ways.extend(open.map(|own| Way {
+        subject: own.subject,
+        when: own.when,
+        by_itself: Formula::FALSE,
+    }));
     ways
+}
+
+/// Whether an ordinary session has no other way to the harm. If it has, this one is chance.
+pub(super) fn is_needed(machine: &mut Machine, way: &Way, goals: &[Formula]) -> bool {
+    let premises = machine.premises;
+    let others = [
+        !way.when,
+        no_switch(machine),
+        premises.no_special_claim,
+        premises.no_forgery,
+        premises.users_stay_home,
+        premises.secrets_are_kept,
+    ];
+    let others = machine.algebra.and(others);
+    goals.iter().all(|goal| machine.impossible(&[*goal, others]))
 }
 
 /// When the setting is there and not empty.

@@ -95,9 +95,10 @@ impl<'a> Examination<'_, 'a> {
         let has_parent =
             || table.foreign_keys.iter().any(|key| tables.iter().any(|own| own.name == key.parent));
         match breach {
-            Breach::NamesStranger => {
-                tables.iter().any(|own| matches!(model.ownership(own), Ownership::PerUser(_)))
-            }
+            Breach::NamesStranger => tables.iter().any(|own| {
+                matches!(model.ownership(own), Ownership::PerUser(_))
+                    || !model.personal_rows(machine.schema, own).is_empty()
+            }),
             Breach::Impersonates => model.is_link(table),
             // Each request to an API commits.
             Breach::Pending if model.access == Access::Api && !is_call => false,

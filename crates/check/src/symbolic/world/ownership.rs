@@ -120,6 +120,21 @@ impl<'a> World<'_, 'a> {
         }
     }
 
+    /// The key of the row's tenant, where one column or one chain of parents surely gives it.
+    pub(crate) fn tenant_of(&mut self, row: RowId) -> Option<Value> {
+        let (table, is_stored) = (self.rows[row].table, self.rows[row].state == State::Stored);
+        match self.model.ownership(table) {
+            Ownership::Keyed(columns) if columns.len() == 1 => Some(self.cell(row, columns[0])),
+            Ownership::Child(keys)
+                if (is_stored || keys.len() == 1) && !self.algebra.exhausted() =>
+            {
+                let parent = self.parent(row, self.model.nearest_key(table)?)?;
+                self.tenant_of(parent)
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn standing(&mut self, row: RowId) -> Standing {
         let key = (row, self.history.founded.len());
         let standing =

@@ -38,13 +38,19 @@ struct Fact<'a> {
     theirs: bool,
 }
 
+/// A call that leaked.
+pub(super) struct Hit<'a> {
+    pub sql: String,
+    pub scenario: Scenario<'a>,
+}
+
 pub(super) async fn probe<'a>(
     known: &Known<'a>,
     sessions: &mut Sessions<'a>,
     role: &'a str,
     function: &'a Function,
     calls: usize,
-) -> Result<Option<String>> {
+) -> Result<Option<Hit<'a>>> {
     let is_trigger = function.returns.ends_with("trigger");
     if is_trigger
         || function.kind == FunctionKind::Aggregate
@@ -60,7 +66,7 @@ pub(super) async fn probe<'a>(
             tables.push(table);
         }
     }
-    let Some(script) = call_on(known, sessions, role, function, &tables, calls).await? else {
+    let Some(hit) = call_on(known, sessions, role, function, &tables, calls).await? else {
         return Ok(None);
     };
     // One table's rows make a shorter script, and are mostly enough.
@@ -69,7 +75,7 @@ pub(super) async fn probe<'a>(
             return Ok(Some(shorter));
         }
     }
-    Ok(Some(script))
+    Ok(Some(hit))
 }
 
 async fn call_on<'a>(
@@ -79,7 +85,7 @@ async fn call_on<'a>(
     function: &'a Function,
     tables: &[&'a Relation],
     calls: usize,
-) -> Result<Option<String>> {
+) -> Result<Option<Hit<'a>>> {
     let scenario = setting::scenario(known, role, function, tables);
     let mut stage = Stage::new(Plan::new(known, &scenario), sessions).await?;
     if tables.is_empty() || stage.seed().await?.is_err() {
@@ -99,7 +105,8 @@ async fn call_on<'a>(
         let mut trial = stage.recast(&writing);
         let Some(run) = trial.run().await? else { continue };
         if run.changed() {
-            return Ok(Some(trial.script(&[]).to_string()));
+            let sql = trial.script(&[]).to_string();
+            return Ok(Some(Hit { sql, scenario: writing.clone() }));
         }
         let marked = shows_marker(&run, &call, &facts, &trial.plan);
         if marked || counts && run.failure.is_none() {
@@ -107,7 +114,8 @@ async fn call_on<'a>(
             let mut trial = stage.recast(&reading);
             let Some(run) = trial.run().await? else { continue };
             if trial.judge(&run).await?.is_shown() {
-                return Ok(Some(trial.script(&[]).to_string()));
+                let sql = trial.script(&[]).to_string();
+                return Ok(Some(Hit { sql, scenario: reading.clone() }));
             }
         }
     }

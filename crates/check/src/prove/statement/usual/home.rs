@@ -76,22 +76,19 @@ fn own_parents(attempt: &mut Attempt) -> Vec<Formula> {
     for key in &table.foreign_keys {
         let Some(parent) = machine.schema.relation(&key.parent) else { continue };
         let Ownership::PerUser(user) = machine.model.ownership(parent) else { continue };
-        if key.parent_columns == [*user]
-            || key.columns.iter().all(|name| table.column(name).is_some_and(|own| !own.not_null))
-        {
+        if key.parent_columns == [*user] {
             continue;
         }
         let mut world = machine.world();
         let above = world.stored_row(parent);
         let pairs = key.columns.iter().zip(&key.parent_columns);
-        goals.extend(
-            pairs.map(|(own, theirs)| world.cells_equal((row, own), (above, theirs))).collect_vec(),
-        );
-        goals.extend([
-            world.standing(above).own,
-            world.spells_user(above, user),
-            machine.rows[above].exists,
-        ]);
+        let mut is_own =
+            pairs.map(|(own, theirs)| world.cells_equal((row, own), (above, theirs))).collect_vec();
+        is_own.extend([world.standing(above).own, world.spells_user(above, user)]);
+        let is_unset = !world.is_complete(row, key);
+        is_own.push(machine.rows[above].exists);
+        let is_own = machine.algebra.and(is_own);
+        goals.push(machine.algebra.or([is_unset, is_own]));
     }
     goals
 }

@@ -6,7 +6,10 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{
-    super::search::{Found, search},
+    super::{
+        coverings,
+        search::{Found, search},
+    },
     Attempt, Entry, Harm, Survey, meant,
 };
 use crate::{
@@ -37,11 +40,12 @@ impl<'a> Survey<'_, 'a> {
                 _ => row,
             };
             let harm = if command == Command::Select { Harm::Read(row) } else { Harm::Change(row) };
-            let ways = meant::ways(attempt, effect, &harm).into_iter();
-            let ways = ways.filter(|way| !self.model.answers.denies(&way.subject));
-            let mut ways = ways.map(|way| way.when).collect_vec();
-            ways.push(meant::declared(attempt, effect, &harm, &[]));
+            let coverings = coverings::find(attempt, effect, &harm);
             let machine = &mut attempt.machine;
+            let covered = meant::declared(machine, &coverings, &[]);
+            let ways = meant::ways(machine, effect, &harm, coverings).into_iter();
+            let ways = ways.filter(|way| !self.model.answers.denies(&way.subject));
+            let mut ways = ways.map(|way| way.when).chain([covered]).collect_vec();
             let declared = self.model.publications(table).iter().filter(|own| own.is_declared);
             for publication in declared.filter(|_| command == Command::Select) {
                 ways.push(meant::publishes(machine, row, publication).0);

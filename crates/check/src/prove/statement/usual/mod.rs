@@ -172,13 +172,13 @@ impl<'a> Survey<'_, 'a> {
     }
 
     fn own_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
-        let (model, home) = (self.model, at_home(attempt));
+        let (model, home, bound) = (self.model, at_home(attempt), attempt.machine.session.bound);
         let (table, standing) =
             (attempt.machine.rows[row].table, attempt.machine.world().standing(row));
         let (at, with) = ((effect, row), |goals: &[Formula]| [&home[..], goals].concat());
         match (model.ownership(table), &effect.action) {
             (_, Action::Write { old: None, .. }) if model.is_root(table) => {
-                self.add(attempt, at, &home[..1], "a new tenant's row");
+                self.add(attempt, at, &[bound], "a new tenant's row");
             }
             (Ownership::Keyless | Ownership::DeclaredShared, Action::Read { .. }) => {
                 self.add(attempt, at, &home, "shared rows");
@@ -191,7 +191,7 @@ impl<'a> Survey<'_, 'a> {
         }
         // A row with no tenant may still be its user's.
         if let Some(link) = model.links_in(table).next().filter(|_| model.key(table).is_some()) {
-            let mut goals = home[..2].to_vec();
+            let mut goals = vec![bound, attempt.machine.premises.users_stay_home];
             let new = if let Action::Write { new, .. } = effect.action { new } else { None };
             for own in [row].into_iter().chain(new) {
                 let mut world = attempt.machine.world();

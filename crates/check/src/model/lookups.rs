@@ -1,0 +1,53 @@
+//! Definer functions whose answer may be meant for callers outside the tenant.
+
+use super::{Model, Ownership, names};
+use crate::{
+    catalog::{Command, Function, Relation, Schema},
+    program::{Uses, parse},
+};
+
+impl<'a> Model<'a> {
+    /// Whether it is worth asking if anybody may read what the function gives.
+    pub(crate) fn may_publish(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
+        if names::is_for_everybody(&function.name.name) {
+            return true;
+        }
+        let summary = self.program.summary(schema, function);
+        if summary.unknown.is_some() || summary.commands().any(|(_, own)| own != Command::Select) {
+            return false;
+        }
+        let relations = summary.relations.values().map(|(own, _)| *own);
+        let mut tables = relations.filter(|own| own.is_table() && self.is_owned(own));
+        let is_on_show = |table: &Relation| !self.publications(table).is_empty();
+        let is_profile = function.inputs().any(|own| names::is_public_name(&own.name))
+            && tables.clone().all(|own| self.is_directory(own) || is_on_show(own));
+        let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
+        (is_profile || is_about_tenant || gives_policies_ids(schema, function))
+            && !parse::loose_words(&function.definition).any(|word| names::is_secret(&word))
+    }
+
+    /// Whether it has one row for each tenant or user, or holds their pictures.
+    fn is_directory(&self, table: &Relation) -> bool {
+        match self.ownership(table) {
+            Ownership::PerUser(user) => table.unique_keys().any(|key| key == [*user]),
+            Ownership::Placed(places) => places.iter().any(|own| own.bucket.is_some()),
+            _ => self.is_root(table),
+        }
+    }
+}
+
+/// Whether policies call it for a list of identifiers, so that their roles must be able to.
+fn gives_policies_ids(schema: &Schema, function: &Function) -> bool {
+    let calls_it = |sql: &String| {
+        sql.contains(&function.name.name)
+            && Uses::of_expression(schema, sql)
+                .functions
+                .iter()
+                .any(|own| own.name == function.name)
+    };
+    let policies = schema.tables().flat_map(|own| &own.policies);
+    let mut tests = policies.flat_map(|own| own.using.iter().chain(&own.check));
+    let element = function.returns.strip_suffix("[]");
+    let element = element.or(function.returns_set.then_some(&*function.returns));
+    element.is_some_and(|own| ["uuid", "integer", "bigint"].contains(&own)) && tests.any(calls_it)
+}

@@ -1,0 +1,67 @@
+//! The tables that an application may have to read before it knows the tenant.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{Model, Topic, names};
+use crate::{
+    Access,
+    catalog::{Name, Relation, Schema},
+    program::{Follow, Uses},
+};
+
+/// Those that are declared, and those that look it, each with whether it looks it.
+///
+/// Whoever writes a table that policies look rows up in may become another tenant, so none of
+/// those counts. Behind an API the caller, and not the application, writes the statement.
+pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Name, bool> {
+    let owned = || schema.tables().filter(|own| model.is_owned(own));
+    if model.access == Access::Api {
+        return HashMap::new();
+    }
+    // Where no table has row security, its lack says nothing about one of them.
+    let has_policies = owned().any(|own| own.row_security);
+    let credentials = owned().filter(|own| has_policies && holds_credentials(model, own));
+    let credentials = credentials.collect_vec();
+    let is_likely = |table: &Relation| {
+        credentials.iter().any(|own| {
+            let (name, other) = (&table.name.name, &own.name.name);
+            own.name == table.name
+                || (names::is_users_table(name) && refers(own, table))
+                || (names::extends(name, other) && refers(table, own))
+        })
+    };
+    let is_declared =
+        |table: &Relation| model.answers.has(&(Topic::SignInTables, table.name.to_string()));
+    let found = owned().map(|own| (own, is_likely(own)));
+    let mut found = found.filter(|(own, is_likely)| *is_likely || is_declared(own)).collect_vec();
+    if !found.is_empty() {
+        let looked_up = policy_lookups(schema, model);
+        found
+            .retain(|(own, _)| !model.is_link(own) && !looked_up.relations.contains_key(&own.name));
+    }
+    found.into_iter().map(|(own, is_likely)| (&own.name, is_likely)).collect()
+}
+
+/// Whether it is named so, and has a value by which a row can be found with no tenant.
+fn holds_credentials(model: &Model, table: &Relation) -> bool {
+    let mut keys = table.indexes.iter().filter(|own| own.unique && !own.primary);
+    let is_global = |key: Vec<&str>| matches!(key[..], [only] if !model.is_key(table, only));
+    names::lists_credentials(&table.name.name)
+        && (table.columns.iter().any(|own| names::proves_identity(&own.name))
+            || keys.any(|own| own.columns().is_some_and(is_global)))
+}
+
+fn refers(child: &Relation, parent: &Relation) -> bool {
+    child.foreign_keys.iter().any(|key| key.parent == parent.name)
+}
+
+fn policy_lookups<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Uses<'a> {
+    let policies = schema.tables().flat_map(|own| &own.policies);
+    let mut uses = Uses::default();
+    for sql in policies.flat_map(|own| own.using.iter().chain(&own.check)).unique() {
+        uses.merge(&Uses::of_expression(schema, sql));
+    }
+    model.program.summarize(schema, uses, Follow::All)
+}

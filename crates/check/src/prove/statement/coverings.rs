@@ -1,0 +1,240 @@
+//! The declarations that could cover a harm, other than those about a policy's own rows.
+
+use itertools::Itertools;
+
+use super::{Attempt, Entry, Harm, meant};
+use crate::{
+    Topic,
+    logic::{Formula, Term},
+    model::{Ownership, Subject, names, published, unique_value},
+    sql::{ident, literal},
+    symbolic::{Action, Cases, Effect, Reading, State, Via},
+};
+
+/// In how many looked-up rows a default tenant is sought.
+const MAX_LOOKUPS: usize = 8;
+
+pub(super) struct Covering {
+    pub subject: Subject,
+    /// When the declaration would cover the harm.
+    pub when: Formula,
+    /// Whether anything suggests that it is meant.
+    pub is_likely: bool,
+}
+
+struct Finder<'f, 'a> {
+    attempt: &'f mut Attempt<'a>,
+    effect: &'f Effect<'a>,
+    harm: Harm<'a>,
+    found: Vec<Covering>,
+}
+
+pub(super) fn find<'a>(
+    attempt: &mut Attempt<'a>,
+    effect: &Effect<'a>,
+    harm: &Harm<'a>,
+) -> Vec<Covering> {
+    let is_anonymous = names::is_anonymous_role(attempt.actor.login);
+    let mut finder = Finder { attempt, effect, harm: *harm, found: Vec::new() };
+    match harm {
+        Harm::Clash(..) => finder.global_value(),
+        Harm::Read(_) => {
+            finder.result();
+            finder.common_rows();
+            finder.rows_of_public_tenant();
+            finder.personal_tenant();
+            finder.writable_bucket();
+        }
+        Harm::Borrow(_) => finder.personal_tenant(),
+        _ if harm.is_write() => finder.writable_bucket(),
+        _ => {}
+    }
+    if !is_anonymous {
+        finder.queue();
+        finder.default_tenant();
+        finder.sign_in();
+    }
+    finder.found
+}
+
+impl Finder<'_, '_> {
+    fn add(&mut self, topic: Topic, subject: impl ToString, when: Formula, is_likely: bool) {
+        self.found.push(Covering { subject: (topic, subject.to_string()), when, is_likely });
+    }
+
+    fn global_value(&mut self) {
+        let Harm::Clash(row, index, _) = self.harm else { return };
+        let (model, table) = (self.attempt.machine.model, self.attempt.machine.rows[row].table);
+        let mut words = index.keys.iter().map(|key| &key.expression);
+        let is_likely = model.is_root(table) || words.any(|own| names::is_global_value(own));
+        self.add(Topic::GlobalValues, unique_value(table, index), Formula::TRUE, is_likely);
+    }
+
+    fn result(&mut self) {
+        let machine = &self.attempt.machine;
+        let (name, is_likely) = match self.effect.via {
+            _ if self.effect.fired_by.is_some() => return,
+            Via::View(view) => (&view.name, names::is_for_everybody(&view.name.name)),
+            Via::Definer(own) => (&own.name, machine.model.may_publish(machine.schema, own)),
+            _ => return,
+        };
+        self.add(Topic::PublicResults, name, Formula::TRUE, is_likely);
+    }
+
+    /// Rows that are no tenant's may be meant for a session that has not named its tenant yet.
+    fn common_rows(&mut self) {
+        let (row, model) = (self.harm.row(), self.attempt.machine.model);
+        let table = self.attempt.machine.rows[row].table;
+        let Some(key) = model.key(table).filter(|_| table.row_security && !self.effect.elevated)
+        else {
+            return;
+        };
+        let (key, value) = (ident(key), literal(&model.shared_value));
+        let standing = self.attempt.machine.world().standing(row);
+        for (test, rows) in [
+            (format!("{key} IS NULL"), standing.unassigned),
+            (format!("{key} = {value}"), standing.shared),
+        ] {
+            let machine = &mut self.attempt.machine;
+            let when = machine.algebra.and([rows, !machine.session.bound]);
+            // The question about a queue covers these too.
+            let is_likely = !names::is_queue(&table.name.name);
+            self.add(Topic::PublicRows, published::subject(table, Some(&test)), when, is_likely);
+        }
+    }
+
+    /// The path looks the row's tenant up, and that tenant's own row is published.
+    fn rows_of_public_tenant(&mut self) {
+        let (row, machine) = (self.harm.row(), &mut self.attempt.machine);
+        let (model, table) = (machine.model, machine.rows[row].table);
+        let Some((root, key)) = model.root.and_then(|root| Some((root, model.key(root)?))) else {
+            return;
+        };
+        let tenants = machine.rows[..self.attempt.rows_met].iter();
+        let tenants =
+            tenants.positions(|own| own.table.name == root.name && own.state == State::Stored);
+        let tenants = tenants.collect_vec();
+        if model.is_root(table) || tenants.is_empty() || model.publications(root).is_empty() {
+            return;
+        }
+        let Some(owner) = machine.world().tenant_of(row) else { return };
+        let name = match self.effect.via {
+            Via::View(view) => &view.name,
+            Via::Definer(function) => &function.name,
+            _ => &table.name,
+        };
+        let is_declared = model.answers.has(&(Topic::PublicTenants, name.to_string()));
+        // Where every tenant's row is on show, that says nothing about its other rows.
+        let chosen = model.publications(root).iter().filter(|own| own.condition != "true");
+        let chosen = chosen.filter(|own| own.is_declared || !is_declared);
+        let mut ways = Vec::new();
+        for (publication, tenant) in chosen.cartesian_product(tenants) {
+            let (key, exists) = (machine.world().cell(tenant, key), machine.rows[tenant].exists);
+            let is_owner = machine.algebra.equals(&owner, &key);
+            let (is_published, _) = meant::publishes(machine, tenant, publication);
+            ways.push(machine.algebra.and([exists, is_owner, is_published]));
+        }
+        let when = machine.algebra.or(ways);
+        self.add(Topic::PublicTenants, name, when, true);
+    }
+
+    fn personal_tenant(&mut self) {
+        let Action::Read { row, .. } = self.effect.action else { return };
+        let machine = &self.attempt.machine;
+        let (table, values) = (machine.rows[row].table, machine.rows[row].values.clone());
+        for personal in machine.model.personal_rows(machine.schema, table) {
+            let machine = &mut self.attempt.machine;
+            let user = machine.world().cell(row, personal.user);
+            let is_colleague = match self.harm {
+                // The same read, seen from the personal tenant. It is judged from the other side.
+                Harm::Borrow(_) => Formula::TRUE,
+                _ => machine.satisfies(&user, |own, term| !own.algebra.is_stranger(term)),
+            };
+            let (holds, _) =
+                machine.aside(|own| own.eval_on(&personal.condition, &table.name.name, &values));
+            let ways = [machine.session.bound, is_colleague, machine.algebra.is_true(&holds)];
+            let when = machine.algebra.and(ways);
+            self.add(Topic::PersonalTenants, personal.subject, when, true);
+        }
+    }
+
+    fn writable_bucket(&mut self) {
+        if matches!(self.effect.action, Action::Read { reading, .. } if reading != Reading::Target)
+        {
+            return;
+        }
+        let (row, model) = (self.harm.row(), self.attempt.machine.model);
+        for place in model.places(self.attempt.machine.rows[row].table) {
+            let Some(bucket) = &place.bucket else { continue };
+            let is_likely = place.ties.is_empty() && names::is_scratch(bucket);
+            if is_likely || model.answers.has(&(Topic::WritableBuckets, bucket.clone())) {
+                let when = self.attempt.machine.world().is_in_place(row, place);
+                self.add(Topic::WritableBuckets, bucket, when, is_likely);
+            }
+        }
+    }
+
+    /// A worker takes every tenant's entries before it knows whose they are.
+    fn queue(&mut self) {
+        let machine = &self.attempt.machine;
+        let table = machine.rows[self.harm.row()].table;
+        let when = match (self.effect.via, machine.model.ownership(table), self.harm) {
+            (Via::Cascade(..), ..) => return,
+            (_, Ownership::Keyless, Harm::Shared(_)) => Formula::TRUE,
+            _ => !machine.session.bound,
+        };
+        self.add(Topic::SharedQueues, &table.name, when, names::is_queue(&table.name.name));
+    }
+
+    /// The statement names the table. Without row security, nothing tells its sessions apart.
+    fn sign_in(&mut self) {
+        let (machine, model) = (&self.attempt.machine, self.attempt.machine.model);
+        let Entry::Relation(table, _) = self.attempt.step.entry else { return };
+        let Some(is_likely) = model.is_for_sign_in(table) else { return };
+        // What a trigger or a cascade does to other tables is a leak of its own.
+        let reached = machine.rows[self.harm.row()].table;
+        let [has_table, has_reached] = [table, reached]
+            .map(|own| model.answers.has(&(Topic::SignInTables, own.name.to_string())));
+        if model.is_for_sign_in(reached).is_none() || (has_table && !has_reached) {
+            return;
+        }
+        let when = if table.row_security { !machine.session.bound } else { Formula::TRUE };
+        // One question is enough for what a session with no tenant reaches.
+        let is_default = |own: &Covering| own.subject.0 == Topic::DefaultTenants && own.is_likely;
+        let is_likely = is_likely && !self.found.iter().any(is_default);
+        self.add(Topic::SignInTables, &table.name, when, is_likely);
+    }
+
+    /// The schema spells a tenant out, and gives its rows to a session that has named none.
+    fn default_tenant(&mut self) {
+        let row = if let Harm::Clash(.., other) = self.harm { other } else { self.harm.row() };
+        let machine = &mut self.attempt.machine;
+        let (model, bound) = (machine.model, machine.session.bound);
+        if bound == Formula::TRUE {
+            return;
+        }
+        let Some(key) = machine.world().tenant_of(row) else { return };
+        let mut terms = key.terms().map(|(_, term)| term).collect_vec();
+        // A child's policy tests the key of a row that it looks up.
+        if model.key(machine.rows[row].table).is_none() {
+            let parents = machine.rows.iter().filter(|own| own.looked_up);
+            let keys = parents.filter_map(|own| own.values.get(model.key(own.table)?));
+            terms.extend(keys.flat_map(|own| own.terms()).map(|(_, term)| term).take(MAX_LOOKUPS));
+        }
+        let logic = &machine.algebra;
+        let compared = terms.into_iter().flat_map(|term| logic.compared_with(term).chain([term]));
+        let spelt = compared.filter(|own| *own != Term::NULL);
+        let spelt = spelt.filter_map(|own| logic.text(own));
+        let spelt = spelt.filter(|text| !text.is_empty() && !model.shared_keys().contains(text));
+        for text in spelt.unique().map(str::to_owned).collect_vec() {
+            let machine = &mut self.attempt.machine;
+            let (is_theirs, foreign) =
+                (machine.algebra.spells(&key, &text), machine.world().standing(row).foreign);
+            let ordinary = [meant::no_switch(machine), machine.premises.no_special_claim];
+            let by_tenants = [&[self.effect.when, bound, foreign, is_theirs], &ordinary[..]];
+            let is_fallback = machine.impossible(&by_tenants.concat());
+            let when = machine.algebra.and([is_theirs, !bound]);
+            self.add(Topic::DefaultTenants, text, when, is_fallback);
+        }
+    }
+}

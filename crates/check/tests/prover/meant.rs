@@ -1,0 +1,246 @@
+//! Access that only the schema's author can call meant, beside near misses that need nobody's word.
+
+use partywall_check::{Severity, TextStyle, Verdict};
+
+use crate::{
+    case::check,
+    obligations::declaring,
+    questions::{TEAMS, TENANT, answers, leaks, plain, tables},
+};
+
+const DEFINER: &str = "language sql stable security definer set search_path = ''";
+
+/// Every leak has a question, a yes settles them all, and each of `faults` still leaks after it.
+async fn assert_asked(schema: &str, declaration: &str, faults: &[&str]) {
+    let asked = plain(schema).await;
+    let text = asked.to_text(TextStyle::default());
+    assert!(asked.questions.iter().any(|own| own.declaration.contains(declaration)), "{text}");
+    assert_eq!(asked.verdict, Verdict::Leaks, "{text}");
+    assert!(leaks(&asked).iter().all(|(_, is_asked)| *is_asked), "{text}");
+
+    let answered = check(schema, &declaring(&asked)).await.unwrap();
+    let text = answered.to_text(TextStyle::default());
+    assert_eq!(answered.verdict, Verdict::Isolated, "{text}");
+    assert_eq!(answered.stale_declarations().count(), 0, "{text}");
+    for fault in faults {
+        let report = check(&format!("{schema};{fault}"), &declaring(&asked)).await.unwrap();
+        assert_eq!(report.verdict, Verdict::Leaks, "{fault}");
+    }
+}
+
+/// Some critical or high leak has no question.
+async fn assert_plain(schema: &str) {
+    let report = plain(schema).await;
+    let is_plain = |&(severity, is_asked): &(_, bool)| severity <= Severity::High && !is_asked;
+    assert!(
+        leaks(&report).iter().any(is_plain),
+        "{schema}\n{}",
+        report.to_text(TextStyle::default())
+    );
+}
+
+fn notes() -> String {
+    tables(&["notes"], &format!("tenant_id = {TENANT}"))
+}
+
+#[tokio::test]
+async fn tables_that_are_read_before_the_tenant_is_known() {
+    let schema = notes()
+        + "create table users (id uuid primary key, tenant_id text not null, name text);
+        create table api_keys (id uuid primary key, tenant_id text not null, key_hash text not null,
+            user_id uuid not null references users on delete cascade);
+        create table api_key_scopes (key_id uuid not null references api_keys, scope text);
+        grant select, insert, update, delete on users, api_keys, api_key_scopes to app;";
+    let declaration =
+        r#"sign_in_tables = ["public.api_key_scopes", "public.api_keys", "public.users"]"#;
+    let faults = [
+        "grant truncate on api_key_scopes to app",
+        "alter table users add unique (tenant_id, id); alter table notes add author uuid,
+            add foreign key (tenant_id, author) references users (tenant_id, id) on delete cascade",
+        "create function purge() returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
+            as $$ begin delete from public.notes where tenant_id = new.tenant_id; return new; end $$;
+        revoke all on function purge from public;
+        create trigger purge after insert on api_keys for each row execute function purge()",
+        "create view names as select name from users; grant select on names to app",
+        "alter table api_keys enable row level security; create policy p on api_keys using (true)",
+        "create policy p on notes using (exists (select from users where name = notes.body))",
+    ];
+    assert_asked(&schema, declaration, &faults).await;
+
+    for table in [
+        "chat_sessions (tenant_id text not null, title text)",
+        "users (tenant_id text not null, name text)",
+    ] {
+        assert_plain(&format!(
+            "{} create table {table}; grant select on all tables in schema public to app",
+            notes()
+        ))
+        .await;
+    }
+    // Through an API, the caller writes the statement.
+    let served = format!(
+        "{TEAMS} create table api_keys (team_id uuid not null references teams, key_hash text); revoke all on api_keys from anon"
+    );
+    assert_plain(&served).await;
+    let declared = answers("[[declare]]\nsign_in_tables = 'api_keys'\nreason = 'x'");
+    assert_eq!(check(&served, &declared).await.unwrap().verdict, Verdict::Leaks);
+}
+
+#[tokio::test]
+async fn a_session_without_a_tenant_that_acts_as_a_fixed_one() {
+    let schema = tables(&["notes"], &format!("tenant_id = coalesce({TENANT}, 'default')"))
+        + "create table lines (note_id uuid not null references notes, body text);
+        alter table lines enable row level security; grant select, delete on lines to app;
+        create policy own on lines using (note_id in (select id from notes));";
+    let faults = [
+        &*format!("create policy p on notes for select using ({TENANT} is null)"),
+        "create policy p on notes for delete using (tenant_id = 'default')",
+    ];
+    assert_asked(&schema, r#"default_tenants = ["default"]"#, &faults).await;
+    assert_plain(&tables(&["notes"], &format!("tenant_id = coalesce({TENANT}, tenant_id)"))).await;
+}
+
+#[tokio::test]
+async fn rows_that_are_on_show_with_their_tenant() {
+    let schema = format!(
+        "{TEAMS} alter table teams add is_public boolean not null default false;
+        create policy everyone on teams for select using (is_public);
+        create function may_see(team uuid) returns boolean {DEFINER} as $$
+            select exists (select from public.teams where id = team and (is_public or id in (select public.my_teams()))) $$;
+        create policy visitors on pages for select using (may_see(team_id));"
+    );
+    let faults = [
+        "create policy p on pages for delete using (may_see(team_id))",
+        "create policy p on seats for select using (may_see(team_id))",
+        "create policy p on pages for select using (auth.uid() is not null and exists (select from teams where is_public))",
+    ];
+    assert_asked(&schema, r#"public_tenants = ["public.pages"]"#, &faults).await;
+
+    // It looks the tenant up too, but shows any tenant's rows.
+    let unguarded = format!(
+        "{schema} create function f(team uuid) returns setof text {DEFINER} as $$
+            select body from public.pages join public.teams t on t.id = team_id where t.id = team $$"
+    );
+    assert_plain(&unguarded).await;
+    let questions = plain(&unguarded).await.questions;
+    assert!(questions.iter().all(|own| !own.text.contains("public.f")), "{questions:#?}");
+}
+
+#[tokio::test]
+async fn a_colleagues_personal_account() {
+    let schema = format!(
+        "{TEAMS} alter table teams add name text, add is_personal boolean, add owner_id uuid references auth.users;
+        create function colleagues() returns setof text {DEFINER} as $$
+            select name from public.seats join public.teams on owner_id = user_id and is_personal
+            where team_id in (select public.my_teams()) $$;"
+    );
+    let redefined = |test: &str| {
+        format!(
+            "create or replace function colleagues() returns setof text {DEFINER} as $$
+            select name from public.seats join public.teams on owner_id = user_id where {test} $$"
+        )
+    };
+    let faults = [
+        &*redefined("is_personal and auth.uid() is not null"),
+        &*redefined("team_id in (select public.my_teams())"),
+        "create policy p on seats for insert to authenticated with check (team_id in (select my_teams()))",
+    ];
+    assert_asked(&schema, "public.teams.owner_id WHERE is_personal", &faults).await;
+
+    let broken = answers("[[declare]]\npersonal_tenants = 'teams'\nreason = 'x'");
+    let error = check(&schema, &broken).await.unwrap_err();
+    assert!(format!("{error:#}").contains("TABLE.COLUMN WHERE CONDITION"), "{error:#}");
+}
+
+#[tokio::test]
+async fn functions_that_give_a_profile_or_a_policys_ids() {
+    let teams =
+        format!("{TEAMS} alter table teams add slug text, add name text, add api_token text;");
+    let function = |argument: &str, returns: &str, body: &str| {
+        format!("create function f({argument}) returns setof {returns} {DEFINER} as '{body}';")
+    };
+    let ids =
+        function("member uuid", "uuid", "select team_id from public.seats where user_id = $1");
+    let policy = "alter policy own on pages using (team_id in (select f(auth.uid())));";
+    let profile = function("slug text", "text", "select name from public.teams where slug = $1");
+    for meant in [profile, format!("{ids}{policy}")] {
+        let fault = "create policy p on teams for select using (name is not null and auth.uid() is not null)";
+        assert_asked(&format!("{teams}{meant}"), r#"public_results = ["public.f"]"#, &[fault])
+            .await;
+    }
+    for fault in [
+        ids,
+        function("slug text", "text", "select api_token from public.teams where slug = $1"),
+        function(
+            "slug text",
+            "text",
+            "select body from public.pages join public.teams t on t.id = team_id where slug = $1",
+        ),
+        function("team uuid", "text", "select name from public.teams where id = $1"),
+    ] {
+        assert_plain(&format!("{teams}{fault}")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_bucket_for_trying_things_out() {
+    let open = |bucket: &str| {
+        format!("create policy {bucket} on storage.objects for delete using (bucket_id = '{bucket}');
+            create policy see_{bucket} on storage.objects for select using (bucket_id = '{bucket}');")
+    };
+    let fault = "create policy p on storage.objects for delete using (true)";
+    assert_asked(
+        &format!("{TEAMS}{}", open("sandbox")),
+        r#"writable_buckets = ["sandbox"]"#,
+        &[fault],
+    )
+    .await;
+    assert_plain(&format!("{TEAMS}{}", open("avatars"))).await;
+}
+
+#[tokio::test]
+async fn an_open_table_where_most_are_open() {
+    let open = |name: &str| {
+        format!(
+            "create table {name} (team_id uuid not null references teams, body text); alter table {name} enable row level security;
+            create policy see on {name} for select to authenticated using (true);"
+        )
+    };
+    let registry = TEAMS.to_owned() + &["a", "b", "c", "d"].map(open).concat();
+    assert_asked(&registry, "public.a", &["create policy p on a for delete using (true)"]).await;
+    assert_plain(&(TEAMS.to_owned() + &open("a"))).await;
+    assert_plain(&format!("{registry} create policy p on pages for insert with check (false); create policy q on a for update using (true) with check (false)")).await;
+}
+
+#[tokio::test]
+async fn the_login_of_an_api_that_only_switches_roles() {
+    let schema = |login: &str| {
+        notes().replace("create role app login", "create role app")
+            + &format!(
+                "create role anon; create role {login} login in role app, anon;
+                create table ledger (tenant_id text not null, body text); grant select on ledger to {login};"
+            )
+    };
+    let faults = ["grant select on ledger to app"];
+    assert_asked(&schema("graphql"), r#"staff_roles = ["graphql"]"#, &faults).await;
+    assert_plain(&schema("web")).await;
+    assert_plain(&(schema("graphql") + faults[0])).await;
+}
+
+/// What looks meant once hid a leak that also took a setting.
+#[tokio::test]
+async fn what_only_a_setting_opens_is_asked_about_as_that_setting() {
+    let switch = "current_setting('app.bypass', true) = 'on'";
+    let early = format!("tenant_id = {TENANT} or ({TENANT} is null and {switch})");
+    let keys = tables(&["api_keys"], &early) + "alter table api_keys add key_hash text";
+    let function = format!(
+        "{} create function public_notes() returns setof text {DEFINER}
+            as $$ select body from public.notes where {switch} $$",
+        notes()
+    );
+    for schema in [keys, tables(&["jobs"], &early), function] {
+        let report = plain(&schema).await;
+        assert_eq!(report.verdict, Verdict::Leaks, "{schema}");
+        assert!(report.questions[0].declaration.contains("app.bypass"), "{schema}");
+    }
+}

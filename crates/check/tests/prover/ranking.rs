@@ -1,0 +1,181 @@
+//! What is blamed for a leak, and how bad it is called, where the first guess would be wrong.
+
+use itertools::Itertools;
+use partywall_check::{Class, Finding, Report, Rule, Severity, TextStyle, Verdict};
+
+use crate::questions::{TEAMS, TENANT, leaks, plain, tables};
+
+const DEFINER: &str = "security definer set search_path = ''";
+
+fn serious(report: &Report) -> Vec<&Finding> {
+    report
+        .findings
+        .iter()
+        .filter(|own| own.severity.is_some_and(|own| own <= Severity::High))
+        .collect()
+}
+
+#[tokio::test]
+async fn a_row_on_the_users_own_board_only_refers_to_another_tenant() {
+    let schema = format!(
+        "{TEAMS} create table boards (id uuid primary key, user_id uuid not null references auth.users, team_id uuid references teams);
+        create table lanes (id uuid primary key, board_id uuid not null references boards);
+        create table cards (board_id uuid not null references boards, lane_id uuid not null references lanes, body text);
+        alter table boards enable row level security; alter table lanes enable row level security; alter table cards enable row level security;
+        create policy own on boards for select to authenticated using (user_id = auth.uid() or team_id in (select my_teams()));
+        create policy own on lanes for select to authenticated using (board_id in (select id from boards));
+        create policy own on cards to authenticated using (board_id in (select id from boards));"
+    );
+    let report = plain(&schema).await;
+    let text = report.to_text(TextStyle { verbose: true, ..TextStyle::default() });
+    assert_eq!(leaks(&report).first(), Some(&(Severity::Medium, false)), "{text}");
+    assert!(text.contains("refer both to its own rows and to another tenant's"), "{text}");
+
+    let open =
+        format!("{schema} create policy p on cards for delete to authenticated using (true)");
+    assert_eq!(leaks(&plain(&open).await).first(), Some(&(Severity::High, false)));
+}
+
+#[tokio::test]
+async fn a_list_of_tenants_in_a_users_json_is_a_leak_only_if_they_can_write_it() {
+    let schema = format!(
+        "{TEAMS} create table grants (user_id uuid primary key references auth.users, teams jsonb not null);
+        alter table grants enable row level security;
+        create policy me on grants for select to authenticated using (user_id = auth.uid());
+        create policy p on pages for select to authenticated
+            using ((select teams from grants where user_id = auth.uid()) -> team_id::text ->> 'role' = 'reader');"
+    );
+    let report = plain(&schema).await;
+    assert_eq!(report.verdict, Verdict::Unproven, "{:?}", report.findings.first());
+
+    let writable =
+        format!("{schema} create policy edit on grants for update using (user_id = auth.uid())");
+    assert_eq!(leaks(&plain(&writable).await).first(), Some(&(Severity::Critical, false)));
+}
+
+#[tokio::test]
+async fn a_trigger_is_not_blamed_for_the_function_that_sets_it_off() {
+    let schema = format!(
+        "{TEAMS} alter table teams add name text; alter table pages add team_name text;
+        create function stamp() returns trigger language plpgsql {DEFINER} as $$ begin
+            new.team_name := (select name from public.teams where id = new.team_id); return new; end $$;
+        create trigger stamp before update on pages for each row execute function stamp();
+        revoke update on pages from anon, authenticated;
+        create function edit(page uuid, words text) returns text language sql {DEFINER}
+            as 'update public.pages set body = words where id = page returning team_name';"
+    );
+    let report = plain(&schema).await;
+    let blamed = serious(&report).iter().map(|own| (own.rule, &*own.object)).collect_vec();
+    assert_eq!(blamed, [(Rule::DefinerFunctionLeaks, "public.edit")]);
+}
+
+#[tokio::test]
+async fn functions_that_trust_a_row_are_one_finding() {
+    let function = |name: &str, argument: &str, id: &str| {
+        format!(
+            "create function {name}(team {argument}) returns setof text language sql {DEFINER}
+                as 'select body from public.pages where team_id = {id}';"
+        )
+    };
+    let functions = [("a", "teams", "team.id"), ("b", "teams", "team.id"), ("c", "uuid", "team")];
+    let functions = functions.map(|(name, argument, id)| function(name, argument, id));
+    let report = plain(&(TEAMS.to_owned() + &functions.concat())).await;
+    let leaks = serious(&report);
+    let told = leaks.iter().map(|own| (&*own.object, own.same_cause.len())).collect_vec();
+    assert_eq!(told, [("public.a", 1), ("public.c", 0)]);
+    assert!(leaks[0].message.contains("a row that its caller can make up"), "{}", leaks[0].message);
+}
+
+#[tokio::test]
+async fn a_switch_to_a_role_that_bypasses_policies_is_critical() {
+    let schema = tables(&["notes"], &format!("tenant_id = {TENANT}"))
+        + "create role everything bypassrls role app; grant select on notes to everything;";
+    assert_eq!(leaks(&plain(&schema).await), [(Severity::Critical, false)]);
+}
+
+#[tokio::test]
+async fn what_only_staff_can_do_does_not_raise_a_lesser_leak() {
+    let schema = tables(&["notes"], &format!("tenant_id = {TENANT}"))
+        + "create role support; alter role app noinherit; grant support to app; grant update on notes to support;
+        alter policy own on notes using (false) with check (false);"
+        + &format!("create policy p on notes using (tenant_id = {TENANT} or current_user = 'support') with check (true);");
+    let report = plain(&schema).await;
+    let is_leak = |own: &&Finding| own.class == Class::Leak;
+    let messages = report.findings.iter().filter(is_leak).map(|own| &own.message).collect_vec();
+    assert_eq!(
+        leaks(&report),
+        [(Severity::High, true), (Severity::Medium, false)],
+        "{messages:#?}"
+    );
+}
+
+#[tokio::test]
+async fn a_mark_that_callers_can_set_is_located_at_its_table() {
+    let schema = format!(
+        "{TEAMS}
+        create table people (id uuid primary key references auth.users, is_superadmin boolean not null default false);
+        alter table people enable row level security; create policy me on people to authenticated using (id = auth.uid());
+        create policy p on pages to authenticated using (exists (select from people where id = auth.uid() and is_superadmin))"
+    );
+    let line = schema.lines().position(|own| own.contains("create table people")).unwrap() + 1;
+    let report = plain(&schema).await;
+    assert_eq!(
+        report.findings[0].location.as_ref().unwrap().line,
+        line,
+        "{:?}",
+        report.findings[0]
+    );
+}
+
+#[tokio::test]
+async fn a_function_that_is_only_tried_out_gets_a_short_witness_too() {
+    let function = "alter table notes add one text, add two text, add three text;
+        create function pick(name text) returns setof text language plpgsql security definer set search_path = pg_catalog, pg_temp
+            as $$ begin return query execute 'select body from public.' || reverse(reverse(name)); end $$;";
+    let report = plain(&(tables(&["notes"], &format!("tenant_id = {TENANT}")) + function)).await;
+    let leak = &report.findings[0];
+    let sql = &leak.witness.as_ref().unwrap().sql;
+    assert!(leak.message.contains("with chosen arguments"), "{}", leak.message);
+    assert!(sql.contains("body") && !sql.contains("three"), "{sql}");
+}
+
+#[tokio::test]
+async fn a_cascade_is_told_beneath_the_leak_that_starts_it() {
+    let schema = format!(
+        "{TEAMS} create table drafts (id uuid primary key, page_id uuid not null references pages on delete cascade);
+        create table lines (draft_id uuid references drafts on delete set null, body text);
+        alter table drafts enable row level security; alter table lines enable row level security;
+        create view open_pages as select id from pages; revoke all on open_pages from anon;
+        alter policy own on pages using (false);"
+    );
+    let report = plain(&schema).await;
+    let leaks = serious(&report);
+    assert_eq!(leaks.iter().map(|own| &*own.object).collect_vec(), ["public.open_pages"]);
+    assert!(leaks[0].same_cause.iter().any(|own| own.rule == Rule::CascadeCrossesTenants));
+
+    // The view does not start this one, so it is a fault of its own.
+    let shared = format!(
+        "{TEAMS} create table labels (id uuid primary key); revoke all on labels from anon;
+        alter table pages add label_id uuid references labels on delete cascade;
+        create view open_pages as select id from pages; revoke all on open_pages from anon;"
+    );
+    let report = plain(&shared).await;
+    assert!(serious(&report).iter().any(|own| own.rule == Rule::CascadeCrossesTenants));
+}
+
+#[tokio::test]
+async fn a_flag_that_an_earlier_write_happens_to_store_is_no_mark_of_staff() {
+    let schema = |test: &str| {
+        format!(
+            "create table folders (id uuid primary key, user_id uuid not null references auth.users, name text);
+            create table chats (id uuid primary key, user_id uuid not null references auth.users,
+                folder_id uuid not null references folders, pinned boolean not null check (pinned));
+            alter table folders enable row level security; create policy own on folders to authenticated using (user_id = auth.uid());
+            alter table chats enable row level security; create policy own on chats to authenticated using (user_id = auth.uid());
+            create function names() returns setof text language sql {DEFINER} as $$ select name from public.folders f
+                where exists (select from public.chats c where c.user_id = auth.uid() and {test}) $$"
+        )
+    };
+    assert_eq!(leaks(&plain(&schema("c.folder_id = f.id")).await)[0], (Severity::High, false));
+    assert_eq!(leaks(&plain(&schema("c.pinned")).await)[0], (Severity::Critical, false));
+}
