@@ -379,3 +379,51 @@ def test_a_handler_that_has_run_a_block_waits_in_place_without_a_slot():
     assert [it["state"] for it in tasks] == ["succeeded", "failed", "parked"]
     assert sorted(done) == ["before a", "before b", "before c", "large a"]
     assert "denied" in rejected[0]
+
+
+def test_spawned_tasks_come_once_and_large_results_are_fetched():
+    worker = Worker(agent)
+    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
+    @worker.task("fan.split")
+    def split(task):
+        for number in range(task.graph_input):
+            task.spawn(f"part/{number}", "fan.part", number)
+        if task.attempt == 1:
+            raise RuntimeError("after spawning")
+
+    @worker.task("fan.part")
+    def part(task):
+        return str(task.input) * 200_000
+
+    @worker.task("fan.join")
+    def join(task):
+        task.emit("fan.joined")
+        return {key: text and text[0] for key, text in task.results.items()}
+
+    tasks = [
+        {"key": "split", "action": "fan.split", "backoff_seconds": 0},
+        {"key": "join", "action": "fan.join", "needs": ["split"]},
+    ]
+    graph = agent.submit({"name": "fan", "input": 6, "tasks": tasks}, traceparent=trace)
+    with running(worker):
+        eventually(lambda: agent.graph(graph)["state"] == "succeeded")
+    output = agent.task(agent.graph(graph)["tasks"][1]["id"])["output"]
+    assert output == {"split": None, **{f"part/{n}": str(n) for n in range(6)}}
+    assert [event["traceparent"] for event in stored(graph)] == [trace]
+
+
+def test_a_spawn_inside_a_step_is_refused_and_a_submission_inherits_its_trace():
+    worker = Worker(agent)
+    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203332-01"
+
+    @worker.task("nested")
+    def nested(task):
+        with pytest.raises(RuntimeError, match="after the step"):
+            task.run("list", lambda _: task.spawn("child", "never"))
+        return agent.submit({"name": "n", "tasks": [{"key": "k", "action": "never"}]})
+
+    tasks = [{"key": "k", "action": "nested"}]
+    graph = agent.submit({"name": "nested", "tasks": tasks}, traceparent=trace)
+    with running(worker):
+        assert agent.graph(ended(graph)["k"]["output"])["traceparent"] == trace

@@ -36,6 +36,9 @@ pub struct Config {
     #[arg(long, env = "PARTYWALL_AGENT_BUFFER_BYTES", value_name = "N", default_value_t = 1 << 30,
         value_parser = value_parser!(i64).range(16_384..))]
     pub buffer_bytes: i64,
+    /// For how many days delivered events are kept, to be sent again if the control plane is restored
+    #[arg(long, env = "PARTYWALL_AGENT_KEEP_DAYS", value_name = "N", default_value_t = 7)]
+    pub keep_days: u16,
     /// Actions that have no side effect and go on in an outage, such as `crm.read.*`. Repeatable
     #[arg(long, env = "PARTYWALL_AGENT_READ_ONLY", value_name = "PATTERN", value_delimiter = ',')]
     pub read_only: Vec<Glob>,

@@ -34,12 +34,17 @@ struct Courier {
     queue: Queue,
     /// Every row up to here is delivered, and is removed or being removed.
     delivered: i64,
+    /// As they were when `delivered` was set.
+    rewinds: u32,
     removal: Option<JoinHandle<Result<()>>>,
     most_rows: usize,
 }
 
 pub(crate) async fn run(agent: Agent, queue: Queue) {
-    let mut courier = Courier { agent, queue, delivered: 0, removal: None, most_rows: usize::MAX };
+    let totals = agent.journal.totals();
+    let (delivered, rewinds) = (queue.delivered(totals), totals.rewinds);
+    let mut courier =
+        Courier { agent, queue, delivered, rewinds, removal: None, most_rows: usize::MAX };
     let (mut pauses, mut complaint) = (Pauses::new(), String::new());
     loop {
         match courier.deliver_next().await {
@@ -62,10 +67,17 @@ pub(crate) async fn run(agent: Agent, queue: Queue) {
 impl Courier {
     async fn deliver_next(&mut self) -> Result<(), Failure> {
         self.agent.link.connected().await;
-        let (queue, after, rows) = (self.queue, self.delivered, self.most_rows);
+        let (queue, after, rows, rewinds) =
+            (self.queue, self.delivered, self.most_rows, self.rewinds);
         let batch =
             self.agent.journal.read(move |db| queue.batch(db, after, rows)).await.map_err(stuck)?;
-        if batch.count == 0 {
+        if self.agent.journal.totals().rewinds != rewinds {
+            // What was kept goes first.
+            self.await_removal().await?;
+            let totals = self.agent.journal.totals();
+            (self.delivered, self.rewinds) = (queue.delivered(totals), totals.rewinds);
+            return Ok(());
+        } else if batch.count == 0 {
             self.await_removal().await?;
             let _ =
                 self.agent.journal.totals.clone().wait_for(|totals| queue.held(*totals) > 0).await;
@@ -76,6 +88,10 @@ impl Courier {
         self.await_removal().await?;
         // The next batch leaves while this removal waits for the disk.
         let removal = self.agent.journal.write(move |writing| {
+            // The control plane that took these events has gone back since.
+            if queue == Queue::Events && writing.totals.rewinds != rewinds {
+                return Ok(());
+            }
             writing.remove(queue, after, last)?;
             refused.iter().try_for_each(|item| item.keep(writing))
         });
@@ -88,7 +104,7 @@ impl Courier {
         let Some(removal) = self.removal.take() else { return Ok(()) };
         let removed = removal.await.map_err(stuck).and_then(|removed| removed.map_err(stuck));
         if removed.is_err() {
-            self.delivered = 0;
+            self.delivered = self.queue.delivered(self.agent.journal.totals());
             tokio::time::sleep(DISK_PAUSE).await;
         }
         removed
@@ -145,7 +161,14 @@ impl Refused {
             // Its worker was told that the report is held, and is no longer there to hear otherwise.
             Self::Completion(late) => {
                 let data = json!({"task_id": late.task_id, "lease_id": late.lease_id, "outcome": late.outcome, "error": late.error});
-                writing.state("task.reported_late", &late.task_id.to_string(), &data).map(drop)
+                writing
+                    .state(
+                        "task.reported_late",
+                        &late.task_id.to_string(),
+                        Some(late.task_id),
+                        &data,
+                    )
+                    .map(drop)
             }
         }
     }

@@ -34,6 +34,7 @@ pub(crate) fn routes() -> Router<Agent> {
 
 async fn claim(State(agent): State<Agent>, Body(mut claim): Body<Claim>) -> Result<Json<Claimed>> {
     claim.validate()?;
+    agent.workers.note(&claim.actions);
     // A task that could not take one step would only use up its attempts.
     agent.journal.admit(gate::OUTCOME_BYTES)?;
     // With one id for all tries, a lost reply strands no task.

@@ -26,7 +26,11 @@ struct Document {
 
 impl Error {
     pub(crate) fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
-        let problem = Problem::new(status.as_u16(), code, detail);
+        Self::passed_on(Problem::new(status.as_u16(), code, detail))
+    }
+
+    /// The control plane's refusal, as it gave it.
+    pub(crate) fn passed_on(problem: Problem) -> Self {
         Self(Box::new(Document { problem, members: Map::new(), result: None }))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use axum::{Json, Router};
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +12,7 @@ use partywall_tenancy::{Envelope, Invalid, Payload};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::http::{Body, IdempotencyKey};
+use crate::http::{Body, IdempotencyKey, traceparent};
 use crate::journal::{Chunk, Journal, Queue, Repeat};
 use crate::secret::digest;
 use crate::{Agent, Error, Result};
@@ -30,6 +30,10 @@ pub(crate) struct NewEvent {
     pub(crate) time: Option<Timestamp>,
     #[serde(default)]
     pub(crate) data: Payload,
+    pub(crate) task_id: Option<Uuid>,
+    /// From the request's header.
+    #[serde(skip)]
+    pub(crate) traceparent: Option<String>,
 }
 
 impl NewEvent {
@@ -49,6 +53,8 @@ impl NewEvent {
         let time = self.time.unwrap_or(now);
         let envelope =
             journal.owner.envelope(self.event_type, self.correlation_id, source, time, self.data);
+        let envelope =
+            Envelope { task_id: self.task_id, traceparent: self.traceparent, ..envelope };
         envelope.validate().map(|()| envelope)
     }
 }
@@ -99,7 +105,12 @@ pub(crate) async fn record(agent: &Agent, submissions: Vec<Submission>) -> Resul
     written.await
 }
 
-async fn take(agent: &Agent, events: Vec<NewEvent>, key: Option<String>) -> Result<Vec<Uuid>> {
+async fn take(
+    agent: &Agent,
+    events: Vec<NewEvent>,
+    key: Option<String>,
+    headers: &HeaderMap,
+) -> Result<Vec<Uuid>> {
     let repeat = key.map(|key| {
         let asked =
             events.iter().flat_map(|it| [&it.event_type, &it.correlation_id, it.data.as_str()]);
@@ -108,6 +119,7 @@ async fn take(agent: &Agent, events: Vec<NewEvent>, key: Option<String>) -> Resu
     });
     let (now, alone) = (Timestamp::now(), events.len() == 1);
     let sealed = events.into_iter().enumerate().map(|(index, event)| {
+        let event = NewEvent { traceparent: traceparent(headers), ..event };
         event.seal(&agent.journal, now).map_err(|invalid| match alone {
             true => invalid.into(),
             false => Error::invalid(format!("events[{index}]: {invalid}")),
@@ -136,17 +148,22 @@ pub(crate) enum Taken {
 async fn post_event(
     State(agent): State<Agent>,
     IdempotencyKey(key): IdempotencyKey,
+    headers: HeaderMap,
     Body(event): Body<NewEvent>,
 ) -> Result<(StatusCode, Json<Taken>)> {
-    let id = take(&agent, vec![event], key).await?.pop();
+    let id = take(&agent, vec![event], key, &headers).await?.pop();
     Ok((StatusCode::ACCEPTED, Json(Taken::EventId(id))))
 }
 
 async fn post_batch(
     State(agent): State<Agent>,
     IdempotencyKey(key): IdempotencyKey,
+    headers: HeaderMap,
     Body(batch): Body<NewEvents>,
 ) -> Result<(StatusCode, Json<Taken>)> {
     check_batch("events", &batch.events)?;
-    Ok((StatusCode::ACCEPTED, Json(Taken::EventIds(take(&agent, batch.events, key).await?))))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(Taken::EventIds(take(&agent, batch.events, key, &headers).await?)),
+    ))
 }

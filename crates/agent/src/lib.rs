@@ -7,6 +7,7 @@
 //! | `gate` | A step: intent on disk, live decision, outcome on disk |
 //! | `events`, `delivery` | Events into the journal, and from there to the control plane |
 //! | `dispatch` | Tasks for local workers |
+//! | `witness` | The audit tree's signed heads, and what is sent again after a restore |
 //! | `mask` | Credentials out of a task's error, before it leaves the data plane |
 //! | `edge` | Hookdeck and CloudEvents in, Outpost out |
 
@@ -17,6 +18,7 @@ mod edge;
 mod error;
 mod events;
 mod gate;
+mod graphs;
 mod http;
 mod journal;
 mod link;
@@ -24,9 +26,12 @@ mod mask;
 mod secret;
 mod server;
 mod status;
+mod witness;
+mod workers;
 
 pub use config::Config;
 pub use server::Server;
+pub use witness::witnessed;
 
 use crate::error::{Error, Result};
 
@@ -38,6 +43,7 @@ struct Parts {
     link: link::Link,
     read_only: globset::GlobSet,
     reports: dispatch::Reports,
+    workers: workers::Workers,
     edge: edge::Edge,
     mask: mask::Mask,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use axum::Router;
 use globset::GlobSet;
+use jiff::SignedDuration;
 use nix::sys::signal::Signal;
 use partywall_listener::{Connections, Listener};
 use partywall_tenancy::limits::check_name;
@@ -22,7 +23,7 @@ use crate::journal::{Journal, Queue, Writing, Written};
 use crate::link::{Enrolment, Link, Supervisor, read_token};
 use crate::mask::Mask;
 use crate::secret::Secret;
-use crate::{Agent, Config, Parts, delivery, dispatch, edge, http};
+use crate::{Agent, Config, Parts, delivery, dispatch, edge, http, witness};
 
 /// How long the start waits for the first answer, so that the first step is not paused for nothing.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -69,11 +70,17 @@ impl Server {
         };
 
         let enrolment = Enrolment::load(&journal, &config.control_plane, &token).await?;
-        let link = Link::new(enrolment.url.clone(), enrolment.token(token), roots)?;
+        let link = Link::new(
+            enrolment.url.clone(),
+            enrolment.token(token),
+            roots,
+            Arc::clone(&journal.mark),
+        )?;
         exhaust(&journal, Step::close_after_restart).await?;
         let mask = Mask::new(std::env::vars_os(), local_token.as_ref());
         let (reports, waiting) = Reports::new();
-        let agent = Arc::new(Parts { journal, link, read_only, reports, edge, mask });
+        let workers = Default::default();
+        let agent = Arc::new(Parts { journal, link, read_only, reports, workers, edge, mask });
 
         let (mut jobs, (tried, first_contact)) = (JoinSet::new(), tokio::sync::oneshot::channel());
         let supervisor = Supervisor::new(agent.clone(), name, config.token_file.clone(), enrolment);
@@ -82,7 +89,10 @@ impl Server {
             jobs.spawn(delivery::run(agent.clone(), queue));
         }
         jobs.spawn(dispatch::forward_reports(agent.clone(), waiting));
-        jobs.spawn(sweep(agent.clone()));
+        jobs.spawn(sweep(
+            agent.clone(),
+            SignedDuration::from_hours(24 * i64::from(config.keep_days)),
+        ));
         let _ = timeout(FIRST_CONTACT, first_contact).await;
 
         let mut server = Self {
@@ -152,8 +162,8 @@ fn read_roots(path: &Path) -> Result<Vec<Certificate>> {
 }
 
 /// Ends overdue steps, and forgets old keys. A chore that fails is tried again in the next round.
-async fn sweep(agent: Agent) {
-    loop {
+async fn sweep(agent: Agent, keep: SignedDuration) {
+    for round in 0_u64.. {
         tokio::time::sleep(SWEEP_EVERY).await;
         let _ = exhaust(&agent.journal, Step::close_overdue).await;
         // However long an outage lasts, a repeat during it is recognised.
@@ -162,12 +172,21 @@ async fn sweep(agent: Agent) {
             let _ = exhaust(&agent.journal, |writing, most| writing.forget_repeats(most)).await;
             let _ = exhaust(&agent.journal, gate::forget_refusals).await;
         }
+        // An outage may end in a restore. An offboarded tenant's events are of no more use.
+        if agent.link.check().is_ok() || agent.link.is_offboarded() {
+            let window = (!agent.link.is_offboarded() && !keep.is_zero()).then_some(keep);
+            let _ = exhaust(&agent.journal, move |writing, most| writing.forget_kept(window, most))
+                .await;
+        }
+        if round.is_multiple_of(3600) {
+            let _ = exhaust(&agent.journal, witness::thin_out).await;
+        }
     }
 }
 
 async fn exhaust(
     journal: &Journal,
-    chore: fn(&mut Writing, u32) -> Written<usize>,
+    chore: impl Fn(&mut Writing, u32) -> Written<usize> + Copy + Send + 'static,
 ) -> crate::Result<()> {
     while journal.write(move |writing| chore(writing, SWEEP_ROWS)).await? == SWEEP_ROWS as usize {}
     Ok(())

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use crate::gate::OUTCOME_BYTES;
 use crate::http::{Body, Id, Query};
 use crate::journal::{Parked, Queue};
-use crate::{Agent, Error, Result};
+use crate::{Agent, Error, Result, witness};
 
 /// The query parameters of the agent's routes. No other route takes any.
 pub(crate) fn parameters(route: &str) -> &'static [&'static str] {
@@ -34,6 +34,7 @@ pub(crate) fn routes() -> Router<Agent> {
     Router::new()
         .route("/v1/status", get(status))
         .route("/metrics", get(metrics))
+        .route("/v1/audit-conflicts", get(list_conflicts))
         .route("/v1/parked", get(list_parked))
         .route("/v1/parked/{id}", delete(discard_parked))
         .route("/v1/parked/{id}/retry", post(retry_parked))
@@ -49,7 +50,20 @@ async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Va
     let link =
         agent.link.wait(Instant::now() + Duration::from_secs(wait.wait_seconds.into())).await;
     let (journal, totals) = (&agent.journal, agent.journal.totals());
+    let head = journal.read(witness::head).await.unwrap_or_default();
+    let conflicts = journal.read(witness::conflicts).await.unwrap_or_default();
+    let audit = json!({
+        "witnessed": head.as_ref().map_or(0, |it| it.size),
+        "signed_at": head.map(|it| it.signed_at),
+        "conflicts": conflicts.len(),
+        "last_conflict": conflicts.last().map(|it| json!({"noticed_at": it.noticed_at, "reason": it.reason})),
+        "problem": *agent.link.unwitnessed.read(),
+    });
     Json(json!({
+        "audit": audit,
+        "rewinds": totals.rewinds,
+        "kept": totals.kept,
+        "kept_bytes": totals.kept_bytes,
         "connected": link.is_ok(),
         "offboarded": agent.link.is_offboarded(),
         "held": totals.events,
@@ -58,7 +72,7 @@ async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Va
         "tenant_id": journal.owner.tenant_id,
         "business_instance_id": journal.owner.business_instance_id,
         "data_plane_id": journal.owner.data_plane_id,
-        "oldest_held_at": journal.read(|db| Queue::Events.oldest(db)).await.unwrap_or_default(),
+        "oldest_held_at": journal.read(move |db| Queue::Events.oldest(db, totals)).await.unwrap_or_default(),
         "held_completions": totals.completions,
         "held_step_reports": totals.reports,
         "parked": totals.parked,
@@ -73,6 +87,8 @@ async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Va
 
 async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
     let (totals, limit) = (agent.journal.totals(), agent.journal.limit);
+    let witnessed = agent.journal.read(witness::head).await?.map_or(0, |it| it.size.cast_signed());
+    let conflicts = agent.journal.read(witness::conflicts).await?.len() as i64;
     let mut registry = Registry::with_prefix("partywall_agent");
     for (name, help, value) in [
         ("connected", "Whether the link is up", agent.link.check().is_ok().into()),
@@ -85,6 +101,19 @@ async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
         ("buffer_bytes", "Bytes held, parked or kept for outcomes", totals.used()),
         ("buffer_limit_bytes", "Bytes at which new work pauses", limit),
         ("buffer_nearly_full", "Whether the buffer is 80% full", totals.nearly_full(limit).into()),
+        ("kept_events", "Delivered events that are kept for a restore", totals.kept),
+        (
+            "rewinds",
+            "How often the control plane was found to have gone back",
+            totals.rewinds.into(),
+        ),
+        ("audit_witnessed", "The last audit record that has been witnessed", witnessed),
+        ("audit_conflicts", "Heads of the audit trail that did not extend the last", conflicts),
+        (
+            "audit_unwitnessed",
+            "Whether the last head could not be had or trusted",
+            agent.link.unwitnessed.read().is_some().into(),
+        ),
         ("disk_full", "Whether the disk has paused new work", totals.disk_full.into()),
     ] {
         registry.register(name, help, ConstGauge::<i64>::new(value));
@@ -93,6 +122,10 @@ async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|error| Error::paused(error.to_string()))?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}
+
+async fn list_conflicts(State(agent): State<Agent>) -> Result<Json<Value>> {
+    Ok(Json(json!({"items": agent.journal.read(witness::conflicts).await?, "next": null})))
 }
 
 #[derive(Deserialize)]

@@ -48,6 +48,11 @@ impl DataDir {
         self.data_dir.join("signing.key")
     }
 
+    /// The embedded database's own folder.
+    pub(crate) fn cluster(&self) -> PathBuf {
+        self.data_dir.join("postgres")
+    }
+
     /// Creates the folder, and keeps every other `serve` out of it while the file is open.
     pub(crate) async fn claim(&self) -> Result<File> {
         let folder = self.data_dir.display();

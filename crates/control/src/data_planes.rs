@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use partywall_store::Param;
-use partywall_tenancy::limits::check_text;
+use partywall_tenancy::limits::{check_name, check_range, check_text};
 use partywall_tenancy::{InstanceId, LinkReport};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -40,24 +40,59 @@ pub(crate) async fn list(caller: &Caller, paging: &Paging) -> Result<Page<DataPl
     )
 }
 
+/// What a tenant needs once its rows have gone back. `$2` is the data plane that noticed, if one did.
+///
+/// Events are numbered on from the clock, which is past any cursor that a reader holds. And each data plane that was
+/// at work when the backup was taken is awaited.
+pub(crate) const GONE_BACK: &str = "
+    WITH renumbered AS (
+        INSERT INTO tenancy.counters AS c VALUES ($1, 'events', extract(epoch FROM clock_timestamp()) * 1000000)
+        ON CONFLICT (tenant_id, stream) DO UPDATE SET value = greatest(c.value, excluded.value)
+    ), planes AS (
+        SELECT id, reported_at FROM tenancy.data_planes WHERE tenant_id = $1
+    )
+    INSERT INTO tenancy.awaited SELECT $1, id FROM planes
+    WHERE reported_at > (SELECT coalesce(max(reported_at) FILTER (WHERE id = $2::uuid), max(reported_at)) - interval '1 hour' FROM planes)
+    ON CONFLICT DO NOTHING";
+
 async fn report(caller: &Caller, id: Uuid, report: &LinkReport) -> Result<()> {
     const KNOWN: &str = "
-        UPDATE tenancy.data_planes SET subject = $3, report = $4::json, reported_at = now()
+        UPDATE tenancy.data_planes SET subject = $3, report = $4::json, reported_at = now(), rewinds = $6
         WHERE tenant_id = $1 AND id = $2 RETURNING id";
     const NEW: &str = "
-        INSERT INTO tenancy.data_planes (tenant_id, id, subject, report, business_instance_id)
-        VALUES ($1, $2, $3, $4::json, $5)";
+        INSERT INTO tenancy.data_planes (tenant_id, id, subject, report, business_instance_id, rewinds)
+        VALUES ($1, $2, $3, $4::json, $5, $6)";
+    const HEARD: &str =
+        "SELECT FROM tenancy.data_planes WHERE tenant_id = $1 AND id = $2 AND rewinds = $3";
+    const AWAIT: &str = "INSERT INTO tenancy.awaited VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    const CAUGHT_UP: &str =
+        "DELETE FROM tenancy.awaited WHERE tenant_id = $1 AND data_plane_id = $2";
     check_text("name", &report.name)?;
     check_text("version", &report.version)?;
+    let actions = report.actions.as_deref().unwrap_or_default();
+    check_range("actions", actions.len(), 0..=LinkReport::MOST_ACTIONS)?;
+    actions.iter().try_for_each(|action| check_name("actions", action))?;
     let mut work = caller.begin(Action::DataPlaneReport, &id.to_string()).await?;
     let instance = work.instance().map(|instance| instance.to_string());
-    let params: [&dyn Param; _] = [&id, &work.subject(), &json(report)?, &instance];
+    let rewinds = i64::from(report.rewinds);
+    let is_news = report.resending && work.query(HEARD, &[&id, &rewinds]).await?.is_empty();
+    if is_news {
+        work.query_whole_tenant(GONE_BACK, &[&Some(id)]).await?;
+    }
+    let params: [&dyn Param; _] = [&id, &work.subject(), &json(report)?, &instance, &rewinds];
     if work.query(KNOWN, &params).await?.is_empty() {
         let before = Before::writing(&mut work, Kind::DataPlanes).await?;
         work.query(NEW, &params).await?;
         before.expect_room(&mut work).await?;
     }
-    work.commit_unrecorded().await
+    work.query(if report.resending { AWAIT } else { CAUGHT_UP }, &[&id]).await?;
+    if !is_news {
+        return work.commit_unrecorded().await;
+    }
+    // Not the record of a restore, which only the operator can vouch for.
+    (work.entry.action, work.entry.actor_name) = ("data_plane.resend", Some(report.name.clone()));
+    work.entry.reason = "the data plane found that the control plane had gone back".into();
+    work.commit().await
 }
 
 async fn forget(caller: &Caller, id: Uuid) -> Result<()> {

@@ -8,6 +8,9 @@
 
 mod approvals;
 mod audit;
+mod backlog;
+pub mod backup;
+mod clock;
 pub mod console;
 mod data_dir;
 mod data_planes;
@@ -30,10 +33,12 @@ mod presence;
 mod record;
 mod registry;
 mod retention;
+mod search;
 mod server;
 mod sharing;
 mod steps;
 mod stored;
+mod triggers;
 pub mod upkeep;
 mod usage;
 
@@ -47,6 +52,7 @@ pub use http::page::{Page, Paging};
 pub use identity::credentials::NewCredential;
 pub use operator::Operator;
 pub use operator::client::OperatorClient;
+pub use operator::names::Namesakes;
 pub use operator::tenants::{CreatedTenant, NewTenant};
 pub use retention::Dataset;
 pub use server::{Config, Server, StartError, shell_word};

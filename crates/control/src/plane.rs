@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use partywall_store::TenantPool;
 use partywall_tenancy::{TenantId, Variant};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::Fleet;
@@ -36,6 +37,8 @@ pub(crate) struct Parts {
     /// The tenant of a self-operated control plane, whose people need not name it to sign in.
     pub(crate) only_tenant: OnceLock<TenantId>,
     pub(crate) approval_seconds: i32,
+    /// Has this replica's clock look now. Other replicas notice when they next look.
+    pub(crate) work_due: Notify,
     /// Cancelled at shutdown, which ends long polls.
     pub(crate) stopping: CancellationToken,
 }

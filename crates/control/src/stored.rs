@@ -30,6 +30,7 @@ pub(crate) enum Kind {
     Grants,
     Instances,
     Sessions,
+    Triggers,
     Users,
 }
 
@@ -78,6 +79,9 @@ impl Kind {
                 "pg_column_size(endpoints) + pg_column_size(allowed_hosts)"
             ),
             Self::Sessions => amount!("identity.sessions", "0"),
+            Self::Triggers => {
+                amount!("runtime.triggers", "pg_column_size(graph) + pg_column_size(makers)")
+            }
             Self::Users => amount!(
                 "identity.users",
                 "coalesce(pg_column_size(domain_packs), 0) + pg_column_size(makers)"
@@ -101,7 +105,7 @@ impl Kind {
             Self::Grants => {
                 spent!("policy.grants", "revoked_at IS NOT NULL OR expires_at < now()", "id")
             }
-            Self::Definitions | Self::Instances | Self::Sessions | Self::Users => return Ok(false),
+            Self::Definitions | Self::Instances | Self::Sessions | Self::Triggers | Self::Users => return Ok(false),
         };
         Ok(!work.query_whole_tenant(sql, &[&i64::from(Renewed::GRACE_DAYS)]).await?.is_empty())
     }

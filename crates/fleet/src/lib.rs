@@ -6,6 +6,7 @@ pub mod cell;
 mod file;
 mod metrics;
 pub mod moves;
+mod names;
 mod pages;
 mod placement;
 mod plans;

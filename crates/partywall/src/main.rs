@@ -27,8 +27,18 @@ struct Cli {
     logging: logging::Args,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+/// The deepest policy that is accepted needs nearly all of the default 2 MiB to be evaluated.
+const STACK_BYTES: usize = 8 << 20;
+
+fn main() -> std::io::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    Ok(runtime.block_on(run()))
+}
+
+async fn run() -> ExitCode {
     let cli = Cli::parse();
     logging::start(&cli.logging);
     let status = cli.command.run().await.unwrap_or_else(|error| {

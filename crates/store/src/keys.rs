@@ -134,6 +134,20 @@ impl KeyRing {
         self.signers.iter().map(|signer| sign(signer, claims)).collect()
     }
 
+    /// For each key in force, its public key and its signature of the message.
+    pub fn sign_bytes(&self, message: &[u8]) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let decode = |text: &str| BASE64.decode(text).map_err(io::Error::other);
+        let sign = |(index, (key, _)): (usize, &(EncodingKey, String))| {
+            let signature = jsonwebtoken::crypto::sign(message, key, Algorithm::EdDSA)
+                .map_err(io::Error::other)?;
+            Ok((
+                decode(self.jwks["keys"][index]["x"].as_str().unwrap_or_default())?,
+                decode(&signature)?,
+            ))
+        };
+        self.signers.iter().enumerate().map(sign).collect()
+    }
+
     /// A service acting for one tenant. Whoever holds these keys could sign itself that token anyway.
     pub fn act_for(&self, tenant: TenantId, service: &str) -> Principal {
         Principal::new(tenant.into(), Self::ISSUER, service, None, i64::MAX)

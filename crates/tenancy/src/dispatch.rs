@@ -1,14 +1,17 @@
 //! Tasks reach a data plane by long polling, at least once, under a lease.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::limits::{
-    BATCH_ITEMS, LEASE_SECONDS, WAIT_SECONDS, check_batch, check_name, check_range, check_text,
+    BATCH_ITEMS, LEASE_SECONDS, SPAWN_BYTES, SPAWN_TASKS, WAIT_SECONDS, check_batch, check_name,
+    check_range, check_text,
 };
-use crate::{InstanceId, Invalid, Payload};
+use crate::{InstanceId, Invalid, NewTask, Payload};
 
 /// The body of `POST /v1/tasks/claim`. It is answered as soon as any task is ready.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -80,6 +83,29 @@ pub struct ClaimedTask {
     /// The registry definition that the task names.
     #[serde(default)]
     pub agent: Option<AgentVersion>,
+    /// What that definition says. Absent if the credential is held to other domain packs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<TaskDefinition>,
+    /// The output of each task that it needs, by key. Past 1 MiB it is null: page through `GET /v1/tasks/{id}/results`.
+    #[serde(default)]
+    pub results: Option<BTreeMap<String, Payload>>,
+    /// The `input` that its graph was submitted with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph_input: Option<Payload>,
+    /// If a trigger submitted its graph: the trigger's `name`, and `scheduled_at` or the `event`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Payload>,
+    /// That of the request or the event that started its graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskDefinition {
+    /// Of the version that was in use when the task was submitted.
+    pub spec: Payload,
+    /// The tenant's changes as they are now, for the worker to apply over `spec`.
+    pub overrides: Option<Payload>,
 }
 
 impl ClaimedTask {
@@ -141,6 +167,10 @@ pub struct Completion {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Timestamp>,
+    /// Tasks that join the graph if this one has succeeded. Whatever needs it then needs them too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(max_items = 10000)]
+    pub spawn: Option<Vec<NewTask>>,
 }
 
 impl Completion {
@@ -151,7 +181,15 @@ impl Completion {
     /// One invalid completion fails its whole batch, so a sender calls this first.
     pub fn validate(&self) -> Result<(), Invalid> {
         self.output.as_ref().map_or(Ok(()), |output| output.check("output"))?;
-        self.error.as_ref().map_or(Ok(()), |error| check_text("error", error))
+        self.error.as_ref().map_or(Ok(()), |error| check_text("error", error))?;
+        let Some(spawn) = &self.spawn else { return Ok(()) };
+        let bytes = serde_json::to_vec(spawn).map_or(usize::MAX, |text| text.len());
+        if spawn.len() > SPAWN_TASKS || bytes > SPAWN_BYTES {
+            let most =
+                format!("must have at most {SPAWN_TASKS} tasks, in {SPAWN_BYTES} bytes of JSON");
+            return Err(Invalid::new("spawn", most));
+        }
+        NewTask::validate_all("spawn", spawn, 5 * SPAWN_TASKS)
     }
 }
 
@@ -184,6 +222,9 @@ pub struct LeaseReceipt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub lease_expires_at: Option<Timestamp>,
+    /// Why a success was recorded as a failure: it left a step undone, or what it spawns cannot join the graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -5,11 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::limits::{check_name, check_range};
+use crate::limits::{check_name, check_time};
 use crate::{InstanceId, Invalid, Payload, TenantId};
-
-/// The last second of the year 9998. Later times do not survive every time zone.
-const LATEST_SECOND: i64 = 253_370_764_799;
 
 /// One event. A retry sends the same envelope again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -31,6 +28,12 @@ pub struct Envelope {
     pub time: Timestamp,
     #[serde(default)]
     pub data: Payload,
+    /// The task that caused it. The event then belongs to that task's graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<Uuid>,
+    /// The default is that of its graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
 }
 
 impl Envelope {
@@ -40,8 +43,10 @@ impl Envelope {
         check_name("type", &self.event_type)?;
         check_name("correlation_id", &self.correlation_id)?;
         check_name("source", &self.source)?;
-        check_range("time", self.time.as_second(), 0..=LATEST_SECOND)
-            .map_err(|_| Invalid::new("time", "must be in the years 1970 to 9998"))?;
+        check_time("time", self.time)?;
+        if self.traceparent.as_deref().and_then(crate::traceparent) != self.traceparent {
+            return Err(Invalid::new("traceparent", "must be a W3C traceparent of version 00"));
+        }
         self.data.check("data")
     }
 }

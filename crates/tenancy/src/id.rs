@@ -93,6 +93,13 @@ pub struct Scope {
     pub domain_packs: Option<Vec<String>>,
 }
 
+impl Scope {
+    /// Whether it reaches only a part of its tenant.
+    pub fn is_narrowed(&self) -> bool {
+        self.business_instance_id.is_some() || self.domain_packs.is_some()
+    }
+}
+
 impl From<TenantId> for Scope {
     fn from(tenant_id: TenantId) -> Self {
         Self { tenant_id, business_instance_id: None, domain_packs: None }

@@ -13,6 +13,7 @@
 //! | `POST /v1/credentials/renew` | none | [`Renewed`] |
 //! | `PUT /v1/data-planes/{id}` | [`LinkReport`] | 204 |
 //! | `GET /v1/whereabouts` | none | [`Signed`] |
+//! | `GET /v1/audit/checkpoint` | none | `partywall_audit::Extension` |
 //!
 //! Each is safe to repeat. Any status but 2xx carries a [`Problem`] and says nothing about the items
 //! of the request: keep them and try again, after `Retry-After` if it is given.
@@ -27,10 +28,13 @@ mod exact;
 mod id;
 pub mod limits;
 mod link;
+mod mark;
 mod payload;
 mod problem;
 mod redirect;
 mod step;
+mod task;
+mod trace;
 
 pub use address::Address;
 pub use body::{BodyError, NoMembers, check_query, present, read_document, read_request};
@@ -38,13 +42,14 @@ pub use credential::{Claims, Renewed, Role};
 pub use deployment::{DataPlaneOperator, DeploymentMode, InstanceDeclaration, Variant, Violation};
 pub use dispatch::{
     AgentVersion, Claim, Claimed, ClaimedTask, Completion, Completions, Heartbeat, Lease,
-    LeaseReceipt, LeaseReceipts, LeaseStatus, TaskOutcome,
+    LeaseReceipt, LeaseReceipts, LeaseStatus, TaskDefinition, TaskOutcome,
 };
 pub use event::{Envelope, EventBatch, EventReceipt, EventReceipts, EventStatus};
 pub use exact::Exact;
 pub use id::{InstanceId, PLATFORM, Scope, TenantId, TenantKey};
 pub use limits::Invalid;
 pub use link::LinkReport;
+pub use mark::Mark;
 pub use payload::Payload;
 pub use problem::Problem;
 pub use redirect::{Signed, Whereabouts};
@@ -52,3 +57,5 @@ pub use step::{
     Refusal, RunOutcome, StepDecision, StepReceipts, StepReport, StepReports, StepRequest, Verdict,
     fold_name,
 };
+pub use task::NewTask;
+pub use trace::traceparent;

@@ -14,6 +14,10 @@ pub const NAME_BYTES: usize = 256;
 pub const TEXT_BYTES: usize = 4096;
 /// Items in a batch or a page, and tasks in a graph.
 pub const BATCH_ITEMS: usize = 1000;
+/// Tasks that one completion spawns.
+pub const SPAWN_TASKS: usize = 10_000;
+/// Bytes of JSON that they come to, which leaves room in a body for the completion's output.
+pub const SPAWN_BYTES: usize = BODY_BYTES - 2 * PAYLOAD_BYTES;
 /// Seconds for which a long poll is held open.
 pub const WAIT_SECONDS: u32 = 30;
 /// Seconds for which a lease runs without a heartbeat.
@@ -21,16 +25,23 @@ pub const LEASE_SECONDS: u32 = 3600;
 
 /// A value that breaks a rule. The message names the field and never repeats the value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{field}` {reason}")]
-pub struct Invalid {
-    field: &'static str,
-    reason: String,
-}
+#[error("{0}")]
+pub struct Invalid(String);
 
 impl Invalid {
     /// `reason` continues a sentence that starts with the field's name.
     pub fn new(field: &'static str, reason: impl Into<String>) -> Self {
-        Self { field, reason: reason.into() }
+        Self(format!("`{field}` {}", reason.into()))
+    }
+
+    /// For a rule between several values. `message` may quote their names.
+    pub(crate) fn stated(message: String) -> Self {
+        Self(message)
+    }
+
+    /// Says which item of a list it is about.
+    pub(crate) fn within(self, list: &str, position: usize) -> Self {
+        Self(format!("{list}[{position}]: {self}"))
     }
 }
 
@@ -72,6 +83,12 @@ where
     } else {
         Err(Invalid::new(field, format!("must be from {} to {}", range.start(), range.end())))
     }
+}
+
+/// A time lies in the years 1970 to 9998. Later ones do not survive every time zone.
+pub fn check_time(field: &'static str, time: jiff::Timestamp) -> Result<(), Invalid> {
+    check_range(field, time.as_second(), 0..=253_370_764_799)
+        .map_err(|_| Invalid::new(field, "must be in the years 1970 to 9998"))
 }
 
 /// A batch has at most [`BATCH_ITEMS`].

@@ -21,8 +21,15 @@ pub struct LinkReport {
     pub buffer_limit_bytes: u64,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub oldest_held_at: Option<Timestamp>,
+    /// The actions that its workers have lately asked for. Null if they take any, or if it cannot say.
+    pub actions: Option<Vec<String>>,
+    /// How often it has found that the control plane had gone back.
+    pub rewinds: u32,
+    /// It has yet to deliver what it knows of tasks' steps since the last of those.
+    pub resending: bool,
 }
 
 impl LinkReport {
     pub const SILENCE_SECONDS: u32 = 30;
+    pub const MOST_ACTIONS: usize = 200;
 }

@@ -24,6 +24,21 @@ impl Payload {
         self.0.get()
     }
 
+    /// The text without the blanks between its tokens.
+    pub fn compact(&self) -> String {
+        let (mut in_string, mut is_escaped) = (false, false);
+        let matters = |c: &char| {
+            in_string ^= *c == '"' && !is_escaped;
+            is_escaped = *c == '\\' && !is_escaped;
+            in_string || !c.is_ascii_whitespace()
+        };
+        self.as_str().chars().filter(matters).collect()
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.as_str() == "null"
+    }
+
     /// Applies the limits on size and nesting.
     pub fn check(&self, field: &'static str) -> Result<(), Invalid> {
         if self.as_str().len() > PAYLOAD_BYTES {
@@ -81,6 +96,12 @@ mod tests {
             serde_json::to_string(&serde_json::from_str::<Payload>(text).unwrap()).unwrap(),
             text
         );
+    }
+
+    #[test]
+    fn compacting_leaves_strings_alone() {
+        let text = "{\n \"a \\\" b\\\\\" : [1.0, \" \"] }";
+        assert_eq!(Payload::parse(text.into()).unwrap().compact(), r#"{"a \" b\\":[1.0," "]}"#);
     }
 
     #[test]

@@ -29,6 +29,8 @@ impl Problem {
     pub const TENANT_MOVED: &str = "tenant-moved";
     /// The code of a 410 for a tenant that the operator has offboarded.
     pub const OFFBOARDED: &str = "offboarded";
+    /// The control plane lacks the record that the request's [`Mark`](crate::Mark) names, as after a restore.
+    pub const GONE_BACK: &str = "gone-back";
 
     const PREFIX: &str = "urn:partywall:problem:";
 

@@ -125,6 +125,12 @@ pub struct StepDecision {
     /// What the run that succeeded has recorded.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Payload>,
+    /// That of the task's graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    /// For a task's step, to be sent with its reports. It lets a control plane that was restored recognise the step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memo: Option<Payload>,
 }
 
 /// Why a step must not go ahead.
@@ -159,6 +165,9 @@ pub struct StepReport {
     /// What later attempts get in place of running the step.
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub result: Option<Payload>,
+    /// That of its decision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memo: Option<Payload>,
 }
 
 #[derive(
@@ -172,6 +181,8 @@ pub enum RunOutcome {
     Unknown,
     /// The workload was never told to go ahead, whatever was decided.
     Unstarted,
+    /// Reported only to a control plane that has gone back.
+    Denied,
 }
 
 /// The answer to `POST /v1/step-reports`.

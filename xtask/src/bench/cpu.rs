@@ -1,9 +1,13 @@
 //! Where the time goes, from Linux's `/proc`. Elsewhere a sample has no costs.
 
+use std::path::Path;
 use std::time::Instant;
+
+use tokio::process::Command;
 
 use super::harness::Sample;
 use crate::planes::{Postgres, Serve};
+use crate::project::{output, python_peer};
 
 /// `/proc` counts in hundredths of a second, whatever the kernel's own tick.
 const TICK_MICROSECONDS: f64 = 10_000.0;
@@ -63,4 +67,17 @@ pub(super) fn peak_megabytes(pid: u32) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(line.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+/// Runs its arguments, and prints their peak memory in Linux's unit of 1,024 bytes.
+const PEAK: &str = "import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+
+/// The same, of a command that runs to its end.
+pub(super) async fn peak_of_run(program: &Path, args: &[&str]) -> anyhow::Result<f64> {
+    let mut measure = Command::new(python_peer("python").await?);
+    Ok(output(measure.args(["-c", PEAK]).arg(program).args(args)).await?.trim().parse::<f64>()?
+        * 1024.0
+        / 1e6)
 }

@@ -12,7 +12,7 @@ use super::cpu::Meter;
 use super::harness::{Bench, Comparison, Target};
 use crate::planes::{Agent, Postgres, Serve, until};
 
-const BATCH: usize = 1000;
+pub(super) const BATCH: usize = 1000;
 const FLOWS: usize = 100;
 const TYPE: &str = "order.placed";
 
@@ -24,6 +24,26 @@ const INSERT: &str = "
     FROM unnest($5::uuid[], $6::text[], $7::text[]) WITH ORDINALITY AS e(id, flow, data, n)
     ON CONFLICT (tenant_id, event_id) DO NOTHING";
 
+/// Each event's flow, and its data.
+fn batch() -> (Vec<String>, Vec<Value>) {
+    (0..BATCH)
+        .map(|n| {
+            (format!("flow-{}", n % FLOWS), json!({"order": n, "amount": 1999, "currency": "EUR"}))
+        })
+        .unzip()
+}
+
+/// Sends batches to the agent, and waits until it holds none.
+pub(super) async fn deliver(agent: &Agent, batches: usize) -> Result<()> {
+    let (flows, data) = batch();
+    let event = |(flow, data)| json!({"type": TYPE, "correlation_id": flow, "data": data});
+    let body = to_raw_value(&json!({"events": flows.iter().zip(&data).map(event).collect_vec()}))?;
+    let send = async |_| agent.api.post::<IgnoredAny>("/v1/events/batch", &body).await.map(drop);
+    stream::iter(0..batches).map(send).buffer_unordered(2).try_collect::<()>().await?;
+    let delivered = async || Ok((agent.api.get("/v1/status").await?["held"] == 0).then_some(()));
+    until("every event is delivered", delivered).await
+}
+
 pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
     let batches = bench.size(60, 2);
     let postgres = Postgres::start().await?;
@@ -32,11 +52,7 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
     let agent =
         Agent::start(&bench.binary, &serve.credential(&tenant, "data-plane").await?).await?;
 
-    let flows = (0..BATCH).map(|n| format!("flow-{}", n % FLOWS)).collect_vec();
-    let data =
-        (0..BATCH).map(|n| json!({"order": n, "amount": 1999, "currency": "EUR"})).collect_vec();
-    let event = |(flow, data)| json!({"type": TYPE, "correlation_id": flow, "data": data});
-    let body = to_raw_value(&json!({"events": flows.iter().zip(&data).map(event).collect_vec()}))?;
+    let (flows, data) = batch();
     let data = data.iter().map(Value::to_string).collect_vec();
 
     let mut sent = 0;
@@ -46,12 +62,7 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
             ("serve", serve.pid()),
             ("agent", agent.pid()),
         ]);
-        let send =
-            async |_| agent.api.post::<IgnoredAny>("/v1/events/batch", &body).await.map(drop);
-        stream::iter(0..batches).map(send).buffer_unordered(2).try_collect::<()>().await?;
-        let delivered =
-            async || Ok((agent.api.get("/v1/status").await?["held"] == 0).then_some(()));
-        until("every event is delivered", delivered).await?;
+        deliver(&agent, batches).await?;
         let sample = meter.rate(batches * BATCH);
         sent += batches * BATCH;
         let count = "SELECT count(*) FROM runtime.events WHERE tenant_id = $1";

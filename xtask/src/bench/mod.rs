@@ -10,14 +10,17 @@ mod report;
 mod work;
 
 // The comparisons.
+mod audit;
 mod check;
 mod crowding;
 mod events;
+mod fan_out;
 mod flood;
 mod growth;
 mod policies;
 mod read;
 mod rows;
+mod schedules;
 mod tasks;
 mod tenants;
 
@@ -51,8 +54,14 @@ enum Name {
     Policies,
     /// Tasks through an agent, beside DBOS queues
     Tasks,
+    /// A task that spawns 10,000, beside one that spawns 1,000
+    FanOut,
+    /// An idle database whose 10,000 tenants each have a nightly schedule
+    Schedules,
     /// Events through an agent, beside batched inserts
     Events,
+    /// Tasks and events with the audit tree, beside none; and verifying a million records
+    Audit,
     /// 10,000 tenants, beside 10
     Tenants,
     /// Ten times the stored rows, beside the usual size
@@ -75,7 +84,10 @@ impl Name {
             Self::Read => read::run(bench).await,
             Self::Policies => policies::run(bench).await,
             Self::Tasks => tasks::run(bench).await,
+            Self::FanOut => fan_out::run(bench).await,
+            Self::Schedules => schedules::run(bench).await,
             Self::Events => events::run(bench).await,
+            Self::Audit => audit::run(bench).await,
             Self::Tenants => tenants::run(bench).await,
             Self::Rows => rows::run(bench).await,
             Self::Flood => flood::run(bench).await,

@@ -1,4 +1,4 @@
-"""Events and steps."""
+"""Events, steps and graphs."""
 
 import inspect
 import json
@@ -6,8 +6,10 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Any
+from urllib.parse import quote
 
 from partywall._errors import AgentError, AlreadyEnded, Parked, Paused, Unreported
 from partywall._transport import Json, Transport, encode
@@ -15,6 +17,11 @@ from partywall._transport import Json, Transport, encode
 _DETAIL_BYTES = 4096
 _RESULT_BYTES = 256 << 10
 _NO_RESULT: Any = object()
+
+#: The id of the task whose handler this thread runs.
+current_task: ContextVar[str | None] = ContextVar("current_task", default=None)
+#: Whether this thread is inside a step.
+in_step: ContextVar[bool] = ContextVar("in_step", default=False)
 
 
 @dataclass(frozen=True)
@@ -97,8 +104,33 @@ class Agent:
         wait: float | None = None,
     ) -> list[str]:
         """Puts up to 1,000 events on disk, all or none, and returns their ids."""
-        body = {"events": [vars(event) for event in events]}
+        # A key may name the same events from another task, so those stay as they are.
+        task = None if key else current_task.get()
+        origin = {"task_id": task} if task else {}
+        body = {"events": [{**vars(event), **origin} for event in events]}
         return list(self._call("/v1/events/batch", body, key, wait)["event_ids"])
+
+    def submit(
+        self,
+        graph: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        traceparent: str | None = None,
+        wait: float | None = None,
+    ) -> str:
+        """Submits `{"name", "tasks"}` or `{"workflow", "input"}`, and returns its id."""
+        path = "/v1/task-graphs"
+        headers = {"traceparent": traceparent, "Partywall-Task": current_task.get()}
+        answer = self._call(path, dict(graph), key, wait, headers=headers)
+        return str(answer["id"])
+
+    def graph(self, id: str, *, wait: float | None = None) -> Json:
+        """A graph's `state` and its `tasks`."""
+        return self._call(f"/v1/task-graphs/{quote(id, safe='')}", None, None, wait)
+
+    def task(self, id: str, *, wait: float | None = None) -> Json:
+        """A task's `state`, its `output`, and in `waiting` why it waits."""
+        return self._call(f"/v1/tasks/{quote(id, safe='')}", None, None, wait)
 
     def run(
         self,
@@ -160,13 +192,17 @@ class Agent:
         allowed = ask()
         step = Step(allowed["step_id"], allowed["resumed"])
         report = {"run_id": allowed["run_id"]}
+        outer = in_step.get()
         try:
+            in_step.set(True)
             yield step
         except (Exception, Parked) as error:
             # The message stays here, because it may quote a secret.
             step.detail = step.detail or {"error": type(error).__name__}
             self._report(step, {**report, "outcome": "failed"})
             raise
+        finally:
+            in_step.set(outer)
         report["outcome"] = "succeeded"
         if step.result is _NO_RESULT:
             self._report(step, report)
@@ -220,23 +256,24 @@ class Agent:
     def _call(
         self,
         path: str,
-        body: Json,
+        body: Json | None,
         key: str | None,
         wait: float | None,
         *,
         polls: bool = False,
+        headers: Mapping[str, str | None] | None = None,
         on_pause: Callable[[Paused], None] | None = None,
     ) -> Json:
-        if key is None and body.get("lease"):
+        if key is None and body and body.get("lease"):
             # A key made up here would name a new step in each attempt at the task.
             body = {**body, "call_id": str(uuid.uuid4())}
-        elif key is None:
+        elif key is None and body is not None:
             key = str(uuid.uuid4())
 
         def call(seconds: int) -> Json:
-            asked = {**body, "wait_seconds": seconds} if polls else body
+            asked = {**body, "wait_seconds": seconds} if body and polls else body
             try:
-                return self._transport.send(path, asked, key)
+                return self._transport.send(path, asked, key, headers)
             except Paused as paused:
                 if on_pause:
                     on_pause(paused)

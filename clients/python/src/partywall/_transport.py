@@ -5,7 +5,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
@@ -69,15 +69,23 @@ class Transport:
                 time.sleep(min(pause * random.uniform(0.5, 1), left))
                 pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def send(self, path: str, body: Json | None = None, key: str | None = None) -> Json:
+    def send(
+        self,
+        path: str,
+        body: Json | None = None,
+        key: str | None = None,
+        more: Mapping[str, str | None] | None = None,
+    ) -> Json:
         """A POST, or with no body a GET. Every call that comes here is safe to repeat."""
         data = None if body is None else encode(body)
+        named = {"Idempotency-Key": key, **(more or {})}
+        headers = {name: it.encode() for name, it in named.items() if it is not None}
         try:
             try:
-                status, text = self._exchange(path, data, key)
+                status, text = self._exchange(path, data, headers)
             except ConnectionError:
                 # A kept connection does not outlive a restart of the agent.
-                status, text = self._exchange(path, data, key)
+                status, text = self._exchange(path, data, headers)
         except (OSError, HTTPException) as error:
             raise Paused(f"the agent is out of reach: {error}") from error
         try:
@@ -94,16 +102,14 @@ class Transport:
         raise refusal(answer.get("detail", f"the agent answered {status}"), answer)
 
     def _exchange(
-        self, path: str, data: bytes | None, key: str | None
+        self, path: str, data: bytes | None, own: dict[str, bytes]
     ) -> tuple[int, bytes]:
         if not hasattr(self._local, "connection"):
             kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
             timeout = _POLL_SECONDS + _ANSWER_SECONDS
             self._local.connection = kind(self._url.netloc, timeout=timeout)
         connection: HTTPConnection = self._local.connection
-        headers: dict[str, Any] = dict(self._headers)
-        if key is not None:
-            headers["Idempotency-Key"] = key.encode()
+        headers: dict[str, Any] = {**self._headers, **own}
         try:
             method = "GET" if data is None else "POST"
             connection.request(method, self._url.path.rstrip("/") + path, data, headers)

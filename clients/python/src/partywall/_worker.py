@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from partywall._agent import Agent
+from partywall._agent import Agent, current_task
 from partywall._errors import AgentError, AlreadyEnded, Parked, Paused
 from partywall._mask import mask
 from partywall._task import Task
@@ -135,6 +135,11 @@ class Worker:
                 attempt=task["attempt"],
                 lease={"task_id": task["task_id"], "lease_id": task["lease_id"]},
                 agent=self._agent,
+                graph_input=task.get("graph_input"),
+                trigger=task.get("trigger"),
+                definition=task.get("definition"),
+                traceparent=task.get("traceparent"),
+                _results=task.get("results"),
                 _stopping=self._stopping,
                 _suspend=self._suspend,
             )
@@ -164,6 +169,7 @@ class Worker:
 
     def _work(self, task: Task) -> None:
         self._slots.acquire()
+        current_task.set(task.id)
         try:
             output, ending = None, None
             try:
@@ -192,17 +198,22 @@ class Worker:
                 self._changed.notify()
 
     def _complete_with(self, task: Task, output: Any) -> None:
+        spawn = {"spawn": task._spawned} if task._spawned else {}
         try:
-            self._complete(task, {"outcome": "succeeded", "output": output})
+            self._complete(task, {"outcome": "succeeded", "output": output, **spawn})
         except Paused:
             raise
         except (AgentError, TypeError, ValueError) as error:
-            log.error("the output of task %s was refused: %s", task.id, error)
+            log.error("the output or spawn of task %s was refused: %s", task.id, error)
             self._complete(task, _failure(error))
 
     def _complete(self, task: Task, ending: Json) -> None:
         body = {"completions": [{**task.lease, **ending}]}
-        self._agent._call("/v1/tasks/complete", body, None, self._lease_seconds)
+        path = "/v1/tasks/complete"
+        answer = self._agent._call(path, body, None, self._lease_seconds)
+        for receipt in answer.get("results") or []:
+            if receipt.get("error"):
+                log.error("task %s failed: %s", task.id, mask(receipt["error"]))
 
     def _keep_leases(self, finished: threading.Event) -> None:
         every = self._lease_seconds / 3

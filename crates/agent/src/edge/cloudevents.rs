@@ -28,6 +28,7 @@ struct Attributes {
     time: Option<Timestamp>,
     correlationid: Option<String>,
     tenantid: Option<String>,
+    traceparent: Option<serde_json::Value>,
     data: Option<serde::de::IgnoredAny>,
     data_base64: Option<String>,
 }
@@ -112,6 +113,11 @@ fn arrival(source: &Source, tenant: &TenantId, whole: Payload) -> Result<Arrival
         source: None,
         time: event.time,
         data: whole,
+        task_id: None,
+        traceparent: event
+            .traceparent
+            .as_ref()
+            .and_then(|it| partywall_tenancy::traceparent(it.as_str()?)),
     };
     Ok(Arrival { identity, event })
 }

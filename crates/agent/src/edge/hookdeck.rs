@@ -36,6 +36,8 @@ pub(super) fn read(source: &Source, headers: &HeaderMap, body: &[u8]) -> Result<
         source: None,
         time: None,
         data: Content::of(body).beside(&json!({"id": id, "source": expected, "headers": kept})),
+        task_id: None,
+        traceparent: None,
     };
     Ok(Arrival { identity: digest(&["hookdeck", &source.name, id]), event })
 }

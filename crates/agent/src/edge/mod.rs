@@ -180,6 +180,7 @@ async fn receive(
     let now = Timestamp::now();
     let submissions = arrivals.into_iter().map(|Arrival { identity, mut event }| {
         event.source = Some(format!("edge/{}", source.name));
+        event.traceparent = event.traceparent.or_else(|| crate::http::traceparent(&headers));
         let repeat =
             Repeat { key: identity, fingerprint: digest(&[]), remembered: DELIVERY_MEMORY };
         Ok(Submission::new(&[event.seal(&agent.journal, now)?], Some(repeat)))

@@ -25,6 +25,8 @@ impl Step {
         let (was_allowed, was_parked) = (step.state == State::Allowed, step.is_parked());
         step.set_reason(&decision.reason);
         (step.known_as, step.approval_id) = (Some(decision.step_id), decision.approval_id);
+        step.traceparent.clone_from(&decision.traceparent);
+        step.memo = decision.memo.clone().or(step.memo);
         let resumed = was_allowed || decision.resumed;
         Ok(Ok(match (decision.decision, decision.refusal) {
             (Verdict::Allow, _) => {

@@ -73,8 +73,11 @@ impl IntoResponse for Answer {
         };
         match self {
             Self::GoAhead { step, resumed } => {
-                let body = json!({"step_id": step.id(), "run_id": step.request.run(), "state": step.state,
-                                  "reason": step.reason, "resumed": resumed});
+                let mut body = json!({"step_id": step.id(), "run_id": step.request.run(), "state": step.state,
+                                      "reason": step.reason, "resumed": resumed});
+                if let Some(traceparent) = step.traceparent {
+                    body["traceparent"] = traceparent.into();
+                }
                 (StatusCode::CREATED, Json(body)).into_response()
             }
             Self::Awaiting(step) => {

@@ -98,6 +98,12 @@ pub(crate) struct Step {
     pub(crate) result: Option<Payload>,
     /// The last event that it emitted.
     pub(crate) event_id: Option<Uuid>,
+    /// Of its last decision, if that allowed or denied a task's step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) memo: Option<Payload>,
+    /// Of its task's graph, as the last decision gave it.
+    #[serde(skip)]
+    pub(super) traceparent: Option<String>,
 }
 
 /// The `data` of a step's event.
@@ -143,6 +149,8 @@ impl Step {
             detail: None,
             result: None,
             event_id: None,
+            memo: None,
+            traceparent: None,
         }
     }
 
@@ -293,8 +301,28 @@ impl Step {
             run_id: self.request.run(),
             outcome,
             result: self.result.clone(),
+            memo: self.memo.clone(),
         };
         writing.append(Queue::Reports, &Chunk::pack([report]))
+    }
+
+    /// Queues all that is known of tasks' steps, for a control plane that has gone back. Gives how many runs.
+    pub(crate) fn tell_all_again(writing: &mut Writing) -> Written<u64> {
+        const SQL: &str = "SELECT step FROM steps WHERE step -> 'memo' IS NOT NULL ORDER BY rowid";
+        let (db, mut told) = (writing.db, 0);
+        for step in db.prepare(SQL)?.query_map([], |row| from_json::<Self>(row, 0))? {
+            let step = step?;
+            let outcome = match (step.outcome, step.state) {
+                (Some(Outcome::Succeeded), _) => RunOutcome::Succeeded,
+                (Some(Outcome::Failed), _) => RunOutcome::Failed,
+                (None, State::Allowed | State::Unknown) => RunOutcome::Unknown,
+                (None, State::Rejected) => RunOutcome::Denied,
+                (None, _) => continue,
+            };
+            step.tell_task(writing, outcome)?;
+            told += 1;
+        }
+        Ok(told)
     }
 
     pub(super) fn room(&self) -> i64 {
@@ -340,7 +368,8 @@ impl Step {
             approval_id: self.approval_id,
             undecided: self.undecided,
         };
-        self.event_id = Some(writing.state(event_type, &self.request.correlation_id, &fact)?);
+        self.event_id =
+            Some(writing.state(event_type, &self.request.correlation_id, fact.task_id, &fact)?);
         self.save(writing)
     }
 

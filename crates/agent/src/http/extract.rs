@@ -82,6 +82,10 @@ pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
     headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok())
 }
 
+pub(crate) fn traceparent(headers: &HeaderMap) -> Option<String> {
+    header(headers, "traceparent").and_then(partywall_tenancy::traceparent)
+}
+
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = header(headers, "authorization")?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())

@@ -14,7 +14,7 @@ use partywall_tenancy::check_query;
 use partywall_tenancy::limits::BODY_BYTES;
 use serde_json::json;
 
-pub(crate) use self::extract::{Body, Id, IdempotencyKey, Query, bearer, header};
+pub(crate) use self::extract::{Body, Id, IdempotencyKey, Query, bearer, header, traceparent};
 use crate::link::is_loopback;
 use crate::secret::Secret;
 use crate::{Agent, Error, Result};
@@ -37,9 +37,11 @@ pub(crate) fn workload_router(agent: Agent, local_token: Option<Secret>, sockets
         .merge(crate::dispatch::routes())
         .merge(crate::edge::outpost::routes())
         .merge(crate::status::routes())
-        .route_layer(DefaultBodyLimit::max(BODY_BYTES))
-        .route_layer(from_fn_with_state(share, admit))
+        .route_layer(from_fn_with_state(share.clone(), admit))
         .route_layer(from_fn(refuse_unknown_parameters))
+        // The control plane judges their parameters.
+        .merge(crate::graphs::routes().route_layer(from_fn_with_state(share, admit)))
+        .route_layer(DefaultBodyLimit::max(BODY_BYTES))
         .route_layer(from_fn_with_state(local_token, guard));
     finish(routes, agent)
 }

@@ -1,5 +1,6 @@
 //! The journal: one SQLite file, written by one thread, and acknowledged only after fsync.
 
+mod kept;
 mod outbox;
 mod parked;
 mod repeats;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
-use partywall_tenancy::{Claims, InstanceId, TenantId};
+use partywall_tenancy::{Claims, InstanceId, Mark, TenantId};
 use rusqlite::{Connection, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -70,8 +71,25 @@ pub(crate) struct Totals {
     bytes: i64,
     /// What open steps hold, and the room kept for their outcomes.
     pub(crate) reserved: i64,
+    /// The position of the last events that were delivered.
+    #[serde(default)]
+    pub(crate) delivered: i64,
+    /// How many delivered events are still kept, and their size.
+    #[serde(default)]
+    pub(crate) kept: i64,
+    #[serde(default)]
+    pub(crate) kept_bytes: i64,
+    /// How often the control plane has been found to have gone back.
+    #[serde(default)]
+    pub(crate) rewinds: u32,
+    /// The last position given to a report that is sent again for that.
+    #[serde(default)]
+    pub(crate) resent: i64,
+    /// The newest that the link had when this was written. So it covers every answer that the journal reflects.
+    #[serde(default)]
+    pub(crate) mark: Option<Mark>,
     /// The last position given to a row. None is given twice.
-    position: i64,
+    pub(crate) position: i64,
     /// For each queue, the last position that this process has taken out.
     #[serde(skip)]
     removed: [i64; 3],
@@ -82,6 +100,11 @@ pub(crate) struct Totals {
 impl Totals {
     pub(crate) fn used(&self) -> i64 {
         self.bytes + self.reserved
+    }
+
+    /// Whether reports that a rewind has queued have yet to be delivered.
+    pub(crate) fn is_resending(&self) -> bool {
+        self.resent > 0 && self.reports > 0 && self.removed[Queue::Reports as usize] < self.resent
     }
 
     /// Refuses new work of this size if it does not fit. The outcome of an open step is not new work.
@@ -98,12 +121,16 @@ impl Totals {
     }
 }
 
+/// The link sets it, and each commit stores it.
+pub(crate) type LatestMark = Arc<Mutex<Option<Mark>>>;
+
 #[derive(Clone)]
 pub(crate) struct Journal {
     pub(crate) owner: Arc<Owner>,
     pub(crate) limit: i64,
     /// As of the last commit.
     pub(crate) totals: watch::Receiver<Totals>,
+    pub(crate) mark: LatestMark,
     jobs: mpsc::Sender<Box<dyn Job>>,
     reader: Arc<Mutex<Connection>>,
 }
@@ -118,8 +145,10 @@ impl Journal {
         let (db, owner, totals) =
             load(&path, claims).with_context(|| format!("cannot open {}", path.display()))?;
         let (owner, reader) = (Arc::new(owner), Arc::new(Mutex::new(Connection::open(&path)?)));
-        let (jobs, totals) = Writer::start(db, lock, folder, Arc::clone(&owner), totals, limit)?;
-        Ok(Self { owner, limit, totals, jobs, reader })
+        let mark = Arc::new(Mutex::new(totals.mark));
+        let (jobs, totals) =
+            Writer::start(db, lock, folder, Arc::clone(&owner), totals, Arc::clone(&mark), limit)?;
+        Ok(Self { owner, limit, totals, mark, jobs, reader })
     }
 
     pub(crate) fn totals(&self) -> Totals {

@@ -43,10 +43,25 @@ impl Queue {
         *self.total(&mut totals)
     }
 
+    /// Its rows up to this position are only kept.
+    pub(crate) fn delivered(self, totals: Totals) -> i64 {
+        if self == Self::Events { totals.delivered } else { 0 }
+    }
+
     /// When the item that has waited longest was taken.
-    pub(crate) fn oldest(self, db: &Connection) -> rusqlite::Result<Option<Timestamp>> {
-        let sql = format!("SELECT held_at FROM {} ORDER BY position LIMIT 1", self.name());
-        let second = db.prepare_cached(&sql)?.query_row([], |row| row.get(0)).optional()?;
+    pub(crate) fn oldest(
+        self,
+        db: &Connection,
+        totals: Totals,
+    ) -> rusqlite::Result<Option<Timestamp>> {
+        let sql = format!(
+            "SELECT held_at FROM {} WHERE position > ?1 ORDER BY position LIMIT 1",
+            self.name()
+        );
+        let second = db
+            .prepare_cached(&sql)?
+            .query_row([self.delivered(totals)], |row| row.get(0))
+            .optional()?;
         Ok(second.and_then(|second| Timestamp::from_second(second).ok()))
     }
 
@@ -148,6 +163,8 @@ impl Owner {
             source,
             time,
             data,
+            task_id: None,
+            traceparent: None,
         }
     }
 }
@@ -170,6 +187,7 @@ impl Writing<'_> {
         &mut self,
         event_type: &str,
         flow: &str,
+        task_id: Option<Uuid>,
         data: &impl Serialize,
     ) -> Written<Uuid> {
         let data = Payload::parse(to_json(data)).expect("serialised JSON parses");
@@ -180,12 +198,17 @@ impl Writing<'_> {
             self.now,
             data,
         );
+        let envelope = Envelope { task_id, ..envelope };
         self.append(Queue::Events, &Chunk::pack([&envelope]))?;
         Ok(envelope.event_id)
     }
 
     /// Takes out the rows of a batch that was delivered.
     pub(crate) fn remove(&mut self, queue: Queue, after: i64, last: i64) -> Written<()> {
+        // If the batch before could not be taken out, both are sent again.
+        if queue == Queue::Events && after != self.totals.delivered {
+            return Err(crate::Error::paused("an earlier batch is still in the journal").into());
+        }
         let rows = format!("FROM {} WHERE position > ?1 AND position <= ?2", queue.name());
         let sql =
             format!("SELECT coalesce(sum(count), 0), coalesce(sum(octet_length(items)), 0) {rows}");
@@ -193,7 +216,10 @@ impl Writing<'_> {
             .db
             .prepare_cached(&sql)?
             .query_row([after, last], |row| Ok((row.get(0)?, row.get(1)?)))?;
-        self.execute(&format!("DELETE {rows}"), [after, last])?;
+        match queue {
+            Queue::Events => self.keep(last, count, bytes)?,
+            _ => drop(self.execute(&format!("DELETE {rows}"), [after, last])?),
+        }
         *queue.total(&mut self.totals) -= count;
         self.totals.bytes -= bytes;
         self.totals.removed[queue as usize] = last;

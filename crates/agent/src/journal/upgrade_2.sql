@@ -21,3 +21,18 @@ CREATE TABLE refusals (
     due INTEGER
 ) STRICT;
 CREATE INDEX refusals_due ON refusals (due) WHERE due IS NOT NULL;
+
+-- The signed heads of the audit tree that the agent has witnessed. One that does not extend the one before has a `conflict`.
+CREATE TABLE heads (
+    position INTEGER PRIMARY KEY,
+    witnessed_at INTEGER NOT NULL,
+    note TEXT NOT NULL,
+    conflict TEXT
+) STRICT;
+CREATE INDEX heads_in_conflict ON heads (position) WHERE conflict IS NOT NULL;
+
+-- By when the rows of `events` up to `last` had been delivered.
+CREATE TABLE deliveries (
+    last INTEGER NOT NULL UNIQUE,
+    delivered_at INTEGER PRIMARY KEY
+) STRICT;

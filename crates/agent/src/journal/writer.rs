@@ -11,7 +11,7 @@ use rusqlite::Connection;
 use tokio::sync::{oneshot, watch};
 
 use super::spare::Spare;
-use super::{Owner, Totals, to_json};
+use super::{LatestMark, Owner, Totals, to_json};
 use crate::{Error, Result};
 
 const GROUP_JOBS: usize = 256;
@@ -109,6 +109,7 @@ pub(super) struct Writer {
     db: Connection,
     owner: Arc<Owner>,
     totals: watch::Sender<Totals>,
+    mark: LatestMark,
     limit: i64,
     spare: Spare,
     warned: bool,
@@ -122,11 +123,12 @@ impl Writer {
         folder: &Path,
         owner: Arc<Owner>,
         totals: Totals,
+        mark: LatestMark,
         limit: i64,
     ) -> std::io::Result<(Jobs, watch::Receiver<Totals>)> {
         let ((jobs, queue), (totals, published)) = (mpsc::channel(), watch::channel(totals));
         let spare = Spare::in_folder(folder);
-        let mut writer = Self { db, owner, totals, limit, spare, warned: false, _lock: lock };
+        let mut writer = Self { db, owner, totals, mark, limit, spare, warned: false, _lock: lock };
         writer.keep_up();
         std::thread::Builder::new().name("journal".into()).spawn(move || writer.run(&queue))?;
         Ok((jobs, published))
@@ -168,7 +170,8 @@ impl Writer {
         let (owner, limit) = (&*self.owner, self.limit);
         let mut writing = Writing { db: &db, owner, totals: before, now: Timestamp::now(), limit };
         group.iter_mut().try_for_each(|job| job.run(&mut writing))?;
-        let after = writing.totals;
+        writing.make_room(limit)?;
+        let after = Totals { mark: *self.mark.lock(), ..writing.totals };
         if after != before {
             db.prepare_cached("UPDATE journal SET totals = ?1")?.execute([to_json(&after)])?;
         }
@@ -188,7 +191,8 @@ impl Writer {
     fn keep_up(&mut self) {
         let totals = *self.totals.borrow();
         if totals.disk_full {
-            // What was delivered has left free pages in the file, and the disk needs them back.
+            // What was delivered is dropped and leaves free pages in the file, which the disk needs back.
+            let _ = self.commit(&mut []);
             let _ = shrink(&self.db);
             let _ = checkpoint(&self.db);
         } else if totals.events == 0 && free_pages(&self.db).is_ok_and(|free| free > KEPT_PAGES) {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use partywall_audit::Checkpoint;
 use partywall_tenancy::{Claims, Role, TenantId, Whereabouts};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -77,6 +78,13 @@ impl Enrolment {
     pub(super) fn verify(&self, signatures: &[String], tenant: &TenantId) -> Result<Whereabouts> {
         let pinned = self.pinned.as_ref().unwrap_or(&Value::Null);
         Ok(Whereabouts::verify(signatures, pinned, tenant, self.moves)?)
+    }
+
+    /// A head of the tenant's audit tree that a pinned key has signed.
+    pub(super) fn open_checkpoint(&self, note: &str, tenant: &TenantId) -> Result<Checkpoint> {
+        let (checkpoint, _) = Checkpoint::open(note, self.pinned.as_ref().unwrap_or(&Value::Null))?;
+        ensure!(checkpoint.tenant == *tenant, "the checkpoint is another tenant's");
+        Ok(checkpoint)
     }
 
     /// A redirect that is new, or that corrects the address in the one last followed.

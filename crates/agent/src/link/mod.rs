@@ -10,8 +10,8 @@ use anyhow::ensure;
 use axum::body::Bytes;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::RwLock;
-use partywall_tenancy::Problem;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use partywall_tenancy::{Mark, Problem};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::{Certificate, Client, Method, StatusCode};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -22,7 +22,7 @@ use url::{Host, Url};
 pub(crate) use self::enrolment::{Enrolment, read_token};
 pub(crate) use self::supervisor::Supervisor;
 use crate::Error;
-use crate::journal::to_json;
+use crate::journal::{LatestMark, to_json};
 use crate::secret::Secret;
 
 /// How long the control plane may take to answer, besides any wait that it was asked for.
@@ -40,8 +40,8 @@ pub(crate) struct Failure {
     pub(crate) outage: bool,
     pub(crate) status: Option<StatusCode>,
     retry_after: Option<Duration>,
-    /// Where the tenant has gone, if it has.
-    signatures: Vec<String>,
+    /// What the control plane said, which may include where the tenant has gone.
+    problem: Box<Problem>,
     offboarded: bool,
 }
 
@@ -52,9 +52,13 @@ impl Failure {
             outage: true,
             status: None,
             retry_after: None,
-            signatures: Vec::new(),
+            problem: Box::default(),
             offboarded: false,
         }
+    }
+
+    fn has_gone_back(&self) -> bool {
+        self.problem.code() == Problem::GONE_BACK
     }
 
     fn refusal(status: StatusCode, retry_after: Option<Duration>, body: &[u8]) -> Self {
@@ -65,6 +69,7 @@ impl Failure {
         };
         let offboarded = status == StatusCode::GONE && problem.code() == Problem::OFFBOARDED;
         let outage = offboarded
+            || problem.code() == Problem::GONE_BACK
             || matches!(status.as_u16(), 401 | 407 | 421 | 502..=504)
             || status.is_redirection();
         Self {
@@ -72,7 +77,7 @@ impl Failure {
             outage,
             status: Some(status),
             retry_after,
-            signatures: problem.signatures,
+            problem: Box::new(problem),
             offboarded,
         }
     }
@@ -99,6 +104,9 @@ pub(crate) struct Link {
     down: watch::Sender<Option<String>>,
     /// From the control plane's word that the tenant is gone, until it takes a report again.
     offboarded: AtomicBool,
+    mark: LatestMark,
+    /// Why the last head could not be witnessed, if it could not.
+    pub(crate) unwitnessed: RwLock<Option<String>>,
     pub(crate) stopping: CancellationToken,
 }
 
@@ -107,6 +115,7 @@ impl Link {
         url: Url,
         token: Secret,
         roots: Option<Vec<Certificate>>,
+        mark: LatestMark,
     ) -> anyhow::Result<Self> {
         let route = Route { client: client(&url, roots.as_deref())?, url, token };
         let down = watch::Sender::new(Some("the control plane has not answered yet".into()));
@@ -115,6 +124,8 @@ impl Link {
             roots,
             down,
             offboarded: false.into(),
+            mark,
+            unwitnessed: RwLock::default(),
             stopping: CancellationToken::new(),
         })
     }
@@ -196,11 +207,32 @@ impl Link {
         body: Bytes,
         wait: Duration,
     ) -> Result<T, Failure> {
+        let sent = self.send(Method::POST, path, HeaderMap::new(), body, wait + PATIENCE);
+        self.while_up(async { parse(&sent.await?) }).await
+    }
+
+    /// Makes a workload's call, and gives it the control plane's own answer or refusal.
+    pub(crate) async fn relay(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Bytes, Error> {
+        let answer = self.while_up(self.send(method, path, headers, body, PATIENCE)).await;
+        answer.map_err(|failure| match failure.problem.status {
+            400..500 if !failure.outage => Error::passed_on(*failure.problem),
+            _ => failure.into(),
+        })
+    }
+
+    async fn while_up<T>(
+        &self,
+        call: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         self.check()?;
-        let call =
-            self.stopping.run_until_cancelled(self.send(Method::POST, path, body, wait + PATIENCE));
-        let answer = call.await.ok_or_else(|| Failure::outage("the agent is stopping"))?;
-        answer.and_then(|body| parse(&body)).inspect_err(|failure| {
+        let answer = self.stopping.run_until_cancelled(call).await;
+        answer.ok_or_else(|| Failure::outage("the agent is stopping"))?.inspect_err(|failure| {
             if failure.outage {
                 self.take_down(&failure.reason);
             }
@@ -211,19 +243,29 @@ impl Link {
         &self,
         method: Method,
         path: &str,
+        headers: HeaderMap,
         body: Bytes,
         patience: Duration,
     ) -> Result<Bytes, Failure> {
-        let request = {
+        let mut request = {
             let route = self.route.read();
             let request = route.client.request(method, address(&route.url, path));
-            request.bearer_auth(route.token.expose())
+            request.headers(headers).bearer_auth(route.token.expose())
         };
+        if let Some(mark) = *self.mark.lock() {
+            request = request.header(Mark::HEADER, mark.to_string());
+        }
         let unreachable =
             |error| Failure::outage(format!("the control plane is out of reach: {}", cause(error)));
         let request = request.header(CONTENT_TYPE, "application/json").body(body).timeout(patience);
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
+        if let Some(mark) =
+            response.headers().get(Mark::HEADER).and_then(|it| it.to_str().ok()?.parse().ok())
+        {
+            let mut latest = self.mark.lock();
+            *latest = latest.max(Some(mark));
+        }
         let retry_after = (response.headers().get(RETRY_AFTER))
             .and_then(|value| value.to_str().ok()?.parse().ok())
             .map(|seconds| Duration::from_secs(LONGEST_RETRY_AFTER.min(seconds)));

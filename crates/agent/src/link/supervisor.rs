@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::body::Bytes;
 use jiff::Timestamp;
-use partywall_tenancy::{Claims, LinkReport, Renewed, Signed};
+use partywall_audit::Extension;
+use partywall_tenancy::{Claims, LinkReport, Mark, Renewed, Signed};
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Enrolment, Failure, PATIENCE, Pauses, Route, client, parse, read_token};
-use crate::Agent;
 use crate::journal::{Queue, to_json};
+use crate::{Agent, witness};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 const REPORT_EVERY: Duration = Duration::from_secs(LinkReport::SILENCE_SECONDS as u64 / 3);
@@ -35,6 +36,10 @@ pub(crate) struct Supervisor {
     published: Value,
     renew_at: Instant,
     report_at: Instant,
+    /// The link's mark when a head was last witnessed.
+    witnessed: Option<Mark>,
+    /// It has rewound, and no report has said so yet.
+    untold: bool,
 }
 
 impl Supervisor {
@@ -57,6 +62,8 @@ impl Supervisor {
             published: Value::Null,
             renew_at,
             report_at,
+            witnessed: None,
+            untold: false,
         }
     }
 
@@ -91,11 +98,12 @@ impl Supervisor {
         self.reread_token();
         for _ in 0..MOST_REDIRECTS {
             match self.greet().await {
-                Err(Failure { signatures, .. }) if !signatures.is_empty() => {
-                    self.follow(&signatures).map_err(|error| {
+                Err(Failure { problem, .. }) if !problem.signatures.is_empty() => {
+                    self.follow(&problem.signatures).map_err(|error| {
                         Failure::outage(format!("the agent stays where it is: {error:#}"))
                     })?;
                 }
+                Err(failure) if failure.has_gone_back() => self.rewind(&failure.reason).await?,
                 other => return other,
             }
         }
@@ -114,13 +122,16 @@ impl Supervisor {
         if Instant::now() >= self.renew_at
             && let Err(failure) = self.renew().await
         {
-            if !failure.signatures.is_empty() {
+            if !failure.problem.signatures.is_empty() || failure.has_gone_back() {
                 return Err(failure);
             }
             tracing::warn!("the token was not renewed: {}", failure.reason);
             self.renew_at = Instant::now() + REPORT_EVERY;
         }
-        if Instant::now() >= self.report_at || self.agent.link.check().is_err() {
+        let is_due = Instant::now() >= self.report_at || self.agent.link.check().is_err();
+        // A head that contradicts the last comes with a rewind, unless the mark has just led to one.
+        let has_rewound = self.untold;
+        if is_due {
             match self.report().await {
                 Err(failure) if failure.status == Some(StatusCode::UNAUTHORIZED) => {
                     self.renew().await?;
@@ -129,11 +140,49 @@ impl Supervisor {
                 other => other?,
             }
         }
+        let mark = *self.agent.journal.mark.lock();
+        if is_due || mark != self.witnessed {
+            let witnessed = self.witness().await;
+            *self.agent.link.unwitnessed.write() =
+                witnessed.as_ref().err().map(|error| format!("{error:#}"));
+            self.witnessed = mark;
+            if witnessed.is_ok_and(|is_conflict| is_conflict) && !has_rewound {
+                self.rewind("the audit trail is not the one that was witnessed").await?;
+                self.report().await?;
+            }
+        }
         Ok(())
     }
 
+    /// Nothing new may overtake what is sent again, so the link is down until a report has gone through.
+    async fn rewind(&mut self, reason: &str) -> Result<(), Failure> {
+        self.agent.link.take_down(reason);
+        witness::rewind(&self.agent.journal)
+            .await
+            .map_err(|error| Failure::outage(error.to_string()))?;
+        self.untold = true;
+        Ok(())
+    }
+
+    /// Says whether the control plane's head contradicts the last.
+    async fn witness(&mut self) -> anyhow::Result<bool> {
+        let journal = self.agent.journal.clone();
+        let last = journal.read(witness::head).await?;
+        let path = format!("/v1/audit/checkpoint?size={}", last.as_ref().map_or(0, |it| it.size));
+        let answer = self.call(Method::GET, &path, Bytes::new()).await;
+        let offer: Extension = answer.and_then(|body| parse(&body)).map_err(crate::Error::from)?;
+        let tenant = &journal.owner.tenant_id;
+        let mut head = self.enrolment.open_checkpoint(&offer.checkpoint, tenant);
+        // The signing key may have been rotated since it was pinned.
+        if head.is_err() && self.refresh_pin().await.is_ok() {
+            self.unsaved = true;
+            head = self.enrolment.open_checkpoint(&offer.checkpoint, tenant);
+        }
+        Ok(witness::take(&journal, last, head?, offer).await?)
+    }
+
     async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes, Failure> {
-        self.agent.link.send(method, path, body, PATIENCE).await
+        self.agent.link.send(method, path, Default::default(), body, PATIENCE).await
     }
 
     fn pin(&mut self) {
@@ -176,15 +225,28 @@ impl Supervisor {
             parked: totals.parked.unsigned_abs(),
             buffer_bytes: totals.used().unsigned_abs(),
             buffer_limit_bytes: journal.limit.unsigned_abs(),
-            oldest_held_at: journal.read(|db| Queue::Events.oldest(db)).await.unwrap_or_default(),
+            oldest_held_at: journal
+                .read(move |db| Queue::Events.oldest(db, totals))
+                .await
+                .unwrap_or_default(),
+            actions: self.agent.workers.actions(),
+            rewinds: totals.rewinds,
+            resending: self.untold || totals.is_resending(),
         };
         let path = format!("/v1/data-planes/{}", journal.owner.data_plane_id);
         match self.call(Method::PUT, &path, to_json(&report).into()).await {
             // A control plane that limits this tenant's rate is within reach.
-            Err(failure) if failure.status != Some(StatusCode::TOO_MANY_REQUESTS) => Err(failure),
+            Err(failure)
+                if self.untold || failure.status != Some(StatusCode::TOO_MANY_REQUESTS) =>
+            {
+                Err(failure)
+            }
             _ => {
                 self.agent.link.set_offboarded(false);
-                self.report_at = Instant::now() + REPORT_EVERY;
+                self.untold = false;
+                // Tasks' steps wait for the report that says it has caught up.
+                self.report_at =
+                    Instant::now() + if report.resending { Duration::ZERO } else { REPORT_EVERY };
                 Ok(())
             }
         }

@@ -5,7 +5,7 @@ mod of_step;
 use axum::Json;
 use partywall_store::Param;
 use partywall_tenancy::limits::check_text;
-use partywall_tenancy::{InstanceId, Payload, fold_name};
+use partywall_tenancy::{InstanceId, Payload, Verdict, fold_name};
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
@@ -21,7 +21,7 @@ use crate::gate::{Action, Caller, Standing};
 use crate::http::page::{Order, Page, Paging, ordered};
 use crate::plane::Plane;
 use crate::record::{Record, Time, record};
-use crate::{Body, Error, Path, Query, Result};
+use crate::{Body, Error, Path, Query, Result, audit};
 
 record! {
     Approval {
@@ -29,6 +29,8 @@ record! {
         step_id: Uuid,
         /// The task that is parked until the decision, and that a denial fails.
         task_id: Option<Uuid>,
+        graph_id: Option<Uuid>,
+        graph_name: Option<String>,
         business_instance_id: Option<InstanceId>,
         /// Exactly what is asked for, with `input`.
         action: String,
@@ -93,12 +95,13 @@ pub(crate) use visible;
 macro_rules! approvals {
     ($rest:literal) => {
         concat!(
-            "SELECT * FROM (
+            "SELECT *, (SELECT name FROM runtime.task_graphs WHERE tenant_id = $1 AND id = a.graph_id) AS graph_name FROM (
                  SELECT tenant_id, id, step_id, task_id, business_instance_id, action, correlation_id, input, reason,
                         requesters, requester_makers, earlier_denial,
                         CASE WHEN state IN ('pending', 'approved') AND expires_at <= now() THEN 'expired' ELSE state END
                             AS state,
-                        requested_at, expires_at, decided_by, decider_issued_by, decided_at, comment
+                        requested_at, expires_at, decided_by, decider_issued_by, decided_at, comment,
+                        (SELECT graph_id FROM runtime.tasks WHERE tenant_id = $1 AND id = task_id)
                  FROM policy.approvals) a
              WHERE ",
             visible!(),
@@ -137,10 +140,9 @@ pub(crate) async fn list(
     let sql = ordered!(order, approvals!("AND ($4 IS NULL OR state = $4)"), "id");
     let params: [&dyn Param; _] =
         [&paging.after_id(order)?, &paging.fetch()?, &inbox.state.map(<&str>::from)];
-    paging.page(
-        &caller.read_page(Action::ApprovalRead, "", sql, &params).await?,
-        |approval: &Approval| approval.id,
-    )
+    let rows = caller.read_page(Action::ApprovalRead, "", sql, &params).await?;
+    let page = paging.page(&rows, |approval: &Approval| approval.id)?;
+    caller.visible(Action::ApprovalRead, page, |it| it.id.to_string()).await
 }
 
 pub(crate) async fn get(caller: &Caller, id: Uuid) -> Result<Approval> {
@@ -163,8 +165,9 @@ pub(crate) async fn decide(
     remark: &Remark,
 ) -> Result<Approval> {
     const SQL: &str = "
-        UPDATE policy.approvals SET state = $3, decided_by = $4, decided_at = now(), comment = $5, decider_issued_by = $6
-        WHERE tenant_id = $1 AND id = $2 AND expires_at > clock_timestamp() RETURNING *";
+        UPDATE policy.approvals SET state = $3, decided_by = $4, decided_at = now(), comment = $5, decider_issued_by = $6,
+            decider_name = $9
+        WHERE tenant_id = $1 AND id = $2 AND expires_at > clock_timestamp() RETURNING *, $7 AS graph_id, $8 AS graph_name";
     remark.comment.iter().try_for_each(|comment| check_text("comment", comment))?;
     let mut work = caller.begin(Action::ApprovalDecide, &id.to_string()).await?;
     work.take_turn(TURN).await?;
@@ -173,14 +176,31 @@ pub(crate) async fn decide(
     if let Some(conflict) = asked.conflict_of_interest(&work.standing) {
         return Err(work.deny(&conflict).await);
     }
-    let over =
-        |state: &str| Error::conflict(format!("the approval is {state}, and no longer pending"));
+    let over = |state: &str| {
+        let by =
+            asked.decided_by.as_ref().map(|by| format!("; `{by}` decided it")).unwrap_or_default();
+        Error::conflict(format!("the approval is {state}, and no longer pending{by}"))
+    };
     if asked.state != "pending" {
         return Err(over(&asked.state));
     }
     let state = if approve { "approved" } else { "denied" };
     let (decider, issued_by) = (work.subject(), work.standing.origin.issued_by());
-    let rows = work.query(SQL, &[&id, &state, &decider, &remark.comment, &issued_by]).await?;
+    let rows = work
+        .query(
+            SQL,
+            &[
+                &id,
+                &state,
+                &decider,
+                &remark.comment,
+                &issued_by,
+                &asked.graph_id,
+                &asked.graph_name,
+                &work.standing.origin.name.clone(),
+            ],
+        )
+        .await?;
     let decided = Approval::all(&rows)?.pop().ok_or_else(|| over("expired"))?;
     match asked.task_id {
         Some(task) if approve => parking::wake(&mut work, task).await?,
@@ -197,14 +217,21 @@ pub(crate) async fn decide(
         }
         None => {}
     }
-    work.entry.detail = Some(json!({
+    let detail = json!({
         "state": state,
         "step_id": asked.step_id,
         "task_id": asked.task_id,
         "action": asked.action,
         "credential_id": caller.credential_id().filter(|_| work.standing.origin.is_credential),
         "issued_by": issued_by,
-    }));
+    });
+    let (action, input) = (&asked.action, asked.input.as_ref());
+    let step =
+        audit::steps::Step { action, input, task_id: asked.task_id, approval_id: Some(id), detail };
+    audit::steps::describe(&mut work, vec![step]).await?;
+    if !approve {
+        (work.entry.decision, work.entry.reason) = (Verdict::Deny, of_step::denied_by(&decider));
+    }
     work.commit().await?;
     caller.lane().approval_decided.notify_waiters();
     caller.lane().tasks_ready.notify_waiters();

@@ -1,15 +1,15 @@
 //! An approval as its step meets it: asked for, spent, superseded or withdrawn.
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use partywall_store::{Param, Row};
-use partywall_tenancy::{Envelope, Payload, StepRequest};
+use partywall_tenancy::{InstanceId, Payload, StepRequest};
 use serde_json::json;
 use uuid::Uuid;
 
+use crate::events::{self, Statement};
 use crate::gate::Work;
 use crate::record::{Record, Time, column, record};
-use crate::{Result, events};
+use crate::{Result, console};
 
 pub(crate) const EXPIRED: &str = "the approval expired";
 
@@ -33,7 +33,9 @@ record! {
 record! {
     AskingTask {
         id: Uuid,
-        business_instance_id: Option<String>,
+        graph_id: Uuid,
+        graph_name: String,
+        business_instance_id: Option<InstanceId>,
         /// Who submitted or retried it.
         requesters: Vec<String>,
         /// Who made their credentials or users.
@@ -126,22 +128,38 @@ pub(crate) async fn ask(work: &mut Work, asked: &Asked<'_>) -> Result<StepApprov
     let Asked { request, step_id, reason, task } = asked;
     let requesters = [work.subject()].into_iter().chain(request.on_behalf_of.clone());
     let requesters = requesters.chain(task.iter().flat_map(|it| it.requesters.clone()));
-    let instance = task.and_then(|it| it.business_instance_id.clone());
+    let instance = task.and_then(|it| it.business_instance_id.clone()).or(work.instance());
+    let reason = reason.replace('\0', "");
     let params: [&dyn Param; _] = [
         &Uuid::now_v7(),
         step_id,
-        &instance.or(work.instance().map(|instance| instance.to_string())),
+        &instance.as_ref().map(InstanceId::as_str),
         &request.action,
         &request.correlation_id,
         &request.input.as_ref().map(Payload::as_str),
-        &reason.replace('\0', ""),
+        &reason,
         &requesters.unique().collect_vec(),
         &work.approval_seconds(),
         &task.map(|it| it.id),
         &task.is_some_and(|it| it.business_instance_id.is_none()),
         &task.map_or(Vec::new(), |it| it.makers.clone()),
     ];
-    StepApproval::found(&work.query(SQL, &params).await?)
+    let approval = StepApproval::found(&work.query(SQL, &params).await?)?;
+    // Without the input, which those who read events may not be meant to see.
+    let data = json!({
+        "approval_id": approval.id, "step_id": step_id, "action": request.action, "reason": reason,
+        "expires_at": approval.expires_at, "task_id": task.map(|it| it.id),
+        "graph_id": task.map(|it| it.graph_id), "graph_name": task.map(|it| &it.graph_name),
+        "url": work.plane().public_url.clone() + &console::tenant::approval_path(approval.id),
+    });
+    let requested = Statement {
+        event_type: events::APPROVAL_REQUESTED,
+        correlation_id: request.correlation_id.clone(),
+        instance,
+        task_id: task.map(|it| it.id),
+        data,
+    };
+    events::state(work, vec![requested]).await.map(|()| approval)
 }
 
 /// Ends the approvals that tasks which have ended will never use.
@@ -166,7 +184,7 @@ pub(super) async fn announce(
     approvals: &[Row],
     reason: Option<&str>,
 ) -> Result<()> {
-    let event = |row| -> Result<Envelope> {
+    let event = |row| -> Result<Statement> {
         let data = json!({
             "step_id": column::<Uuid>(row, "step_id")?,
             "action": column::<String>(row, "action")?,
@@ -174,20 +192,13 @@ pub(super) async fn announce(
             "task_id": column::<Uuid>(row, "task_id")?,
             "approval_id": column::<Uuid>(row, "id")?,
         });
-        Ok(Envelope {
-            event_id: Uuid::now_v7(),
-            tenant_id: work.standing.principal.tenant().clone(),
-            business_instance_id: work.instance().or(column(row, "business_instance_id")?),
+        Ok(Statement {
+            event_type: "step.rejected",
             correlation_id: column(row, "correlation_id")?,
-            event_type: "step.rejected".into(),
-            source: events::OWN_SOURCE.into(),
-            time: Timestamp::now(),
-            data: Payload::from(&data),
+            instance: column(row, "business_instance_id")?,
+            task_id: column(row, "task_id")?,
+            data,
         })
     };
-    let rejections: Vec<_> = approvals.iter().map(event).try_collect()?;
-    if !rejections.is_empty() {
-        events::store(work, &rejections.iter().collect_vec()).await?;
-    }
-    Ok(())
+    events::state(work, approvals.iter().map(event).try_collect()?).await
 }

@@ -9,7 +9,7 @@ use axum::http::header::{self, CACHE_CONTROL, CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::map_response;
-use axum::response::Response;
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
 use maud::{Markup, html};
@@ -22,6 +22,7 @@ use crate::{Error, Result};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; \
     form-action 'self'; frame-ancestors 'none'; base-uri 'none'; require-trusted-types-for 'script'";
 const FORM_TOKEN: &str = "form_token";
+const LONGEST_PATH: usize = 1024;
 
 /// A file whose address changes with its text, so that browsers may keep it for good.
 pub(super) struct Asset {
@@ -98,6 +99,23 @@ impl Slot {
             .same_site(SameSite::Lax)
             .max_age(lifetime.try_into().unwrap_or_default());
         jar.add(cookie)
+    }
+
+    /// Keeps the page that a visitor was after, for a sign-in link that is opened soon.
+    pub(super) fn keep_wanted(&self, request: &Parts) -> CookieJar {
+        let wanted = wanted(request).filter(|path| path.len() <= LONGEST_PATH);
+        wanted
+            .into_iter()
+            .fold(CookieJar::new(), |jar, path| self.set(jar, path, super::LINK_SECONDS))
+    }
+
+    /// Goes to the page that was kept, once.
+    pub(super) fn land(&self, mut jar: CookieJar, home: &str, request: &Parts) -> Response {
+        let wanted = self.read(&request.headers);
+        if wanted.is_some() {
+            jar = self.clear(jar);
+        }
+        (jar, Redirect::to(landing(home, wanted.as_deref()))).into_response()
     }
 
     pub(super) fn clear(&self, jar: CookieJar) -> CookieJar {
@@ -191,7 +209,7 @@ impl FormToken {
 pub(super) fn landing<'a>(home: &'a str, wanted: Option<&'a str>) -> &'a str {
     let is_ours = |path: &&str| {
         path.strip_prefix(home).is_some_and(|rest| rest.starts_with('/'))
-            && path.len() <= 1024
+            && path.len() <= LONGEST_PATH
             && path.bytes().all(|byte| byte.is_ascii_graphic())
     };
     wanted.filter(is_ours).unwrap_or(home)

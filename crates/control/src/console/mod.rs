@@ -12,7 +12,7 @@ pub(crate) mod tenant;
 mod view;
 
 pub use self::operator::SignInLinks;
-pub use self::parts::{age, or_dash, pager, state, time, use_of};
+pub use self::parts::{age, named, or_dash, pager, state, time, use_of};
 pub use self::view::{Section, View};
 
 /// How long a sign-in link can be opened.

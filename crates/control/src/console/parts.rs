@@ -1,5 +1,7 @@
 //! Pieces that many pages have.
 
+use std::collections::HashMap;
+
 use axum::http::Uri;
 use jiff::Timestamp;
 use maud::{Markup, Render, html};
@@ -26,9 +28,8 @@ pub fn age(at: Timestamp) -> Markup {
 
 pub(super) fn tone(state: &str) -> Tone {
     match state {
-        "succeeded" | "approved" | "used" | "allow" | "active" | "isolated" | "erased" => {
-            Tone::Good
-        }
+        "succeeded" | "approved" | "used" | "allowed" | "allow" | "active" | "isolated"
+        | "erased" => Tone::Good,
         "failed" | "denied" | "deny" | "rejected" | "timed_out" | "leaks" => Tone::Bad,
         "awaiting_approval" | "parked" | "stopped" | "unknown" | "suspended" | "unproven"
         | "deleted" => Tone::Warn,
@@ -77,12 +78,22 @@ pub fn pager(here: &Uri, next: Option<&str>) -> Markup {
 }
 
 /// Links to the views of one page: each a label, an address, and whether it is the one shown.
-pub(super) fn tabs(label: &str, tabs: &[(&str, &str, bool)]) -> Markup {
+pub(super) fn tabs<T: Render>(label: &str, tabs: impl IntoIterator<Item = (T, T, bool)>) -> Markup {
     html! {
         nav.tabs aria-label=(label) {
             @for (label, path, current) in tabs {
                 a href=(path) aria-current=[current.then_some("true")] { (label) }
             }
+        }
+    }
+}
+
+/// A tenant's name above its id. One that has left this cell has no name here.
+pub fn named(names: &HashMap<String, String>, id: &str) -> Markup {
+    html! {
+        @match names.get(id) {
+            Some(name) => { bdi { (name) } span.under.id title=(id) { (id) } },
+            None => span.id title=(id) { (id) },
         }
     }
 }

@@ -41,6 +41,10 @@ const MIGRATIONS: &[Migration] = &[
     Migration { rewrites_rows: true, ..migration!(8, "0008_makers") },
     migration!(9, "0009_shares"),
     migration!(10, "0010_offboarding"),
+    migration!(11, "0011_workflows"),
+    Migration { rewrites_rows: true, ..migration!(12, "0012_results") },
+    migration!(13, "0013_audit_tree"),
+    Migration { rewrites_rows: true, ..migration!(14, "0014_audit_leaves") },
 ];
 
 /// What brings up to date the rows that were written under these migrations.
@@ -65,14 +69,17 @@ async fn across_tenants(client: &impl GenericClient, sql: &str) -> Result<String
     Ok(format!("{lift} {sql}; {restore}"))
 }
 
-pub(super) async fn apply(admin: &Endpoint, variant: Variant) -> Result<Vec<&'static str>> {
+/// Roles belong to the cluster, so a dump of the database lacks them.
+pub(crate) const ROLES: &str = include_str!("../../migrations/roles.sql");
+
+pub(crate) async fn apply(admin: &Endpoint, variant: Variant) -> Result<Vec<&'static str>> {
     let mut client = admin.connect().await?;
     let transaction = client.transaction().await?;
     transaction
         .batch_execute(&format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {LOCK}"))
         .await?;
     expect_supported(&transaction).await?;
-    let roles = transaction.batch_execute(include_str!("../../migrations/roles.sql")).await;
+    let roles = transaction.batch_execute(ROLES).await;
     roles.with_context(|| {
         format!("cannot set up the roles: {admin} needs CREATEROLE, and to own the database")
     })?;

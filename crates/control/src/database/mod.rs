@@ -11,13 +11,13 @@ use partywall_store::Endpoint;
 use partywall_tenancy::Variant;
 
 use self::logins::{APP, OPERATIONS, PUBLISHER};
-pub(crate) use self::migrations::rewrites_since;
+pub(crate) use self::migrations::{ROLES, apply, rewrites_since};
 use crate::DataDir;
 
 /// How long a replica that has stopped can keep others waiting for its locks.
 pub(crate) const STALL: Duration = Duration::from_secs(5);
 
-const EMBEDDED_DATABASE: &str = "partywall";
+pub(crate) const EMBEDDED_DATABASE: &str = "partywall";
 
 /// Which PostgreSQL to use.
 #[derive(Clone, clap::Args)]
@@ -134,7 +134,7 @@ async fn administrator(
     if let Some(url) = &args.database_url {
         return Ok((Endpoint::parse(url)?, None));
     }
-    let cluster = folder.data_dir.join("postgres");
+    let cluster = folder.cluster();
     let options = Options {
         major: Server::pinned_major(&cluster)?,
         offline: args.offline,

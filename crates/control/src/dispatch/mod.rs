@@ -1,10 +1,14 @@
 //! Dispatch: tasks go out under leases, at least once, on any number of replicas.
 //!
-//! Claims skip locked rows and never wait. All that changes a running or parked task takes the tenant's turn
-//! first, so two batches cannot deadlock over the tasks that they share.
+//! Claims skip locked rows, and wait only to start a task with a concurrency key. That, and all that changes a
+//! running or parked task, takes the tenant's turn first, so two batches cannot deadlock over the tasks that they share.
 
+mod cancel;
 mod claim;
-mod dependents;
+mod concurrency;
+pub(crate) mod dependents;
+mod failure;
+mod handout;
 pub(crate) mod parking;
 mod retry;
 mod settle;
@@ -14,8 +18,10 @@ use partywall_tenancy::{Claim, Claimed, Completions, Heartbeat, LeaseReceipts};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub(crate) use self::cancel::cancel;
+pub(crate) use self::concurrency::has_room;
 pub(crate) use self::retry::{Done, Retry, retry};
-pub(crate) use self::settle::{cancel, forfeit};
+pub(crate) use self::settle::{forfeit, reclaim};
 use crate::gate::{Caller, account};
 use crate::plane::Plane;
 use crate::{Body, Result};

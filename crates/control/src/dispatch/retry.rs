@@ -96,6 +96,8 @@ async fn reopen_steps(work: &mut Work, task: Uuid, retry: &Retry) -> Result<Vec<
         )
         UPDATE policy.steps SET state = 'failed' WHERE tenant_id = $1 AND task_id = $2 AND state IN ('running', 'unknown')
         RETURNING id";
+    const ASK_AGAIN: &str = "UPDATE policy.steps SET denial_recalled = false WHERE tenant_id = $1 AND task_id = $2 AND denial_recalled";
+    work.query(ASK_AGAIN, &[&task]).await?;
     for Done { step_id, result } in &retry.succeeded {
         if work.query(DONE, &[&task, step_id, &result.as_str()]).await?.is_empty() {
             return Err(Error::conflict(format!(

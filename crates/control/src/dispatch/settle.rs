@@ -1,4 +1,4 @@
-//! What happens to a lease: it is extended, reported on, runs out, or its graph is cancelled.
+//! What happens to a lease: it is extended, reported on, or runs out.
 //!
 //! Statements look each task up by itself, and update it by its `ctid`. Given `id = ANY (...)` or a join on the
 //! key, the planner reads all of a tenant's tasks whenever it thinks that tenants are small, and keeps that
@@ -6,19 +6,21 @@
 
 use std::collections::{HashMap, HashSet};
 
+use axum::http::StatusCode;
 use itertools::Itertools;
 use jiff::Timestamp;
 use partywall_store::Param;
 use partywall_tenancy::limits::check_batch;
 use partywall_tenancy::{
-    Completion, Heartbeat, Lease, LeaseReceipt, LeaseReceipts, LeaseStatus, Payload,
+    Completion, Heartbeat, Lease, LeaseReceipt, LeaseReceipts, LeaseStatus, NewTask, Payload,
+    TaskOutcome,
 };
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{TURN, dependents, found, parking};
+use super::{TURN, dependents, failure, found, parking};
 use crate::gate::{Action, Caller, Work};
-use crate::graphs::{GRAPH, TaskGraph};
+use crate::graphs::{Spawn, result_bytes};
 use crate::record::{Record, column, record};
 use crate::{Result, approvals, steps};
 
@@ -30,12 +32,24 @@ pub(super) struct Ending<'a> {
     output: Option<&'a str>,
     error: Option<&'a str>,
     finished_at: Option<Timestamp>,
+    spawn: Option<&'a Spawn<'a>>,
 }
 
 impl<'a> Ending<'a> {
+    fn reported(it: &'a Completion) -> Self {
+        Self {
+            lease: it.lease(),
+            outcome: it.outcome.into(),
+            output: it.output.as_ref().map(Payload::as_str),
+            error: it.error.as_deref(),
+            finished_at: it.finished_at,
+            spawn: None,
+        }
+    }
+
     /// An end that no worker reported.
     pub(super) fn imposed(lease: Lease, outcome: &'a str, error: &'a str) -> Self {
-        Self { lease, outcome, output: None, error: Some(error), finished_at: None }
+        Self { lease, outcome, output: None, error: Some(error), finished_at: None, spawn: None }
     }
 
     fn lapse(lease: Lease, timed_out: bool) -> Self {
@@ -50,9 +64,15 @@ record! {
     Ended {
         task_id: Uuid,
         lease_id: Uuid,
+        graph_id: Uuid,
         state: String,
+        error: Option<String>,
         has_dependents: bool,
         has_steps: bool,
+        has_key: bool,
+        result_bytes: i64,
+        /// Some task of its graph has failed, which may be this one.
+        has_failure: bool,
     }
 }
 
@@ -65,28 +85,64 @@ impl Ended {
 pub(super) async fn complete(caller: &Caller, completions: &[Completion]) -> Result<LeaseReceipts> {
     check_batch("completions", completions)?;
     completions.iter().try_for_each(Completion::validate)?;
-    let endings = completions.iter().map(|it| Ending {
-        lease: it.lease(),
-        outcome: it.outcome.into(),
-        output: it.output.as_ref().map(Payload::as_str),
-        error: it.error.as_deref(),
-        finished_at: it.finished_at,
-    });
-    let mut endings = endings.collect_vec();
-    let leases = endings.iter().map(|it| it.lease).collect_vec();
+    let distinct = completions.iter().unique_by(|it| it.lease());
+    let (spawning, plain): (Vec<_>, Vec<_>) = distinct.partition(|it| !spawned_by(it).is_empty());
 
     let mut work = caller.begin(Action::TaskReport, "").await?;
     work.take_turn(TURN).await?;
-    let mut ended = end(&mut work, &endings).await?;
+    let mut ended =
+        end_reported(&mut work, plain.into_iter().map(Ending::reported).collect()).await?;
+    for completion in spawning {
+        ended.extend(end_spawning(&mut work, completion).await?);
+    }
+    let leases = completions.iter().map(Completion::lease).collect_vec();
+    let accepted = ended.iter().map(|it| (it.lease(), None)).collect();
+    let mut receipts = receipts(&mut work, &leases, accepted, LeaseStatus::Duplicate).await?;
+    let errors: HashMap<Lease, &String> = ended
+        .iter()
+        .filter(|it| it.state != "succeeded")
+        .filter_map(|it| Some((it.lease(), it.error.as_ref()?)))
+        .collect();
+    for (receipt, completion) in receipts.results.iter_mut().zip(completions) {
+        if completion.outcome == TaskOutcome::Succeeded && receipt.status == LeaseStatus::Accepted {
+            receipt.error = errors.get(&completion.lease()).copied().cloned();
+        }
+    }
+    commit(caller, work, &ended).await?;
+    Ok(receipts)
+}
+
+fn spawned_by(completion: &Completion) -> &[NewTask] {
+    completion
+        .spawn
+        .as_deref()
+        .filter(|_| completion.outcome == TaskOutcome::Succeeded)
+        .unwrap_or_default()
+}
+
+async fn end_reported(work: &mut Work, mut endings: Vec<Ending<'_>>) -> Result<Vec<Ended>> {
+    let mut ended = end(work, &endings).await?;
     if ended.len() < endings.len() {
         let current: HashSet<Lease> = ended.iter().map(Ended::lease).collect();
         endings.retain(|it| !current.contains(&it.lease));
-        ended.extend(end_lapsed(&mut work, endings).await?);
+        ended.extend(end_lapsed(work, endings).await?);
     }
-    let accepted = ended.iter().map(|it| (it.lease(), None)).collect();
-    let receipts = receipts(&mut work, &leases, accepted, LeaseStatus::Duplicate).await?;
-    commit(caller, work, &ended).await?;
-    Ok(receipts)
+    Ok(ended)
+}
+
+/// A spawn that the graph cannot take fails the attempt. Refusing the request would hold up an agent's queue for good.
+async fn end_spawning(work: &mut Work, completion: &Completion) -> Result<Vec<Ended>> {
+    let reported = Ending::reported(completion);
+    match Spawn::plan(work, completion.task_id, spawned_by(completion)).await {
+        Ok(spawn) => end_reported(work, vec![Ending { spawn: Some(&spawn), ..reported }]).await,
+        Err(error) if error.problem().status == StatusCode::NOT_FOUND => Ok(Vec::new()),
+        Err(error) if error.problem().status == StatusCode::UNPROCESSABLE_ENTITY => {
+            let why = format!("its spawn was refused: {}", error.problem().detail);
+            let failed = Ending { outcome: "failed", output: None, error: Some(&why), ..reported };
+            end_reported(work, vec![failed]).await
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Takes the reports of leases that were reclaimed, where nobody has claimed the task since.
@@ -98,7 +154,7 @@ async fn end_lapsed(work: &mut Work, endings: Vec<Ending<'_>>) -> Result<Vec<End
           AND least($4, now()) < started_at + timeout_seconds * interval '1 second'
         RETURNING has_dependents";
     let mut revived = Vec::new();
-    for ending in endings.into_iter().unique_by(|it| it.lease) {
+    for ending in endings {
         let Lease { task_id, lease_id } = ending.lease;
         if let [task] = &work.query(SQL, &[&task_id, &lease_id, &ending.finished_at]).await?[..] {
             if column(task, "has_dependents")? {
@@ -107,7 +163,7 @@ async fn end_lapsed(work: &mut Work, endings: Vec<Ending<'_>>) -> Result<Vec<End
             revived.push(ending);
         }
     }
-    if revived.is_empty() { Ok(Vec::new()) } else { end(work, &revived).await }
+    end(work, &revived).await
 }
 
 /// Keeps a lease that ran out from completing its task, since a step was refused under it.
@@ -117,14 +173,13 @@ pub(crate) async fn forfeit(work: &mut Work, lease: Lease, timed_out: bool) -> R
     work.query(SQL, &[&lease.task_id, &lease.lease_id]).await.map(drop)
 }
 
-/// Ends the attempts whose leases or approvals have run out. No timer does this: the tenant's next poll does.
-pub(super) async fn reclaim(caller: &Caller) -> Result<()> {
+/// Ends the attempts whose leases or approvals have run out.
+pub(crate) async fn reclaim(caller: &Caller) -> Result<()> {
     const SQL: &str = "
         SELECT id AS task_id, lease_id, due_at >= started_at + timeout_seconds * interval '1 second' AS timed_out
         FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running' AND due_at <= now() ORDER BY due_at LIMIT 1000";
     record! { Lapsed { task_id: Uuid, lease_id: Uuid, timed_out: bool, } }
-    let mut work = caller.begin(Action::TaskClaim, "").await?;
-    work.entry.action = "task.reclaim";
+    let mut work = caller.begin(Action::TaskReclaim, "").await?;
     work.take_turn(TURN).await?;
     let lapsed = Lapsed::all(&work.query(SQL, &[]).await?)?.into_iter();
     let endings = lapsed
@@ -142,7 +197,7 @@ async fn commit(caller: &Caller, mut work: Work, ended: &[Ended]) -> Result<()> 
     work.entry.detail =
         Some(json!(ended.iter().map(|it| (&it.state, it.task_id)).into_group_map()));
     work.commit().await?;
-    if ended.iter().any(|it| it.has_dependents || it.state == "ready") {
+    if ended.iter().any(|it| it.has_dependents || it.has_key || it.state == "ready") {
         caller.lane().tasks_ready.notify_waiters();
     }
     Ok(())
@@ -177,14 +232,22 @@ pub(super) async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<E
             WHERE t.ctid = e.place AND (e.outcome IN ('expired', 'timed_out', 'stopped')
                   OR least(e.finished_at, clock_timestamp()) < started_at + timeout_seconds * interval '1 second')
             RETURNING e.task_id, e.lease_id, e.outcome, e.error, state, has_dependents, has_steps, business_instance_id,
-                      attempt, worker, started_at
+                      attempt, worker, started_at, graph_id, concurrency_key IS NOT NULL AS has_key, ",
+        result_bytes!("e.output"),
+        " AS result_bytes
         ), recorded AS (
             INSERT INTO runtime.executions
                 (tenant_id, id, task_id, business_instance_id, attempt, worker, outcome, error, started_at)
             SELECT $1, lease_id, task_id, business_instance_id, attempt, worker, outcome, error, started_at FROM ended
             ON CONFLICT (tenant_id, id) DO UPDATE SET outcome = excluded.outcome, error = excluded.error, ended_at = now()
         )
-        SELECT task_id, lease_id, state, has_dependents, has_steps FROM ended");
+        SELECT task_id, lease_id, graph_id, state, error, has_dependents, has_steps, has_key, result_bytes,
+               state = 'failed' OR (SELECT true FROM runtime.tasks WHERE tenant_id = $1 AND graph_id = ended.graph_id
+                                      AND state = 'failed' LIMIT 1) IS NOT NULL AS has_failure
+        FROM ended");
+    if endings.is_empty() {
+        return Ok(Vec::new());
+    }
     let endings = endings.iter().unique_by(|it| it.lease).collect_vec();
     let params: [&dyn Param; _] = [
         &endings.iter().map(|it| it.lease.task_id).collect_vec(),
@@ -194,14 +257,25 @@ pub(super) async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<E
         &endings.iter().map(|it| it.error).collect_vec(),
         &endings.iter().map(|it| it.finished_at).collect_vec(),
     ];
-    let ended = Ended::all(&work.query(SQL, &params).await?)?;
+    let mut ended = Ended::all(&work.query(SQL, &params).await?)?;
+    for (lease, spawn) in endings.iter().filter_map(|it| Some((it.lease, it.spawn?))) {
+        if let Some(parent) =
+            ended.iter_mut().find(|it| it.lease() == lease && it.state == "succeeded")
+        {
+            spawn.insert(work).await?;
+            parent.has_dependents = true;
+        }
+    }
     let those = |test: fn(&Ended) -> bool| {
         ended.iter().filter(|it| test(it)).map(|it| it.task_id).collect()
     };
-    dependents::release(work, those(|it| it.has_dependents && it.state == "succeeded")).await?;
+    let met = ended.iter().filter(|it| it.has_dependents && it.state == "succeeded");
+    dependents::release(work, met.map(|it| (it.task_id, it.result_bytes)).collect()).await?;
     dependents::skip(work, those(|it| it.has_dependents && it.state == "failed")).await?;
     approvals::withdraw(work, those(|it| it.has_steps && it.state != "ready"), "its task ended")
         .await?;
+    let in_doubt = ended.iter().filter(|it| it.has_failure && it.state != "ready");
+    failure::announce(work, in_doubt.map(|it| it.graph_id).unique().collect()).await?;
     Ok(ended)
 }
 
@@ -279,39 +353,7 @@ async fn receipts(
             false => finished.get(lease).copied().unwrap_or(LeaseStatus::Stale),
         },
         lease_expires_at: accepted.get(lease).copied().flatten(),
+        error: None,
     });
     Ok(LeaseReceipts { results: results.collect() })
-}
-
-pub(crate) async fn cancel(caller: &Caller, graph: Uuid) -> Result<TaskGraph> {
-    // Two statements, so that the second sees a task that was claimed while the first waited for it.
-    const STOP: &str = "
-        UPDATE runtime.tasks SET state = 'cancelled', lease_id = coalesce(lease_id, parked_lease), parked_lease = NULL
-        WHERE tenant_id = $1 AND graph_id = $2 AND state IN ('waiting', 'ready', 'running', 'parked')
-        RETURNING id, has_steps";
-    const END_LEASES: &str = "
-        WITH ended AS (
-            INSERT INTO runtime.executions (tenant_id, id, task_id, business_instance_id, attempt, worker, outcome, started_at)
-            SELECT $1, lease_id, id, business_instance_id, attempt, worker, 'cancelled', started_at
-            FROM runtime.tasks WHERE tenant_id = $1 AND graph_id = $2 AND lease_id IS NOT NULL
-            ON CONFLICT DO NOTHING
-        )
-        UPDATE runtime.tasks SET lease_id = NULL, lapsed_lease = NULL
-        WHERE tenant_id = $1 AND graph_id = $2 AND coalesce(lease_id, lapsed_lease) IS NOT NULL";
-    record! { Stopped { id: Uuid, has_steps: bool, } }
-    let mut work = caller.begin(Action::TaskGraphCancel, &graph.to_string()).await?;
-    let owner =
-        TaskGraph::from_rows(&work.query(GRAPH, &[&graph]).await?)?.head.business_instance_id;
-    if work.instance().is_some() && owner.is_none() {
-        return Err(work.deny("a graph of the whole tenant is cancelled only with a credential for the whole tenant").await);
-    }
-    work.take_turn(TURN).await?;
-    let stopped = Stopped::all(&work.query(STOP, &[&graph]).await?)?;
-    work.query(END_LEASES, &[&graph]).await?;
-    let with_steps = stopped.iter().filter(|it| it.has_steps).map(|it| it.id).collect();
-    approvals::withdraw(&mut work, with_steps, "its graph was cancelled").await?;
-    let cancelled = TaskGraph::from_rows(&work.query(GRAPH, &[&graph]).await?)?;
-    work.commit().await?;
-    caller.lane().approval_decided.notify_waiters();
-    Ok(cancelled)
 }

@@ -34,6 +34,19 @@ pub(super) async fn examine(
     Ok(places)
 }
 
+/// What `partywall backup` and `restore` have left on this machine. A copy elsewhere is among the declared backups.
+pub(super) async fn of_our_own(
+    client: &Client,
+    tenant: &partywall_tenancy::TenantId,
+) -> Result<Vec<Place>> {
+    const SQL: &str = "
+        SELECT path FROM retention.backups b, retention.erasures e
+        WHERE e.tenant_id = $1 AND (is_cluster OR taken_at < deleted_at) ORDER BY 1";
+    let paths = client.query_scalar::<String, _>(SQL, &[&tenant.as_str()]).await?;
+    let left = paths.into_iter().filter(|path| std::fs::exists(path).unwrap_or(true));
+    Ok(left.map(|path| Place::holding(Kind::Backups, "backup", format!("remove {path}"))).collect())
+}
+
 /// The operator's word that every backup is later than the scrub, or why it does not count.
 fn by_word(scrub: Option<&Point>, oldest: Option<Timestamp>) -> Result<String, String> {
     let scrub = scrub.ok_or("each one from before the scrub holds the tenant or its dead bytes")?;

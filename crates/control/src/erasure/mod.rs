@@ -172,6 +172,7 @@ async fn examine(
     });
     places.push(places::replicas(client, &erasable, scrubbed.as_ref().unwrap_or(&cleared)).await?);
     places.extend(places::export_files(client, tenant).await?);
+    places.extend(backups::of_our_own(client, tenant).await?);
     places.extend(backups::examine(client, scrubbed.as_ref(), how.oldest_backup).await?);
     Ok((places, scrubbed.map(|scrub| scrub.at)))
 }

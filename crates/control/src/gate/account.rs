@@ -18,7 +18,7 @@ use axum::response::Response;
 use parking_lot::Mutex;
 use partywall_listener::{Held, Room, SMALL_BYTES, Upload};
 use partywall_store::Row;
-use partywall_tenancy::Payload;
+use partywall_tenancy::{Mark, Payload};
 use tokio::task::{block_in_place, yield_now};
 use tokio::time::{Instant, sleep_until};
 
@@ -46,6 +46,8 @@ struct Account {
     /// A core that is already taken for the next stretch.
     core: Mutex<Option<Room>>,
     time: Mutex<Time>,
+    sent_mark: OnceLock<Mark>,
+    answer_mark: Mutex<Option<Mark>>,
 }
 
 /// How long a request has had a core or a database connection.
@@ -84,13 +86,25 @@ impl Drop for Clock {
 
 /// Gives each request an account, which lasts until its answer has been sent.
 pub(crate) async fn keep(request: Request, next: Next) -> Response {
-    let (mut response, held) = run(None, next.run(request)).await;
+    let sent = request.headers().get(Mark::HEADER).and_then(|it| it.to_str().ok()?.parse().ok());
+    let answer = async {
+        let account = current();
+        sent.map(|mark| account.sent_mark.set(mark));
+        let mut response = next.run(request).await;
+        if let Some(Ok(mark)) = account.answer_mark.lock().map(|mark| mark.to_string().parse()) {
+            response.headers_mut().insert(Mark::HEADER, mark);
+        }
+        response
+    };
+    let (mut response, held) = run(None, answer).await;
     response.extensions_mut().insert(held);
     response
 }
 
 /// Runs `work` on an account of its own, and gives what that holds.
 pub(crate) async fn run<T>(caller: Option<Caller>, work: impl Future<Output = T>) -> (T, Held) {
+    // An account that this one runs within must not queue for the core that this one may need.
+    current().is_heavy.store(false, Relaxed);
     let account = Arc::new(Account::default());
     if let Some(caller) = caller {
         account.caller.get_or_init(|| caller);
@@ -126,6 +140,14 @@ pub(super) fn open(caller: &Caller, place: Room) {
     let account = current();
     account.caller.get_or_init(|| caller.clone());
     account.rooms.lock().push(place);
+}
+
+pub(super) fn sent_mark() -> Option<Mark> {
+    current().sent_mark.get().copied()
+}
+
+pub(super) fn answer_with(mark: Option<Mark>) {
+    *current().answer_mark.lock() = mark;
 }
 
 /// The answer is not held back, and its time is not counted: a lease is running meanwhile.

@@ -53,6 +53,7 @@ actions! {
     ApprovalDecide    "approval.decide"     &[Admin, Approver], [Live];
     ApprovalRead      "approval.read"       PEOPLE,             [];
     AuditRead         "audit.read"          &[Admin],           [];
+    AuditWitness      "audit.witness"       &[Admin, DataPlane], [Exempt];
     CredentialIssue   "credential.issue"    &[Admin],           [Live, Whole];
     CredentialRead    "credential.read"     &[Admin],           [Whole];
     CredentialRenew   "credential.renew"    &[DataPlane],       [Live, Exempt];
@@ -86,11 +87,16 @@ actions! {
     StepDecide        "step.decide"         &[DataPlane],       [Exempt];
     StepReport        "step.report"         &[DataPlane],       [Exempt];
     TaskClaim         "task.claim"          &[DataPlane],       [];
+    TaskReclaim       "task.reclaim"        &[Member, DataPlane], [Exempt];
     TaskReport        "task.report"         &[DataPlane],       [Exempt];
     TaskGraphCancel   "task_graph.cancel"   &[Admin, Member],   [Live];
-    TaskGraphCreate   "task_graph.create"   &[Admin, Member],   [];
+    TaskGraphCreate   "task_graph.create"   &[Admin, Member, DataPlane], [];
     TaskGraphRead     "task_graph.read"     ANYBODY,            [];
     TaskGraphRetry    "task_graph.retry"    &[Admin, Member],   [Live];
+    TriggerDelete     "trigger.delete"      &[Admin],           [Live, Whole];
+    TriggerFire       "trigger.fire"        &[Member],          [Whole, Exempt];
+    TriggerRead       "trigger.read"        PEOPLE,             [Whole];
+    TriggerWrite      "trigger.write"       &[Admin],           [Live, Whole];
     UsageRead         "usage.read"          PEOPLE,             [];
     UserRead          "user.read"           &[Admin],           [Whole];
     UserWrite         "user.write"          &[Admin],           [Live, Whole];

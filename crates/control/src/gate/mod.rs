@@ -3,6 +3,7 @@
 pub(crate) mod account;
 mod action;
 mod lane;
+mod mark;
 mod pace;
 mod session;
 mod standing;
@@ -32,7 +33,7 @@ use crate::identity::Verified;
 use crate::plane::Plane;
 use crate::policy::{Question, Ruling};
 use crate::record::digest;
-use crate::{Error, Result};
+use crate::{Error, Page, Result};
 
 /// How often a long poll looks for what another replica has done.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -106,6 +107,16 @@ impl Caller {
         let verified = Arc::new(plane.verifier.verify_to_renew(&plane.pool, token).await?);
         let key = verified.principal.tenant().key(digest(token.as_bytes()));
         Self::enter(plane, verified, key, None, request).await
+    }
+
+    /// For what no request asks for. It has a member's rights, under the tenant's policies, plan and share.
+    pub(crate) async fn for_own_work(
+        plane: &Plane,
+        tenant: &TenantId,
+        subject: &str,
+    ) -> Result<Self> {
+        let verified = Arc::new(Verified::of_own_work(&plane.keys, tenant.clone(), subject));
+        Self::enter(plane, verified, tenant.key(rand::random()), None, None).await
     }
 
     async fn enter(
@@ -208,7 +219,8 @@ impl Caller {
             let transaction = self.share().await?.begin(&permit.standing.principal).await?;
             if permit.holds_at(transaction.revision()) {
                 let entry = self.entry(&permit.standing, action, resource, permit.reason);
-                let work = Work::new(self.plane.clone(), transaction, permit.standing, entry);
+                let mut work = Work::new(self.plane.clone(), transaction, permit.standing, entry);
+                work.expect_marked_record().await?;
                 return Ok((work, prepared));
             }
             live = true;
@@ -218,6 +230,24 @@ impl Caller {
     /// Decides, for an action that needs nothing from the database but the caller's standing.
     pub(crate) async fn standing_for(&self, action: Action) -> Result<Arc<Standing>> {
         Ok(self.confirmed_read(action, "", Select::Rows("SELECT"), &[]).await?.1)
+    }
+
+    /// Leaves out of a page what a policy would refuse to show by itself. The page may come out short.
+    pub(crate) async fn visible<T>(
+        &self,
+        action: Action,
+        mut page: Page<T>,
+        id: impl Fn(&T) -> String,
+    ) -> Result<Page<T>> {
+        let standing = self.permit(action, "", false).await?.standing;
+        if self.plane.engine.has_a_say(&standing.tenant.rules, action.name()) {
+            for item in std::mem::take(&mut page.items) {
+                if self.decide(&standing, action, &id(&item)).await?.allowed {
+                    page.items.push(item);
+                }
+            }
+        }
+        Ok(page)
     }
 
     /// Pauses a long poll, and says whether to look again. Get `woken` before looking, so that no wake is missed.
@@ -291,7 +321,7 @@ impl Caller {
             fleet.admit(&standing.tenant.entitlement, action.name())?;
         }
         let scope = standing.principal.scope();
-        let narrowed = scope.business_instance_id.is_some() || scope.domain_packs.is_some();
+        let narrowed = scope.is_narrowed();
         let (engine, rules) = (&self.plane.engine, &standing.tenant.rules);
         Ok(if !action.roles().contains(&standing.role) {
             Ruling::deny(format!(
@@ -311,6 +341,7 @@ impl Caller {
     fn entry(&self, standing: &Standing, action: Action, resource: &str, reason: String) -> Entry {
         Entry {
             business_instance_id: standing.principal.scope().business_instance_id.clone(),
+            actor_name: standing.origin.name.clone(),
             request_id: self.request_id,
             reason,
             ..Entry::new(standing.principal.subject(), action.name(), resource)

@@ -70,7 +70,10 @@ impl Standings {
     }
 
     pub(super) fn remember(&self, key: CallerKey, standing: &Standing) {
-        self.callers.insert(key, Arc::clone(&standing.rights));
+        // Nobody will come with its key again.
+        if !standing.verified.is_own_work() {
+            self.callers.insert(key, Arc::clone(&standing.rights));
+        }
     }
 
     pub(super) fn forget(&self, key: &CallerKey) {
@@ -173,10 +176,13 @@ impl Standing {
             SELECT subject, role, business_instance_id, domain_packs, makers FROM identity.credentials
             WHERE tenant_id = $1 AND id = $2 AND revoked_at IS NULL";
         const USER: &str = "
-            SELECT subject, role, business_instance_id, domain_packs,
+            SELECT subject, u.name, role, business_instance_id, domain_packs,
                    makers || ARRAY(SELECT unnest(key_makers) EXCEPT SELECT unnest(makers)) AS makers
             FROM identity.users u JOIN identity.issuers i ON i.tenant_id = $1 AND i.name = u.issuer_name
             WHERE u.tenant_id = $1 AND subject IN ($3, $4) AND issuer = $2 ORDER BY subject <> $3 LIMIT 1";
+        const OWN_WORK: &str = "
+            SELECT $2 AS subject, 'member' AS role, NULL AS business_instance_id, NULL::text[] AS domain_packs,
+                   '{}'::text[] AS makers";
         let unknown = || {
             Error::unauthenticated("the token's tenant, credential or user is unknown or revoked")
         };
@@ -191,7 +197,9 @@ impl Standing {
         crate::presence::expect_here(plane, &mut transaction).await?;
         let tenant = tenant.ok_or_else(unknown)?;
         let is_credential = verified.issuer() == KeyRing::ISSUER;
-        let rows = if is_credential {
+        let rows = if token.is_own_work() {
+            transaction.commit_with(OWN_WORK, &[&verified.subject()]).await?
+        } else if is_credential {
             let id = verified.token_id().and_then(|id| id.parse::<Uuid>().ok());
             transaction.commit_with(CREDENTIAL, &[&id]).await?
         } else {
@@ -204,11 +212,13 @@ impl Standing {
             verified.narrowed(column(row, "business_instance_id")?, column(row, "domain_packs")?);
         let principal = principal.ok_or_else(unknown)?.known_as(row.try_get("subject")?);
         let (alias, tenant) = (principal.alias().map(str::to_owned), tenant.parse(plane).await?);
+        // Only a user has one.
+        let name = row.try_get("name").ok().flatten();
         let rights = Rights {
             verified: Arc::clone(token),
             principal,
             role: column(row, "role")?,
-            origin: Origin { makers: column(row, "makers")?, alias, is_credential },
+            origin: Origin { makers: column(row, "makers")?, alias, name, is_credential },
             revision: tenant.revision,
         };
         Ok(Self { rights: Arc::new(rights), tenant })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use partywall_store::{Param, Row, Transaction};
-use partywall_tenancy::{InstanceId, Verdict};
+use partywall_tenancy::{InstanceId, Mark, Verdict};
 
 use super::{Standing, account};
 use crate::audit::Entry;
@@ -17,6 +17,8 @@ pub(crate) struct Work {
     pub(crate) standing: Arc<Standing>,
     /// What [`Work::commit`] records. A service adds what it knows.
     pub(crate) entry: Entry,
+    /// It has stored an event that a trigger waits for.
+    pub(crate) wakes_clock: bool,
 }
 
 impl Work {
@@ -26,7 +28,7 @@ impl Work {
         standing: Arc<Standing>,
         entry: Entry,
     ) -> Self {
-        Self { plane, transaction, standing, entry }
+        Self { plane, transaction, standing, entry, wakes_clock: false }
     }
 
     /// `$1` is the tenant.
@@ -46,12 +48,19 @@ impl Work {
         sql: &'static str,
         params: &[&dyn Param],
     ) -> Result<Vec<Row>> {
-        let own = &self.standing.principal;
-        let whole = self.plane.keys.current().act_for(own.tenant().clone(), "metering");
-        self.transaction.rebind(&whole).await?;
+        self.reach_whole_tenant(true).await?;
         let rows = self.transaction.query(sql, params).await?;
-        self.transaction.rebind(own).await?;
-        Ok(rows)
+        self.reach_whole_tenant(false).await.map(|()| rows)
+    }
+
+    /// Lifts a credential's narrowing for the statements that follow, or puts it back.
+    pub(crate) async fn reach_whole_tenant(&mut self, lifted: bool) -> Result<()> {
+        let own = &self.standing.principal;
+        if own.scope().is_narrowed() {
+            let whole = self.plane.keys.current().act_for(own.tenant().clone(), "metering");
+            self.transaction.rebind(if lifted { &whole } else { own }).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn plane(&self) -> &Plane {
@@ -92,7 +101,17 @@ impl Work {
     }
 
     pub(crate) async fn commit(self) -> Result<()> {
-        self.entry.commit(self.transaction).await
+        self.commit_marked().await.map(drop)
+    }
+
+    /// The same, and gives the mark that the answer carries.
+    pub(crate) async fn commit_marked(self) -> Result<Option<Mark>> {
+        let mark = self.entry.commit_marked(self.transaction).await?;
+        account::answer_with(mark);
+        if self.wakes_clock {
+            self.plane.work_due.notify_one();
+        }
+        Ok(mark)
     }
 
     /// For signs of life, and for repeats that changed nothing.

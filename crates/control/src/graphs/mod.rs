@@ -1,26 +1,39 @@
 //! The work graph: submitting graphs of tasks, reading them and cancelling them.
 
+mod insert;
+mod list;
 mod read;
 mod request;
+mod results;
+mod spawn;
 mod submit;
+mod timeline;
+mod waiting;
+mod workflow;
 
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
+pub(crate) use self::list::{GraphFilter, GraphSummary, count, list};
 pub(crate) use self::read::{
-    Execution, GRAPH, GraphState, GraphSummary, TASK, Task, TaskDetail, TaskGraph, TaskStep,
-    executions, get, graph_of, list, steps, task,
+    Execution, GRAPH, GraphHead, GraphState, TASK, Task, TaskDetail, TaskGraph, TaskStep,
+    executions, get, graph_of, steps, task,
 };
 pub(crate) use self::request::NewGraph;
-pub(crate) use self::submit::submit;
+use self::results::TaskResult;
+pub(crate) use self::results::result_bytes;
+pub(crate) use self::spawn::Spawn;
+pub(crate) use self::submit::{Cause, MOST_TASKS, rehearse, store, submit};
+pub(crate) use self::timeline::{Moment, timeline};
+pub(crate) use self::waiting::{Wait, waits};
 use crate::dispatch::Retry;
 use crate::gate::Caller;
-use crate::http::page::{Order, Page, Paging};
+use crate::http::page::{Page, Paging};
 use crate::plane::Plane;
 use crate::{Body, Error, Path, Query, Result, dispatch};
 
@@ -32,13 +45,16 @@ pub(crate) fn routes() -> OpenApiRouter<Plane> {
         .routes(routes!(post_cancel))
         .routes(routes!(get_task))
         .routes(routes!(get_executions))
+        .routes(routes!(get_results))
         .routes(routes!(get_steps))
         .routes(routes!(post_retry))
 }
 
 /// Submit a task graph
 #[utoipa::path(post, path = "/v1/task-graphs", tag = "work", request_body = NewGraph,
-    params(("Idempotency-Key" = Option<String>, Header, description = "The same as the body's `idempotency_key`")),
+    params(("Idempotency-Key" = Option<String>, Header, description = "The same as the body's `idempotency_key`"),
+           ("traceparent" = Option<String>, Header, description = "Is passed on to the graph's tasks, steps and events"),
+           ("Partywall-Task" = Option<Uuid>, Header, description = "The task that submits it, so that a loop of triggers through it is stopped")),
     responses((status = CREATED, body = TaskGraph)))]
 async fn post_graph(
     caller: Caller,
@@ -50,8 +66,21 @@ async fn post_graph(
             .map_err(|_| Error::malformed("`Idempotency-Key` is not UTF-8"))?;
         graph.idempotency_key = Some(key.to_owned());
     }
-    let created = submit(&caller, vec![graph]).await?.pop().ok_or_else(Error::not_found)?;
+    let created = submit(&caller, vec![graph], cause(&headers), by_task(&headers))
+        .await?
+        .pop()
+        .ok_or_else(Error::not_found)?;
     Ok((StatusCode::CREATED, Json(created)))
+}
+
+fn cause(headers: &HeaderMap) -> Cause {
+    let traceparent =
+        headers.get("traceparent").and_then(|it| partywall_tenancy::traceparent(it.to_str().ok()?));
+    Cause { traceparent, ..Cause::default() }
+}
+
+fn by_task(headers: &HeaderMap) -> Option<Uuid> {
+    headers.get("partywall-task")?.to_str().ok()?.parse().ok()
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -71,29 +100,26 @@ struct CreatedGraphs {
     responses((status = CREATED, body = CreatedGraphs)))]
 async fn post_batch(
     caller: Caller,
+    headers: HeaderMap,
     batch: Body<NewGraphs>,
 ) -> Result<(StatusCode, Json<CreatedGraphs>)> {
     Ok((
         StatusCode::CREATED,
-        Json(CreatedGraphs { graphs: submit(&caller, batch.0.graphs).await? }),
+        Json(CreatedGraphs {
+            graphs: submit(&caller, batch.0.graphs, cause(&headers), by_task(&headers)).await?,
+        }),
     ))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Ordering {
-    order: Option<Order>,
-}
-
 /// List task graphs
-#[utoipa::path(get, path = "/v1/task-graphs", tag = "work", params(Ordering, Paging),
+#[utoipa::path(get, path = "/v1/task-graphs", tag = "work", params(GraphFilter, Paging),
     responses((status = OK, body = Page<GraphSummary>)))]
 async fn get_graphs(
     caller: Caller,
-    by: Query<Ordering>,
+    filter: Query<GraphFilter>,
     paging: Query<Paging>,
 ) -> Result<Json<Page<GraphSummary>>> {
-    list(&caller, by.0.order.unwrap_or_default(), &paging.0).await.map(Json)
+    list(&caller, &filter.0, &paging.0).await.map(Json)
 }
 
 /// Show a task graph with its tasks
@@ -106,6 +132,7 @@ async fn get_graph(caller: Caller, id: Path<Uuid>) -> Result<Json<TaskGraph>> {
 /// Cancel a graph's unfinished tasks
 ///
 /// A worker learns of it at its next heartbeat. Its task's steps are denied at once, and their approvals withdrawn.
+/// A graph that has finished gets 409.
 #[utoipa::path(post, path = "/v1/task-graphs/{id}/cancel", tag = "work", params(("id" = Uuid, Path)),
     responses((status = OK, body = TaskGraph)))]
 async fn post_cancel(caller: Caller, id: Path<Uuid>) -> Result<Json<TaskGraph>> {
@@ -128,6 +155,17 @@ async fn get_executions(
     paging: Query<Paging>,
 ) -> Result<Json<Page<Execution>>> {
     executions(&caller, id.0, &paging.0).await.map(Json)
+}
+
+/// List the outputs of the tasks that a task needs
+#[utoipa::path(get, path = "/v1/tasks/{id}/results", tag = "work", params(("id" = Uuid, Path), Paging),
+    responses((status = OK, body = Page<TaskResult>)))]
+async fn get_results(
+    caller: Caller,
+    id: Path<Uuid>,
+    paging: Query<Paging>,
+) -> Result<Json<Page<TaskResult>>> {
+    results::results(&caller, id.0, &paging.0).await.map(Json)
 }
 
 /// List a task's steps, over all its attempts

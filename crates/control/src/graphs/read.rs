@@ -1,17 +1,15 @@
 //! Reading the work graph. A graph's state follows from its tasks', so no row is contended for it.
 
-use std::collections::BTreeMap;
-
 use partywall_store::{Param, Row};
 use partywall_tenancy::{InstanceId, Payload, TenantId};
-use serde::Serialize;
-use tokio_postgres::types::Json;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::waiting::{self, Wait};
 use crate::Result;
 use crate::gate::{Action, Caller};
-use crate::http::page::{Order, Page, Paging, ordered, paged};
+use crate::http::page::{Order, Page, Paging, paged};
 use crate::record::{Names, Record, Time, column, record};
 
 record! {
@@ -20,6 +18,12 @@ record! {
         tenant_id: TenantId,
         business_instance_id: Option<InstanceId>,
         name: String,
+        /// The definition that it was submitted from.
+        workflow: Option<String>,
+        workflow_version: Option<i32>,
+        /// The name of the trigger that submitted it.
+        trigger: Option<String>,
+        traceparent: Option<String>,
         created_by: String,
         created_at: Time,
     }
@@ -32,9 +36,16 @@ record! {
         key: String,
         action: String,
         input: Payload,
+        /// As submitted. It also needs whatever those tasks spawn.
         needs: Names,
+        /// The key of the task that spawned it.
+        spawned_by: Option<String>,
         agent: Option<String>,
         agent_version: Option<i32>,
+        priority: i32,
+        not_before: Option<Time>,
+        concurrency_key: Option<String>,
+        concurrency_limit: Option<i32>,
         /// `waiting`, `ready`, `running`, `parked` (a step awaits approval), `succeeded`, `failed`, `skipped`
         /// (something it needs failed) or `cancelled`.
         state: String,
@@ -46,7 +57,18 @@ record! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum GraphState {
@@ -59,7 +81,7 @@ pub(crate) enum GraphState {
 }
 
 impl GraphState {
-    fn of(has: impl Fn(&str) -> bool) -> Self {
+    pub(super) fn of(has: impl Fn(&str) -> bool) -> Self {
         if has("waiting") || has("ready") || has("running") || has("parked") {
             if has("running") || has("parked") || has("succeeded") || has("failed") {
                 Self::Running
@@ -81,20 +103,30 @@ pub(crate) struct TaskGraph {
     #[serde(flatten)]
     pub(crate) head: GraphHead,
     pub(crate) state: GraphState,
-    /// In the order submitted.
+    /// In the order submitted or spawned.
     pub(crate) tasks: Vec<Task>,
 }
 
 macro_rules! task_columns {
     () => {
         "t.id AS task_id, t.key, t.action, t.input, t.needs, t.agent_id AS agent, t.agent_version, t.state,
-         t.attempt, t.max_attempts, t.error"
+         t.spawned_by, t.priority, t.not_before, t.concurrency_key, t.concurrency_limit, t.attempt, t.max_attempts, t.error"
     };
 }
 
+macro_rules! head_columns {
+    () => {
+        "g.id, g.tenant_id, g.business_instance_id, g.name, g.workflow_id AS workflow, g.workflow_version,
+         CASE WHEN g.trigger IS NOT NULL THEN g.triggers[cardinality(g.triggers)] END AS trigger, g.traceparent, g.created_by, g.created_at"
+    };
+}
+pub(super) use head_columns;
+
 /// The rows of the graph `$2`, for [`TaskGraph::from_rows`].
 pub(crate) const GRAPH: &str = concat!(
-    "SELECT g.id, g.tenant_id, g.business_instance_id, g.name, g.created_by, g.created_at, ",
+    "SELECT ",
+    head_columns!(),
+    ", ",
     task_columns!(),
     " FROM runtime.task_graphs g, runtime.tasks t
       WHERE g.tenant_id = $1 AND g.id = $2 AND t.tenant_id = $1 AND t.graph_id = $2 ORDER BY t.position"
@@ -119,51 +151,14 @@ pub(crate) async fn get(caller: &Caller, id: Uuid) -> Result<TaskGraph> {
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
-pub(crate) struct GraphSummary {
-    #[serde(flatten)]
-    pub(crate) head: GraphHead,
-    pub(crate) state: GraphState,
-    /// How many tasks are in each state.
-    pub(crate) task_counts: BTreeMap<String, i64>,
-}
-
-impl Record for GraphSummary {
-    fn from_row(row: &Row) -> Result<Self> {
-        let Json(task_counts): Json<BTreeMap<String, i64>> = row.try_get("task_counts")?;
-        let state = GraphState::of(|state| task_counts.contains_key(state));
-        Ok(Self { head: GraphHead::from_row(row)?, state, task_counts })
-    }
-}
-
-pub(crate) async fn list(
-    caller: &Caller,
-    order: Order,
-    paging: &Paging,
-) -> Result<Page<GraphSummary>> {
-    let sql = ordered!(
-        order,
-        "SELECT g.id, g.tenant_id, g.business_instance_id, g.name, g.created_by, g.created_at, c.*
-         FROM runtime.task_graphs g, LATERAL (
-             SELECT coalesce(json_object_agg(state, tasks), '{}') AS task_counts, coalesce(sum(tasks), 0)::bigint AS tasks
-             FROM (SELECT state, count(*) AS tasks FROM runtime.tasks
-                   WHERE tenant_id = $1 AND graph_id = g.id GROUP BY state) counts) c
-         WHERE tenant_id = $1",
-        "id",
-        // Counting a task is work, although it adds nothing to the answer.
-        "32 * tasks"
-    );
-    let rows = caller
-        .read_page(Action::TaskGraphRead, "", sql, &[&paging.after_id(order)?, &paging.fetch()?])
-        .await?;
-    paging.page(&rows, |graph: &GraphSummary| graph.head.id)
-}
-
-#[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct TaskDetail {
     #[serde(flatten)]
     pub(crate) task: Task,
     pub(crate) graph_id: Uuid,
+    pub(crate) graph_name: String,
     pub(crate) output: Option<Payload>,
+    /// Why it has not started, or does not go on.
+    pub(crate) waiting: Option<Wait>,
 }
 
 impl Record for TaskDetail {
@@ -171,7 +166,9 @@ impl Record for TaskDetail {
         Ok(Self {
             task: Task::from_row(row)?,
             graph_id: column(row, "graph_id")?,
+            graph_name: column(row, "graph_name")?,
             output: column(row, "output")?,
+            waiting: None,
         })
     }
 }
@@ -183,7 +180,7 @@ pub(crate) async fn graph_of(caller: &Caller, task: Uuid) -> Result<Uuid> {
 }
 
 /// Policies name graphs, so reading a task is decided as reading its graph.
-async fn page_in_graph(
+pub(super) async fn page_in_graph(
     caller: &Caller,
     task: Uuid,
     sql: &'static str,
@@ -196,14 +193,18 @@ async fn page_in_graph(
 
 /// The task `$2`, as a [`TaskDetail`].
 pub(crate) const TASK: &str = concat!(
-    "SELECT graph_id, output, ",
+    "SELECT graph_id, output, (SELECT name FROM runtime.task_graphs WHERE tenant_id = $1 AND id = t.graph_id) AS graph_name, ",
     task_columns!(),
     " FROM runtime.tasks t WHERE tenant_id = $1 AND id = $2"
 );
 
 pub(crate) async fn task(caller: &Caller, id: Uuid) -> Result<TaskDetail> {
-    let graph = graph_of(caller, id).await?.to_string();
-    TaskDetail::found(&caller.read(Action::TaskGraphRead, &graph, TASK, &[&id]).await?)
+    let graph = graph_of(caller, id).await?;
+    let mut detail = TaskDetail::found(
+        &caller.read(Action::TaskGraphRead, &graph.to_string(), TASK, &[&id]).await?,
+    )?;
+    detail.waiting = waiting::waits(caller, graph, [&detail.task]).await?.remove(&id);
+    Ok(detail)
 }
 
 record! {

@@ -1,161 +1,139 @@
 //! A graph as it is submitted, and what makes one valid.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use itertools::Itertools;
-use partywall_tenancy::limits::{BATCH_ITEMS, check_name, check_range};
-use partywall_tenancy::{InstanceId, Invalid, Payload};
+use partywall_tenancy::limits::{BATCH_ITEMS, check_name};
+use partywall_tenancy::{InstanceId, NewTask, Payload};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::record::{digest, json};
 use crate::{Error, Result};
 
-const MAX_EDGES: usize = 10_000;
-const WEEK: i32 = 7 * 24 * 3600;
+const MOST_NEEDS: usize = 10_000;
 
+/// It has either `tasks` and a `name`, or a `workflow`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct NewGraph {
-    pub(crate) name: String,
+    /// The default is the workflow's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<String>,
     /// From 1 to 1,000 tasks, with at most 10,000 needs between them and no cycle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(min_items = 1, max_items = 1000)]
-    pub(crate) tasks: Vec<NewTask>,
+    pub(crate) tasks: Option<Vec<NewTask>>,
+    /// The id of an enabled workflow in the registry, whose `spec` has the `tasks`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) workflow: Option<String>,
+    /// Each task gets it as `graph_input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) input: Option<Payload>,
     /// The credential's instance wins. With neither, any of the tenant's data planes may run the tasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) business_instance_id: Option<InstanceId>,
     /// Sending the same graph with the same key again gives the first one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) idempotency_key: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub(crate) struct NewTask {
-    /// Unique within the graph.
-    pub(crate) key: String,
-    pub(crate) action: String,
-    #[serde(default)]
-    pub(crate) input: Payload,
-    /// The keys of the tasks that must succeed first.
-    pub(crate) needs: Option<Vec<String>>,
-    /// The id of an enabled definition in the registry.
-    pub(crate) agent: Option<String>,
-    #[serde(default = "number::<3>")]
-    #[schema(minimum = 1, maximum = 100)]
-    pub(crate) max_attempts: i32,
-    /// The pause after the first failure. It doubles each time, up to an hour.
-    #[serde(default = "number::<1>")]
-    #[schema(minimum = 0, maximum = 3600)]
-    pub(crate) backoff_seconds: i32,
-    /// The longest that one attempt may take.
-    #[serde(default = "number::<3600>")]
-    #[schema(minimum = 1, maximum = 604800)]
-    pub(crate) timeout_seconds: i32,
-}
-
-fn number<const N: i32>() -> i32 {
-    N
-}
-
-impl NewTask {
-    pub(super) fn needs(&self) -> &[String] {
-        self.needs.as_deref().unwrap_or_default()
-    }
-
-    fn validate(&self) -> Result<(), Invalid> {
-        check_name("key", &self.key)?;
-        check_name("action", &self.action)?;
-        self.input.check("input")?;
-        self.needs().iter().try_for_each(|key| check_name("needs", key))?;
-        self.agent.iter().try_for_each(|agent| check_name("agent", agent))?;
-        check_range("max_attempts", self.max_attempts, 1..=100)?;
-        check_range("backoff_seconds", self.backoff_seconds, 0..=3600)?;
-        check_range("timeout_seconds", self.timeout_seconds, 1..=WEEK)
-    }
-}
-
 impl NewGraph {
-    /// Validates the graph, and gives for each task the positions of those that it needs.
-    pub(super) fn edges(&self) -> Result<Vec<Vec<usize>>> {
-        check_name("name", &self.name)?;
+    pub(crate) fn validate(&self) -> Result<()> {
+        self.name.iter().try_for_each(|name| check_name("name", name))?;
         self.idempotency_key.iter().try_for_each(|key| check_name("idempotency_key", key))?;
-        if !(1..=BATCH_ITEMS).contains(&self.tasks.len()) {
-            return Err(Error::invalid(format!("a graph has from 1 to {BATCH_ITEMS} tasks")));
+        self.input.iter().try_for_each(|input| input.check("input"))?;
+        match (&self.tasks, &self.workflow) {
+            (Some(_), None) if self.name.is_none() => Err(Error::invalid("`name` is missing")),
+            (Some(tasks), None) => validate_tasks(tasks),
+            (None, Some(workflow)) => Ok(check_name("workflow", workflow)?),
+            _ => Err(Error::invalid("a graph has either `tasks` or a `workflow`")),
         }
-        if self.tasks.iter().map(|task| task.needs().len()).sum::<usize>() > MAX_EDGES {
-            return Err(Error::invalid(format!(
-                "a graph's tasks have at most {MAX_EDGES} needs in all"
-            )));
+    }
+
+    /// Digests of the idempotency key and of the request. They are stored, so these shapes must not change.
+    pub(super) fn digests(&self) -> Result<Option<([u8; 32], [u8; 32])>> {
+        #[derive(Serialize)]
+        struct Graph<'a> {
+            name: &'a Option<String>,
+            tasks: Vec<Task<'a>>,
+            business_instance_id: &'a Option<InstanceId>,
+            idempotency_key: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            more: Option<String>,
         }
-        let mut positions = HashMap::new();
-        for (position, task) in self.tasks.iter().enumerate() {
-            task.validate()
-                .map_err(|invalid| Error::invalid(format!("tasks[{position}]: {invalid}")))?;
-            if positions.insert(&task.key, position).is_some() {
-                return Err(Error::invalid(format!("two tasks have the key `{}`", task.key)));
-            }
+        #[derive(Serialize)]
+        struct Task<'a> {
+            key: &'a str,
+            action: &'a str,
+            input: &'a Payload,
+            needs: &'a Option<Vec<String>>,
+            agent: &'a Option<String>,
+            max_attempts: i32,
+            backoff_seconds: i32,
+            timeout_seconds: i32,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            more: Option<String>,
         }
-        let needs_of = |task: &NewTask| {
-            let missing = |key| {
-                Error::invalid(format!(
-                    "task `{}` needs `{key}`, which is not in the graph",
-                    task.key
-                ))
-            };
-            task.needs()
-                .iter()
-                .unique()
-                .map(|key| positions.get(key).copied().ok_or_else(|| missing(key)))
-                .collect()
-        };
-        let edges: Vec<Vec<usize>> = self.tasks.iter().map(needs_of).try_collect()?;
-        match find_cycle(&edges) {
-            None => Ok(edges),
-            Some(cycle) => {
-                let keys = cycle
-                    .into_iter()
-                    .map(|position| format!("`{}`", self.tasks[position].key))
-                    .join(" needs ");
-                Err(Error::invalid(format!("the graph has a cycle: {keys}")))
-            }
+        fn unless_absent<T: Serialize + Default + PartialEq>(members: T) -> Result<Option<String>> {
+            (members != T::default()).then(|| json(&members)).transpose()
         }
+        let Some(idempotency_key) = &self.idempotency_key else { return Ok(None) };
+        let tasks = self.tasks.iter().flatten().map(|it| {
+            Ok(Task {
+                key: &it.key,
+                action: &it.action,
+                input: &it.input,
+                needs: &it.needs,
+                agent: &it.agent,
+                max_attempts: it.max_attempts,
+                backoff_seconds: it.backoff_seconds,
+                timeout_seconds: it.timeout_seconds,
+                more: unless_absent((
+                    it.priority,
+                    it.not_before,
+                    it.concurrency_key.as_ref(),
+                    it.concurrency_limit,
+                ))?,
+            })
+        });
+        let Self { name, business_instance_id, .. } = self;
+        let (tasks, more) = (
+            tasks.collect::<Result<_>>()?,
+            unless_absent((self.workflow.as_ref(), self.input.as_ref()))?,
+        );
+        let request = json(&Graph { name, tasks, business_instance_id, idempotency_key, more })?;
+        // With the instance, so that one instance cannot learn or take another's keys.
+        let key = json(&(business_instance_id, idempotency_key))?;
+        Ok(Some((digest(key.as_bytes()), digest(request.as_bytes()))))
     }
 }
 
-/// Depth first, with the path on the heap. The cycle's first task is also its last.
-fn find_cycle(edges: &[Vec<usize>]) -> Option<Vec<usize>> {
-    let (mut seen, mut on_path) = (vec![false; edges.len()], vec![false; edges.len()]);
-    let mut unexplored: Vec<_> = edges.iter().map(|needs| needs.iter().copied()).collect();
-    for start in 0..edges.len() {
-        let mut path = vec![start];
-        while let Some(&task) = path.last() {
-            (seen[task], on_path[task]) = (true, true);
-            match unexplored[task].next() {
-                Some(next) if on_path[next] => {
-                    return Some(
-                        path.into_iter().skip_while(|it| *it != next).chain([next]).collect(),
-                    );
-                }
-                Some(next) if !seen[next] => path.push(next),
-                Some(_) => {}
-                None => {
-                    on_path[task] = false;
-                    path.pop();
-                }
-            }
+pub(super) fn validate_tasks(tasks: &[NewTask]) -> Result<()> {
+    if !(1..=BATCH_ITEMS).contains(&tasks.len()) {
+        return Err(Error::invalid(format!("a graph has from 1 to {BATCH_ITEMS} tasks")));
+    }
+    NewTask::validate_all("tasks", tasks, MOST_NEEDS)?;
+    let keys: HashSet<&str> = tasks.iter().map(|task| &*task.key).collect();
+    for task in tasks {
+        if let Some(key) = task.needs().find(|key| !keys.contains(key)) {
+            return Err(missing_need(task, key));
         }
     }
-    None
+    Ok(())
+}
+
+pub(super) fn missing_need(task: &NewTask, key: &str) -> Error {
+    Error::invalid(format!("task `{}` needs `{key}`, which is not in the graph", task.key))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::find_cycle;
+    use super::*;
 
     #[test]
-    fn a_diamond_is_no_cycle() {
-        assert_eq!(find_cycle(&[vec![1, 2], vec![3], vec![3], vec![]]), None);
-    }
-
-    #[test]
-    fn a_cycle_is_named_without_the_path_that_led_to_it() {
-        assert_eq!(find_cycle(&[vec![1], vec![2], vec![1]]), Some(vec![1, 2, 1]));
-        assert_eq!(find_cycle(&[vec![], vec![1]]), Some(vec![1, 1]));
+    fn a_request_has_the_digest_that_the_first_release_stored() {
+        let sent = r#"{"name": "n", "idempotency_key": "k", "tasks": [{"key": "a", "action": "b", "input": [1, 2]}]}"#;
+        let stored = r#"{"name":"n","tasks":[{"key":"a","action":"b","input":[1, 2],"needs":null,"agent":null,"max_attempts":3,"backoff_seconds":1,"timeout_seconds":3600}],"business_instance_id":null,"idempotency_key":"k"}"#;
+        let digests = serde_json::from_str::<NewGraph>(sent).unwrap().digests().unwrap();
+        assert_eq!(digests, Some((digest(br#"[null,"k"]"#), digest(stored.as_bytes()))));
     }
 }

@@ -55,6 +55,7 @@ pub(crate) fn tenant_router(plane: Plane) -> Router {
         .merge(crate::retention::routes())
         .merge(crate::sharing::routes())
         .merge(crate::steps::routes())
+        .merge(crate::triggers::routes())
         .merge(crate::usage::routes());
     let metrics = Arc::clone(&plane.metrics);
     let pages = crate::console::tenant::router(&plane);

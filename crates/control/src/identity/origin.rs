@@ -8,6 +8,8 @@ pub(crate) struct Origin {
     pub(crate) makers: Vec<String>,
     /// The caller's other subject at its issuer.
     pub(crate) alias: Option<String>,
+    /// A user's, for people to read.
+    pub(crate) name: Option<String>,
     /// It is one of our own credentials, and not a user of an outside issuer.
     pub(crate) is_credential: bool,
 }

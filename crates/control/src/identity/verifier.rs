@@ -37,16 +37,27 @@ pub(crate) struct Verified {
 }
 
 impl Verified {
+    /// The control plane itself, at work for one tenant under the name `subject`.
+    pub(crate) fn of_own_work(keys: &Keys, tenant: TenantId, subject: &str) -> Self {
+        Self { principal: keys.current().act_for(tenant, subject), basis: Basis::OwnWork }
+    }
+
+    pub(crate) fn is_own_work(&self) -> bool {
+        matches!(self.basis, Basis::OwnWork)
+    }
+
     /// Of the token, if that is kept.
     pub(crate) fn kept_bytes(&self) -> usize {
         match &self.basis {
-            Basis::OurKeys(_) => 0,
+            Basis::OurKeys(_) | Basis::OwnWork => 0,
             Basis::TheirKeys { token, .. } => token.len(),
         }
     }
 }
 
 enum Basis {
+    /// There is no token.
+    OwnWork,
     OurKeys(Arc<KeyRing>),
     /// The token is kept to be verified again whenever the tenant's issuers may have changed.
     TheirKeys {
@@ -150,6 +161,7 @@ impl Verifier {
     pub(crate) fn still_trusts(&self, verified: &Verified) -> bool {
         verified.principal.expires_at() > Timestamp::now().as_second()
             && match &verified.basis {
+                Basis::OwnWork => false,
                 Basis::OurKeys(ring) => Arc::ptr_eq(ring, &self.keys.current()),
                 Basis::TheirKeys { read_at, .. } => read_at.elapsed() < FETCHED_KEYS,
             }
@@ -158,7 +170,7 @@ impl Verifier {
     /// Fails if an outside issuer's token no longer verifies with what the database now says.
     pub(crate) async fn confirm(&self, pool: &TenantPool, verified: &Verified) -> Result<()> {
         match &verified.basis {
-            Basis::OurKeys(_) => Ok(()),
+            Basis::OurKeys(_) | Basis::OwnWork => Ok(()),
             Basis::TheirKeys { token, grace_seconds, .. } => {
                 self.verify_with_grace(pool, token, *grace_seconds).await.map(drop)
             }

@@ -2,6 +2,7 @@
 
 pub(crate) mod client;
 mod identity;
+pub(crate) mod names;
 mod platform;
 pub(crate) mod tenants;
 
@@ -131,7 +132,7 @@ impl Operator {
     }
 }
 
-fn entry(action: &'static str, resource: &str) -> Entry {
+pub(crate) fn entry(action: &'static str, resource: &str) -> Entry {
     Entry { reason: "done by the operator".into(), ..Entry::new(ACTOR, action, resource) }
 }
 
@@ -141,6 +142,7 @@ pub(crate) fn router(operator: Operator, fleet: Option<&dyn Fleet>, token: &str)
         .routes(routes!(get_proof))
         .merge(crate::console::operator::api())
         .merge(identity::routes())
+        .merge(names::routes())
         .merge(platform::routes())
         .merge(crate::retention::operator_routes())
         .merge(tenants::routes())
@@ -164,10 +166,14 @@ async fn guard(State(expected): State<[u8; 32]>, request: Request, next: Next) -
 #[utoipa::path(get, path = "/metrics", tag = "operation", responses((status = OK, body = String)))]
 async fn get_metrics(State(operator): State<Operator>) -> Result<Response> {
     let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    let gauges = match &operator.fleet {
-        Some(fleet) => fleet.gauges(&operator).await,
-        None => Vec::new(),
+    let of_fleet = async {
+        match &operator.fleet {
+            Some(fleet) => fleet.gauges(&operator).await,
+            None => Vec::new(),
+        }
     };
+    let (mut gauges, backlog) = tokio::join!(of_fleet, crate::backlog::gauges(&operator));
+    gauges.extend(backlog);
     Ok(([(CONTENT_TYPE, kind)], operator.metrics.text(gauges)?).into_response())
 }
 

@@ -29,7 +29,7 @@ macro_rules! definitions {
 
 /// The definition `$2` at the version `$3`, or if that is null at the one in use.
 pub(crate) const DETAIL: &str = concat!(
-    "SELECT d.*, v.version, v.spec FROM ",
+    "SELECT d.*, v.version, v.spec, v.created_by FROM ",
     definitions!("d.id = $2"),
     " JOIN registry.versions v ON v.tenant_id = d.tenant_id AND v.definition_id = d.id
       AND v.version = coalesce($3, d.pinned_version, d.latest_version)"

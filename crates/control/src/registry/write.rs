@@ -37,7 +37,7 @@ pub(crate) struct NewVersion {
     pub(crate) domain_pack: Option<String>,
     /// Only graphs of this instance may use it. The credential's instance wins.
     pub(crate) business_instance_id: Option<InstanceId>,
-    /// Any JSON. The control plane keeps it for the data plane, and does not read it.
+    /// Any JSON, which a task that names the definition gets. A workflow's has the `tasks` of a graph.
     pub(crate) spec: Payload,
 }
 

@@ -1,11 +1,14 @@
 //! Removes a dataset's rows in short transactions, so that the tenant keeps working meanwhile.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use partywall_store::{Param, Transaction};
 use partywall_tenancy::TenantId;
+use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use super::Dataset;
+use crate::audit::Entry;
 use crate::gate::Pace;
 use crate::record::{Record, record};
 use crate::{Error, Operator, Result};
@@ -95,9 +98,17 @@ fn parts(dataset: Dataset) -> &'static [Part] {
                 start: NIL,
                 by_time: false,
             },
+            Part {
+                sql: part!("policy.recalled_steps" by "id" "uuid", named "id", dated "created_at", weighing "2", when "true"),
+                start: NIL,
+                by_time: false,
+            },
         ],
         Dataset::Audit => &[Part {
-            sql: part!("audit.records" by "sequence" "bigint", named "sequence", dated "time", weighing "1", when "true"),
+            sql: part!("audit.records" by "sequence" "bigint", named "sequence", dated "time",
+                weighing "1 + coalesce(pg_column_size(input), 0) / 2048",
+                // A verifier needs it for as long as an agent has heads from before that restore.
+                when "action <> 'control_plane.restore'"),
             start: "0",
             by_time: true,
         }],
@@ -125,7 +136,7 @@ record! {
 pub(super) struct Removal<'a> {
     operator: &'a Operator,
     tenant: &'a TenantId,
-    turn: &'static str,
+    dataset: Dataset,
     before: Timestamp,
     instance: Option<&'a str>,
     deletes: bool,
@@ -148,7 +159,7 @@ impl<'a> Removal<'a> {
         Self {
             operator,
             tenant,
-            turn: if dataset == Dataset::Events { "" } else { dataset.into() },
+            dataset,
             before,
             instance: None,
             deletes: true,
@@ -183,7 +194,8 @@ impl<'a> Removal<'a> {
             self.batch_began = Some(Instant::now());
             let mut transaction = self.operator.pool().begin(self.tenant.as_str()).await?;
             transaction.prefer_indexes().await?;
-            transaction.query(TAKE_TURN, &[&self.turn]).await?;
+            let turn = if self.dataset == Dataset::Events { "" } else { self.dataset.into() };
+            transaction.query(TAKE_TURN, &[&turn]).await?;
             let after = self.after.as_deref().unwrap_or(part.start);
             let params: [&dyn Param; _] =
                 [&after, &self.size, &self.before, &self.instance, &self.deletes, &BATCH_WEIGHT];
@@ -198,10 +210,30 @@ impl<'a> Removal<'a> {
                 (self.parts, self.size) = (rest, FIRST_BATCH);
             }
             if !looked.identifiers.is_empty() {
+                if self.deletes && self.dataset == Dataset::Audit {
+                    record_removal(&mut transaction, &looked.identifiers).await?;
+                }
                 return Ok(Some((looked.identifiers, transaction)));
             }
             transaction.commit().await?;
         }
         Ok(None)
     }
+}
+
+/// Tells a verifier that these audit records were not deleted by stealth.
+async fn record_removal(transaction: &mut Transaction, numbers: &[String]) -> Result<()> {
+    const EARLIER: &str = "SELECT FROM audit.records WHERE tenant_id = $1 AND sequence < $2 AND action <> 'control_plane.restore' ORDER BY sequence LIMIT 1";
+    let singles = numbers.iter().filter_map(|number| number.parse::<i64>().ok()).map(|it| (it, it));
+    let mut ranges = singles
+        .coalesce(|a, b| if a.1 + 1 == b.0 { Ok((a.0, b.1)) } else { Err((a, b)) })
+        .collect_vec();
+    // It must also speak for the records of earlier removals, which may be among these.
+    if let Some(&(_, last)) = ranges.last()
+        && transaction.query(EARLIER, &[&last]).await?.is_empty()
+    {
+        ranges = vec![(1, last)];
+    }
+    let entry = crate::operator::entry(partywall_audit::REMOVAL, "audit");
+    Entry { detail: Some(json!({"ranges": ranges})), ..entry }.write(transaction).await
 }

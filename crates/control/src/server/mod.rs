@@ -126,6 +126,8 @@ impl Server {
         let (mut listeners, stopping) = (JoinSet::new(), plane.stopping.clone());
         let expiry = crate::retention::keep_expiring(operator.clone());
         tokio::spawn(stopping.clone().run_until_cancelled_owned(expiry));
+        let clock = crate::clock::keep_time(operator.clone(), plane.clone());
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(clock));
         let operator_router = operator::router(operator, fleet.as_deref(), &contact.operator_token)
             .layer(Extension(door));
         for socket in [Some(sockets.commands), sockets.operator].into_iter().flatten() {
@@ -245,6 +247,7 @@ fn plane(
         public_url: public_url.to_owned(),
         only_tenant: Default::default(),
         approval_seconds: config.approval_seconds,
+        work_due: Default::default(),
         stopping: CancellationToken::new(),
     }))
 }

@@ -1,5 +1,6 @@
 //! The live decision on a step: its lease, then policy, then an approval if policy asks for one.
 
+mod recall;
 mod reports;
 mod standalone;
 mod task;
@@ -18,10 +19,10 @@ use utoipa_axum::routes;
 
 pub(crate) use self::task::left_undone;
 use crate::approvals::StepApproval;
-use crate::gate::{Action, Caller, Standing, account};
+use crate::gate::{Action, Caller, Standing, Work, account};
 use crate::plane::Plane;
 use crate::policy::Question;
-use crate::{Body, Result};
+use crate::{Body, Result, audit};
 
 /// What policy says of a step, whatever approval it has.
 enum Assessment {
@@ -79,26 +80,41 @@ async fn decide_now(caller: &Caller, request: &StepRequest) -> Result<StepDecisi
     let assess = |standing| assess(caller.plane(), standing, request, input);
     let (mut work, assessment) =
         caller.begin_after(Action::StepDecide, &request.step_id.to_string(), assess).await?;
-    let Judged { decision, is_new } = match request.lease {
+    let (Judged { mut decision, is_new }, memo) = match request.lease {
         Some(lease) => task::judge(&mut work, request, lease, input, assessment).await?,
-        None => standalone::judge(&mut work, request, assessment).await?,
+        None => (standalone::judge(&mut work, request, assessment).await?, None),
     };
-    if !is_new {
-        return work.commit_unrecorded().await.map(|()| decision);
-    }
+    let mark = if is_new {
+        describe(&mut work, request, &decision).await?;
+        let mark = work.commit_marked().await?;
+        caller.plane().metrics.count_step(decision.decision);
+        mark
+    } else {
+        work.commit_repeat().await?
+    };
+    decision.memo = memo.zip(mark).map(|(memo, mark)| memo.at(mark));
+    Ok(decision)
+}
+
+async fn describe(work: &mut Work, request: &StepRequest, decision: &StepDecision) -> Result<()> {
     let entry = &mut work.entry;
     (entry.action, entry.resources) = (Question::STEP, vec![decision.step_id.to_string()]);
     (entry.decision, entry.reason) = (decision.decision, decision.reason.clone());
-    entry.detail = Some(json!({
+    let task_id = request.lease.map(|lease| lease.task_id);
+    let mut detail = json!({
         "action": request.action,
         "correlation_id": request.correlation_id,
-        "task_id": request.lease.map(|lease| lease.task_id),
+        "task_id": task_id,
         "on_behalf_of": request.on_behalf_of,
         "approval_id": decision.approval_id,
-    }));
-    work.commit().await?;
-    caller.plane().metrics.count_step(decision.decision);
-    Ok(decision)
+    });
+    if let Some(traceparent) = decision.traceparent.clone() {
+        detail["traceparent"] = traceparent.into();
+    }
+    let (action, input) = (&request.action, request.input.as_ref());
+    let step =
+        audit::steps::Step { action, input, task_id, approval_id: decision.approval_id, detail };
+    audit::steps::describe(work, vec![step]).await
 }
 
 /// An approval is needed exactly when it would turn the answer. Any engine can be asked that.
@@ -143,6 +159,8 @@ fn answer(
         expires_at: approval.map(|it| it.expires_at.0),
         resumed: false,
         result: None,
+        traceparent: None,
+        memo: None,
     }
 }
 

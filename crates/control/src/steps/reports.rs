@@ -13,8 +13,9 @@ use crate::gate::{Action, Caller};
 use crate::record::column;
 
 /// `$2` is the step, `$3` the run and `$4` the result. A report that is repeated or overtaken changes nothing.
-fn statement(outcome: RunOutcome) -> &'static str {
-    match outcome {
+fn statement(outcome: RunOutcome) -> Option<&'static str> {
+    Some(match outcome {
+        RunOutcome::Denied => return None,
         // Of any run, since all have one idempotency key.
         RunOutcome::Succeeded => "
             UPDATE policy.steps SET state = 'succeeded', result = $4::json
@@ -32,7 +33,7 @@ fn statement(outcome: RunOutcome) -> &'static str {
         RunOutcome::Unstarted => "
             UPDATE policy.steps SET state = state_before, run_id = NULL
             WHERE tenant_id = $1 AND run_id = $3 AND state = 'running' RETURNING id",
-    }
+    })
 }
 
 pub(super) async fn record(caller: &Caller, reports: &[StepReport]) -> Result<StepReceipts> {
@@ -44,14 +45,19 @@ pub(super) async fn record(caller: &Caller, reports: &[StepReport]) -> Result<St
     for report in reports {
         let params: [&dyn Param; _] =
             [&report.step_id, &report.run_id, &report.result.as_ref().map(Payload::as_str)];
-        let rows = work.query(statement(report.outcome), &params).await?;
-        results.push(!rows.is_empty());
+        let rows = match statement(report.outcome) {
+            Some(sql) => work.query(sql, &params).await?,
+            None => Vec::new(),
+        };
+        let is_recalled = rows.is_empty() && super::recall::keep(&mut work, report).await?;
+        results.push(is_recalled || !rows.is_empty());
+        changed.extend(is_recalled.then_some(("recalled", report.step_id)));
         for row in &rows {
             changed.push((<&str>::from(report.outcome), column::<Uuid>(row, "id")?));
         }
     }
     if changed.is_empty() {
-        work.commit_unrecorded().await?;
+        work.commit_repeat().await?;
     } else {
         work.entry.detail = Some(json!(changed.into_iter().into_group_map()));
         work.commit().await?;

@@ -19,8 +19,8 @@ use partywall_tenancy::TenantId;
 use serde_json::Value;
 use tokio_postgres::Client;
 
-pub(crate) use self::record::routes;
 pub use self::record::{Move, list};
+pub(crate) use self::record::{moves, routes};
 use self::replication::Replication;
 pub use self::terms::Terms;
 use crate::FleetFile;

@@ -30,7 +30,24 @@ pub struct Move {
     pub rows: Option<i64>,
     /// The longest that the fence held up the tenant's writes. Null if the command was killed at the switch.
     pub pause_ms: Option<i64>,
+    /// Whether a command is working on it. An unfinished move without one waits until its command is run again.
+    #[serde(default)]
+    pub running: bool,
 }
+
+/// The rows of a [`Move`]. Its command holds the lock of [`reserve`](partywall_control::upkeep::reserve) while it lives.
+macro_rules! moves {
+    ($rest:literal) => {
+        concat!(
+            "SELECT *, finished_at IS NULL AND hashtextextended(tenant_id || ' upkeep', 0) IN (
+                 SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted
+                   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) AS running
+             FROM tenancy.moves ",
+            $rest
+        )
+    };
+}
+pub(crate) use moves;
 
 impl Move {
     pub(crate) fn from_row(row: &Row) -> Result<Self> {
@@ -44,11 +61,12 @@ impl Move {
             finished_at: row.try_get("finished_at")?,
             rows: row.try_get("rows")?,
             pause_ms: row.try_get("pause_ms")?,
+            running: row.try_get("running")?,
         })
     }
 
     pub(super) async fn latest(client: &Client, tenant: &TenantId) -> anyhow::Result<Self> {
-        let sql = "SELECT * FROM tenancy.moves WHERE tenant_id = $1 ORDER BY number DESC LIMIT 1";
+        let sql = moves!("WHERE tenant_id = $1 ORDER BY number DESC LIMIT 1");
         Ok(Self::from_row(&client.query_one(sql, &[&tenant.as_str()]).await?)?)
     }
 
@@ -56,7 +74,7 @@ impl Move {
         client: &Client,
         tenant: &TenantId,
     ) -> anyhow::Result<Option<Self>> {
-        let sql = "SELECT * FROM tenancy.moves WHERE tenant_id = $1 AND finished_at IS NULL";
+        let sql = moves!("WHERE tenant_id = $1 AND finished_at IS NULL");
         Ok(client
             .query_opt(sql, &[&tenant.as_str()])
             .await?
@@ -75,7 +93,8 @@ impl Move {
 
 /// By tenant, and then in order.
 pub async fn list(operator: &Operator, paging: &Paging) -> Result<Page<Move>> {
-    const SQL: &str = "SELECT * FROM tenancy.moves WHERE (tenant_id, number) > ($2, $3) ORDER BY tenant_id, number LIMIT $4";
+    const SQL: &str =
+        moves!("WHERE (tenant_id, number) > ($2, $3) ORDER BY tenant_id, number LIMIT $4");
     let (tenant, number) = paging.after_name().split_once('/').unwrap_or(("", "0"));
     let number: i32 = number
         .parse()

@@ -1,5 +1,7 @@
 //! Which tenants should leave this cell, and why.
 
+use std::collections::HashMap;
+
 use axum::extract::State;
 use maud::{Markup, html};
 use partywall_control::console::{Section, View};
@@ -13,11 +15,14 @@ pub(super) const SECTION: Section = Section { label: "Placement", path: "/operat
 
 pub(super) async fn show(State(operator): State<Operator>) -> Result<View> {
     let groups = evaluate(&operator).await?;
+    let names = operator
+        .names(groups.iter().flat_map(|it| &it.examples).map(String::as_str).collect())
+        .await?;
     let moving: i64 =
         groups.iter().filter(|group| group.has_fired()).map(|group| group.tenants).sum();
     let body = html! {
         @if groups.is_empty() { (empty("No tenants yet", "The triggers are evaluated for each plan and residency that this cell holds.")) }
-        @for it in &groups { (group(it)) }
+        @for it in &groups { (group(it, &names)) }
     };
     let lede = html! {
         "Five reasons to move a tenant to another cell, from live statistics and what " code { "fleet.toml" } " asks of each plan."
@@ -30,7 +35,7 @@ pub(super) async fn show(State(operator): State<Operator>) -> Result<View> {
     })
 }
 
-fn group(group: &Group) -> Markup {
+fn group(group: &Group, names: &HashMap<String, String>) -> Markup {
     let rows = html! {
         @for trigger in &group.triggers {
             @let tone = match trigger.state {
@@ -54,7 +59,10 @@ fn group(group: &Group) -> Markup {
             }
             @if group.has_fired() {
                 p.muted {
-                    @for (index, tenant) in group.examples.iter().enumerate() { @if index > 0 { ", " } code { (tenant) } }
+                    @for (index, tenant) in group.examples.iter().enumerate() {
+                        @if index > 0 { ", " }
+                        @if let Some(name) = names.get(tenant) { bdi { (name) } " " } code { (tenant) }
+                    }
                     @if more > 0 { " and " (number(more)) " more" }
                 }
             }

@@ -100,7 +100,8 @@ fn describe(Erasure { tenant_id, findings, .. }: &Erasure) -> Result<String> {
 pub(crate) enum Whole {
     /// Write all of a tenant's rows to a file
     Export {
-        id: TenantId,
+        /// Its id or name
+        tenant: String,
         file: PathBuf,
         #[command(flatten)]
         database: Database,
@@ -113,7 +114,8 @@ pub(crate) enum Whole {
     },
     /// Export a tenant, delete it for good, and keep its tombstone
     Offboard {
-        id: TenantId,
+        /// Its id or name
+        tenant: String,
         /// Where to write its export, which is complete before anything is deleted
         #[arg(long, value_name = "FILE", required_unless_present = "no_export")]
         export: Option<PathBuf>,
@@ -123,7 +125,7 @@ pub(crate) enum Whole {
         /// What authorised it, such as a ticket. It is recorded, and never interpreted
         #[arg(long, value_name = "REFERENCE")]
         policy: String,
-        /// The tenant's id once more
+        /// The tenant's id, which a name cannot stand in for
         #[arg(long, value_name = "ID")]
         confirm: String,
         #[command(flatten)]
@@ -134,8 +136,10 @@ pub(crate) enum Whole {
 impl Whole {
     pub(crate) async fn run(self) -> Result<()> {
         match self {
-            Self::Export { id, file, database } => {
-                let rows = export::export(&database.admin.open().await?, &id, &file).await?;
+            Self::Export { tenant, file, database } => {
+                let admin = database.admin.open().await?;
+                let id = admin.tenant(&tenant).await?;
+                let rows = export::export(&admin, &id, &file).await?;
                 let text = format!("wrote {rows} rows of {id} to {}", file.display());
                 database.format.one(&json!({"tenant_id": id, "rows": rows}), &text)
             }
@@ -151,12 +155,13 @@ impl Whole {
                 );
                 database.format.one(&json!(imported), &text)
             }
-            Self::Offboard { id, export, policy, confirm, database, no_export: _ } => {
+            Self::Offboard { tenant, export, policy, confirm, database, no_export: _ } => {
+                let admin = database.admin.open().await?;
+                let id = admin.tenant(&tenant).await?;
                 ensure!(
                     confirm == id.as_str(),
-                    "--confirm must repeat the tenant's id; nothing was done"
+                    "--confirm must repeat the tenant's id, {id}; nothing was done"
                 );
-                let admin = database.admin.open().await?;
                 erasure::offboard(&admin, &id, export.as_deref(), &policy).await?;
                 match erasure::verify(&admin, &id, &Verification::default(), None, no_fleet).await {
                     Ok(erasure) => database.format.one(&json!(erasure), &describe(&erasure)?),

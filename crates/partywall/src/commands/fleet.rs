@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use partywall_control::NewTenant;
+use partywall_control::{Namesakes, NewTenant};
 use partywall_fleet::moves::Terms;
 use partywall_fleet::{FleetFile, FleetStatus, SeparationVerdict};
-use partywall_tenancy::TenantId;
 use serde_json::{Value, json};
 
 use crate::operator::Format;
@@ -80,7 +79,7 @@ fn show(status: &FleetStatus, format: Format) -> Result<Status> {
     section(
         format,
         &value["moves"],
-        &["tenant_id", "from_cell", "to_cell", "phase", "started_at"],
+        &["tenant_id", "from_cell", "to_cell", "phase", "running", "started_at"],
     )?;
     match &status.problems[..] {
         [] => format
@@ -112,6 +111,12 @@ pub(crate) struct Placing {
 }
 
 impl Placing {
+    /// `None` if no fleet was named.
+    pub(crate) async fn namesakes(&self, name: &str) -> Result<Option<Namesakes>> {
+        let Some(file) = &self.fleet else { return Ok(None) };
+        FleetFile::read(file)?.namesakes(name).await.map(Some)
+    }
+
     /// The tenant and its cell, or `None` if no fleet was named.
     pub(crate) async fn create(&self, new: &NewTenant) -> Result<Option<Value>> {
         let Some(file) = &self.fleet else { return Ok(None) };
@@ -124,7 +129,8 @@ impl Placing {
 
 #[derive(clap::Args)]
 pub(crate) struct Move {
-    id: TenantId,
+    /// Its id or name
+    tenant: String,
     /// The cell that it goes to
     #[arg(long, value_name = "CELL")]
     to: String,
@@ -140,8 +146,9 @@ pub(crate) struct Move {
 
 impl Move {
     pub(crate) async fn run(self) -> Result<()> {
-        let Self { id, to, abandon, accept_terms, args } = self;
+        let Self { tenant, to, abandon, accept_terms, args } = self;
         let fleet = FleetFile::read(&args.fleet)?;
+        let id = fleet.tenant(&tenant).await?;
         if abandon {
             fleet.abandon_move(&id, &to).await?;
             let result = json!({"tenant_id": id, "to_cell": to, "phase": "abandoned"});

@@ -1,6 +1,8 @@
 //! One module per command. Each has an `Args` and a `run`.
 
 mod agent;
+mod audit;
+mod backup;
 mod check;
 mod completions;
 mod conform;
@@ -53,6 +55,13 @@ pub(crate) enum Command {
     Agent(Box<partywall_agent::Config>),
     /// Create the control plane's roles and bring its schema up to date, without serving
     Migrate(migrate::Args),
+    /// Write the embedded database and the signing key to a new folder, while the control plane serves
+    Backup(backup::Backup),
+    /// Put a backup in the place of the embedded database, or record a restore of your own PostgreSQL
+    Restore(backup::Restore),
+    /// Check that an audit trail is unchanged
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Manage the tenants of a running control plane
     #[command(subcommand)]
     Tenant(tenant::Command),
@@ -115,6 +124,9 @@ impl Command {
             Self::Serve(config) => serve::run(&config).await,
             Self::Agent(config) => agent::run(&config).await,
             Self::Migrate(args) => migrate::run(&args).await,
+            Self::Backup(args) => args.run().await,
+            Self::Restore(args) => args.run().await,
+            Self::Audit(command) => audit::run(command),
             Self::Tenant(command) => tenant::run(command).await,
             Self::Token(command) => token::run(command).await,
             Self::Console(args) => console::run(args).await,

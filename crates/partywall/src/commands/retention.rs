@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use partywall_control::Dataset;
-use partywall_tenancy::{InstanceId, TenantId};
+use partywall_tenancy::InstanceId;
 use serde_json::{Value, json};
 
 use crate::operator::{ForTenant, Format, Target, cell};
@@ -56,34 +56,37 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Whose {
-    /// One tenant's own rules [default: the platform's, which hold for tenants that have none]
-    #[arg(long, value_name = "ID")]
-    tenant: Option<TenantId>,
+    /// The own rules of the tenant with this id or name [default: the platform's, which hold for tenants that have none]
+    #[arg(long, value_name = "TENANT")]
+    tenant: Option<String>,
     #[command(flatten)]
     target: Target,
 }
 
 impl Whose {
-    fn path(&self) -> Vec<&str> {
-        self.tenant
-            .iter()
-            .flat_map(|tenant| ["tenants", tenant.as_str()])
-            .chain(["retention"])
-            .collect()
+    /// Shows the rules, after setting a dataset's days if they are given.
+    async fn run(&self, change: Option<(&str, Value)>) -> Result<()> {
+        let (client, id) = match &self.tenant {
+            Some(tenant) => {
+                self.target.about(tenant).await.map(|(client, id)| (client, Some(id)))?
+            }
+            None => (self.target.client().await?, None),
+        };
+        let path: Vec<_> =
+            id.iter().flat_map(|id| ["tenants", id.as_str()]).chain(["retention"]).collect();
+        let horizon = match change {
+            Some((dataset, days)) => client.put(&[path, vec![dataset]].concat(), &days).await?,
+            None => client.get(&path).await?,
+        };
+        show(&horizon, &self.target)
     }
 }
 
 pub(crate) async fn run(command: Command) -> Result<Status> {
     match command {
-        Command::Show(whose) => {
-            show(&whose.target.client().await?.get(&whose.path()).await?, &whose.target)?
-        }
+        Command::Show(whose) => whose.run(None).await?,
         Command::Set { dataset, days, whose } => {
-            let path = [whose.path(), vec![dataset.into()]].concat();
-            show(
-                &whose.target.client().await?.put(&path, &json!({"days": days})).await?,
-                &whose.target,
-            )?;
+            whose.run(Some((dataset.into(), json!({"days": days})))).await?
         }
         Command::Bounds { floor_days, ceiling_days, target } => {
             let bounds = json!({"floor_days": floor_days, "ceiling_days": ceiling_days});

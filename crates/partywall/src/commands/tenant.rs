@@ -22,7 +22,8 @@ pub(crate) enum Command {
     /// Put a tenant on a plan
     #[cfg(feature = "fleet")]
     SetPlan {
-        id: TenantId,
+        /// Its id or name
+        tenant: String,
         plan: String,
         #[command(flatten)]
         target: Target,
@@ -30,7 +31,8 @@ pub(crate) enum Command {
     /// Say which region a tenant must be in. Without one it may be anywhere
     #[cfg(feature = "fleet")]
     SetResidency {
-        id: TenantId,
+        /// Its id or name
+        tenant: String,
         region: Option<String>,
         #[command(flatten)]
         target: Target,
@@ -41,7 +43,8 @@ pub(crate) enum Command {
     /// Stop taking the tokens that a moved tenant's earlier cells signed
     #[cfg(feature = "fleet")]
     DropOldKeys {
-        id: TenantId,
+        /// Its id or name
+        tenant: String,
         #[command(flatten)]
         target: Target,
     },
@@ -58,6 +61,9 @@ pub(crate) struct Creation {
     /// Its plan [default: starter, which sets no limit]
     #[arg(long)]
     plan: Option<String>,
+    /// Add it although another tenant has this name. Commands then need their ids
+    #[arg(long)]
+    same_name: bool,
     #[cfg(feature = "fleet")]
     #[command(flatten)]
     placing: super::fleet::Placing,
@@ -68,7 +74,8 @@ pub(crate) struct Creation {
 #[cfg(feature = "fleet")]
 #[derive(clap::Args)]
 pub(crate) struct Suspension {
-    id: TenantId,
+    /// Its id or name
+    tenant: String,
     /// Kept in the tenant's audit index
     #[arg(long)]
     reason: Option<String>,
@@ -83,9 +90,10 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
         #[cfg(feature = "fleet")]
         Command::Move(command) => command.run().await?,
         #[cfg(feature = "fleet")]
-        Command::SetResidency { id, region, target } => {
+        Command::SetResidency { tenant, region, target } => {
+            let (client, id) = target.about(&tenant).await?;
             let path = ["tenants", id.as_str(), "residency"];
-            let set = target.client().await?.put(&path, &json!({"region": region})).await?;
+            let set = client.put(&path, &json!({"region": region})).await?;
             target.format.one(
                 &set,
                 &format!(
@@ -95,8 +103,9 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
             )?;
         }
         #[cfg(feature = "fleet")]
-        Command::DropOldKeys { id, target } => {
-            target.client().await?.delete(&["tenants", id.as_str(), "carried-keys"]).await?;
+        Command::DropOldKeys { tenant, target } => {
+            let (client, id) = target.about(&tenant).await?;
+            client.delete(&["tenants", id.as_str(), "carried-keys"]).await?;
             target
                 .format
                 .one(&json!({"tenant_id": id}), &format!("{id} can use only this cell's tokens"))?;
@@ -110,12 +119,9 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
         #[cfg(feature = "fleet")]
         Command::Resume(suspension) => suspension.set(false).await?,
         #[cfg(feature = "fleet")]
-        Command::SetPlan { id, plan, target } => {
-            let set = target
-                .client()
-                .await?
-                .put(&["tenants", id.as_str(), "plan"], &json!({"plan": plan}))
-                .await?;
+        Command::SetPlan { tenant, plan, target } => {
+            let (client, id) = target.about(&tenant).await?;
+            let set = client.put(&["tenants", id.as_str(), "plan"], &json!({"plan": plan})).await?;
             target.format.one(&set, &format!("{id} is on the plan {plan}"))?;
         }
     }
@@ -123,7 +129,29 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
 }
 
 impl Creation {
+    async fn expect_new_name(&self) -> anyhow::Result<()> {
+        let in_fleet = cfg_select! {
+            feature = "fleet" => self.placing.namesakes(&self.name).await?,
+            _ => None,
+        };
+        let taken = match in_fleet {
+            Some(taken) => taken,
+            None => self.target.client().await?.namesakes(&self.name).await?,
+        };
+        // A second use of an id has a refusal of its own.
+        match taken.tenant_ids.iter().find(|id| Some(*id) != self.id.as_ref()) {
+            Some(id) => anyhow::bail!(
+                "`{}` already means the tenant {id}; add --same-name to create another",
+                self.name
+            ),
+            None => Ok(()),
+        }
+    }
+
     async fn run(self) -> anyhow::Result<()> {
+        if !self.same_name {
+            self.expect_new_name().await?;
+        }
         let new = NewTenant { name: self.name, tenant_id: self.id, plan: self.plan };
         let placed = cfg_select! {
             feature = "fleet" => self.placing.create(&new).await?,
@@ -148,15 +176,10 @@ impl Creation {
 impl Suspension {
     async fn set(self, suspended: bool) -> anyhow::Result<()> {
         let body = json!({"suspended": suspended, "reason": self.reason});
-        let set = self
-            .target
-            .client()
-            .await?
-            .put(&["tenants", self.id.as_str(), "suspension"], &body)
-            .await?;
-        self.target.format.one(
-            &set,
-            &format!("{} is {}", self.id, if suspended { "suspended" } else { "active" }),
-        )
+        let (client, id) = self.target.about(&self.tenant).await?;
+        let set = client.put(&["tenants", id.as_str(), "suspension"], &body).await?;
+        self.target
+            .format
+            .one(&set, &format!("{id} is {}", if suspended { "suspended" } else { "active" }))
     }
 }

@@ -24,19 +24,26 @@ impl Target {
     pub(crate) async fn client(&self) -> Result<OperatorClient> {
         OperatorClient::of(&self.folder).await
     }
+
+    /// A client, and the tenant that has this id or name.
+    pub(crate) async fn about(&self, tenant: &str) -> Result<(OperatorClient, TenantId)> {
+        let client = self.client().await?;
+        let id = client.tenant(tenant).await?;
+        Ok((client, id))
+    }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct ForTenant {
-    /// The tenant's id. It can be left out while there is only one
-    #[arg(long, value_name = "ID")]
-    tenant: Option<TenantId>,
+    /// The tenant's id or name. It can be left out while there is only one
+    #[arg(long, value_name = "TENANT")]
+    tenant: Option<String>,
 }
 
 impl ForTenant {
     pub(crate) async fn id(&self, client: &OperatorClient) -> Result<String> {
         if let Some(tenant) = &self.tenant {
-            return Ok(tenant.to_string());
+            return Ok(client.tenant(tenant).await?.to_string());
         }
         let page: Value = client.get(&["tenants"]).await?;
         match (page["items"][0]["tenant_id"].as_str(), page["items"].get(1)) {

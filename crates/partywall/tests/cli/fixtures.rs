@@ -7,6 +7,7 @@ use partywall_embedded::{Installation, Options, Server, Settings};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use crate::control::audit_trail::{export, verify};
 use crate::support::{Api, Serve, finish, run, scratch_postgres, text};
 
 const FORBID_WIRES: &str =
@@ -60,6 +61,7 @@ async fn every_kept_database_is_migrated_and_served() {
         let postgres = restore(&dump).await;
         let sql = partywall_store::connect(&postgres.url("postgres", "postgres")).await.unwrap();
         sql.batch_execute(ISSUED_IN_TURN).await.unwrap();
+        sql.batch_execute("DELETE FROM audit.records WHERE sequence IN (1, 2, 5)").await.unwrap();
         let (serve, _keys) = Serve::with_new_key(postgres).await;
         let makers = "SELECT DISTINCT makers FROM identity.credentials WHERE subject = 'approver'";
         assert_eq!(
@@ -80,6 +82,8 @@ async fn every_kept_database_is_migrated_and_served() {
         assert_eq!(claim(&acme.data_plane).await["input"], json!({"pages": 3}));
         assert_eq!(decide(&acme.data_plane, "wire").await, "deny");
         assert_eq!(decide(&bolt.data_plane, "wire").await, "allow");
+        let trail = verify(&export(&acme.admin).await, &[], 0);
+        assert!(trail["before_chain"].as_u64() > Some(5) && trail["removed"] == 3, "{trail}");
     }
 }
 

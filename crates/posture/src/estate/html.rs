@@ -1,7 +1,7 @@
 //! `estate` as one self-contained page.
 
 use maud::{Markup, html};
-use partywall_page::{Tone, badge, counted, empty, facts, meter, notice, report, section, table};
+use partywall_page::{Tone, badge, counted, empty, facts, meter, notice, report, table};
 
 use super::{Severity, Survey, capacity::Capacity, services::Consumer, triggers::State};
 use crate::{
@@ -24,27 +24,50 @@ impl Survey {
                 }
             }
         };
+        let has_services = !self.services.is_empty();
+        let no_service =
+            || empty("No service is declared", "Name a tenancy.yaml, or a folder that holds some.");
+        let substrates = html! {
+            @if self.substrates.is_empty() {
+                (empty("No substrate is described", "Name an estate.yaml, or a CloudNativePG manifest."))
+            }
+            @for (index, it) in self.substrates.iter().enumerate() { (substrate(index, it)) }
+        };
+        let parts = [
+            (!self.findings.is_empty()).then(|| {
+                (
+                    "findings",
+                    "Findings",
+                    stacked("Findings", &["Severity", "About", "Finding"], findings),
+                )
+            }),
+            (!has_services).then(|| ("services", "Services", no_service())),
+            has_services.then(|| ("levels", "Levels", self.levels())),
+            has_services
+                .then(|| ("horizons", "Erasure horizons and placement triggers", self.horizons())),
+            Some(("substrates", "Substrates", substrates)),
+            has_services.then(|| ("tenants", "Which tenant is where", self.tenants())),
+        ];
         let body = html! {
             h1 { "Estate" }
             p.lede { "As of " (self.today.to_string()) ". " (SCOPE) }
             (notice(self.worst().map_or(Tone::Good, tone), html! { strong { (self.tally()) "." } }))
             @for it in &self.arrivals { (notice(if it.fits { Tone::Busy } else { Tone::Bad }, it.sentence())) }
-            @if !self.findings.is_empty() {
-                (section("Findings", stacked("Findings", &["Severity", "About", "Finding"], findings)))
-            }
-            @if self.services.is_empty() {
-                (section("Services", empty("No service is declared", "Name a tenancy.yaml, or a folder that holds some.")))
-            } @else {
-                (self.levels())
-                (self.horizons())
-            }
-            (section("Substrates", html! {
-                @if self.substrates.is_empty() {
-                    (empty("No substrate is described", "Name an estate.yaml, or a CloudNativePG manifest."))
+            nav.contents aria-label="Contents" {
+                ul {
+                    @for (id, title, _) in parts.iter().flatten() {
+                        li {
+                            a href={ "#" (id) } { (title) }
+                            @if *id == "substrates" {
+                                @for (index, it) in self.substrates.iter().enumerate() {
+                                    (if index == 0 { ": " } else { ", " }) a href={ "#substrate-" (index + 1) } { bdi { (it.name) } }
+                                }
+                            }
+                        }
+                    }
                 }
-                @for it in &self.substrates { (substrate(it)) }
-            }))
-            @if !self.services.is_empty() { (self.tenants()) }
+            }
+            @for (id, title, content) in parts.iter().flatten() { section id=(id) { h2 { (title) } (content) } }
         };
         report("Estate", STYLES, body)
     }
@@ -64,13 +87,10 @@ impl Survey {
             .chain(Plane::ALL.map(Plane::name))
             .chain(["Evidence"])
             .collect();
-        section(
-            "Levels",
-            html! {
-                p.lede { "The level in bold is declared. A filled step is evidenced, a hatched one only declared, and a dashed one a target." }
-                (table("Levels", &headings, rows))
-            },
-        )
+        html! {
+            p.lede { "The level in bold is declared. A filled step is evidenced, a hatched one only declared, and a dashed one a target." }
+            (table("Levels", &headings, rows))
+        }
     }
 
     fn horizons(&self) -> Markup {
@@ -93,13 +113,10 @@ impl Survey {
         };
         let headings =
             ["Service", "#Backups asked", "#Real horizon", "#Promised", "Reasons to move"];
-        section(
-            "Erasure horizons and placement triggers",
-            html! {
-                p.lede { "Backups cover a whole cluster, so deleted data stays recoverable for as long as any of its consumers needs them." }
-                (table("Horizons", &headings, rows))
-            },
-        )
+        html! {
+            p.lede { "Backups cover a whole cluster, so deleted data stays recoverable for as long as any of its consumers needs them." }
+            (table("Horizons", &headings, rows))
+        }
     }
 
     fn tenants(&self) -> Markup {
@@ -113,10 +130,7 @@ impl Survey {
                 }
             }
         };
-        section(
-            "Which tenant is where",
-            table("Tenants", &["Service", "Tenant", "Substrate", "Level"], rows),
-        )
+        table("Tenants", &["Service", "Tenant", "Substrate", "Level"], rows)
     }
 }
 
@@ -142,7 +156,7 @@ fn steps(service: &Consumer, plane: Plane) -> Markup {
     }
 }
 
-fn substrate(capacity: &Capacity) -> Markup {
+fn substrate(index: usize, capacity: &Capacity) -> Markup {
     let (used, ceiling) = (capacity.consumers.len() as f64, f64::from(capacity.consumer_ceiling));
     let (tone, word) = match used.total_cmp(&ceiling) {
         std::cmp::Ordering::Less => (Tone::Good, "has room"),
@@ -153,7 +167,7 @@ fn substrate(capacity: &Capacity) -> Markup {
         (name, html! { (fact) @if name == "Consumers" { (meter(tone, used, ceiling)) } })
     };
     html! {
-        div.card {
+        div.card id={ "substrate-" (index + 1) } {
             h3 { bdi { (capacity.name) } " " (badge(tone, word)) }
             (facts(capacity.facts().into_iter().map(fact)))
         }

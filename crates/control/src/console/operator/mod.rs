@@ -10,7 +10,6 @@ mod tenants;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
@@ -105,10 +104,7 @@ async fn visit(
         Ok(token) if door.takes(token) => (FormToken::of(token), false),
         _ => match sign_in::session(&site.operator, &door, &request).await {
             Ok(Some(secret)) => (FormToken::of(&secret), true),
-            Ok(None) => {
-                let page = sign_in::page(browser::wanted(&request).as_deref(), None);
-                return doorway((StatusCode::UNAUTHORIZED, page).into_response()).await;
-            }
+            Ok(None) => return doorway(sign_in::demand(&request)).await,
             Err(error) => return doorway(error.into_response()).await,
         },
     };

@@ -7,7 +7,7 @@ use partywall_page::{Tone, badge, code_block, empty, number, section, table};
 
 use crate::console::horizon::horizon;
 use crate::console::view::quoting;
-use crate::console::{Section, View, age, or_dash, pager, state, time};
+use crate::console::{Section, View, age, named, or_dash, pager, state, time};
 use crate::erasure::{Erasure, Verdict};
 use crate::retention::sweeps::Sweep;
 use crate::{Operator, Paging, Query, Result};
@@ -21,12 +21,13 @@ pub(super) async fn sweeps(
     Query(paging): Query<Paging>,
 ) -> Result<View> {
     let page = operator.sweeps(&paging).await?;
-    let headings = ["Dataset and tenant", "State", "#Removed", "Policy reference", "Started"];
+    let names = operator.names(page.items.iter().map(|it| it.tenant_id.as_str()).collect()).await?;
+    let headings = ["Dataset", "Tenant", "State", "#Removed", "Policy reference", "Started"];
     let body = html! {
         @if page.items.is_empty() {
             (empty("No sweeps yet", html! { "A dry run says what one would remove." (code_block("partywall sweep events --tenant ID --policy REFERENCE --dry-run")) }))
         } @else {
-            (table(SWEEPS.label, &headings, html! { @for it in &page.items { (sweep(it)) } }))
+            (table(SWEEPS.label, &headings, html! { @for it in &page.items { (sweep(it, named(&names, it.tenant_id.as_str()))) } }))
         }
         (pager(&here, page.next.as_deref()))
     };
@@ -34,12 +35,12 @@ pub(super) async fn sweeps(
         .lede("Datasets that were removed on instruction, newest first."))
 }
 
-fn sweep(sweep: &Sweep) -> Markup {
+fn sweep(sweep: &Sweep, tenant: Markup) -> Markup {
     html! {
         tr {
-            th scope="row" {
-                (sweep.dataset)
-                span.under.id title=(sweep.tenant_id) { (sweep.tenant_id) }
+            th scope="row" { (sweep.dataset) }
+            td.wrap {
+                (tenant)
                 @if let Some(instance) = &sweep.business_instance_id { span.under.id title=(instance) { "only " (instance) } }
             }
             td { @if sweep.finished_at.is_some() { (badge(Tone::Good, "finished")) } @else { (badge(Tone::Warn, "unfinished")) } }

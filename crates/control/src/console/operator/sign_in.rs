@@ -21,6 +21,9 @@ use crate::http::outbound::is_loopback;
 use crate::{Error, Operator, Path, Result};
 
 const SIGN_IN: &str = "/operator/sign-in";
+/// The names of its cookies.
+const SESSION: &str = "operator";
+const WANTED: &str = "operator-wanted";
 
 const FIND: &str = "
     SELECT FROM identity.operator_sessions WHERE tenant_id = $1 AND digest = $2 AND kind = $3 AND expires_at > now()";
@@ -35,13 +38,13 @@ pub(super) fn routes() -> Router<Operator> {
 }
 
 /// Anywhere but on loopback, the browser is told to send the operator's cookie only over HTTPS.
-fn slot(request: &Parts) -> Result<Slot> {
+fn slot(request: &Parts, name: &str) -> Result<Slot> {
     let site = browser::host(request).and_then(|host| Url::parse(&format!("http://{host}")).ok());
     let mut site = site.ok_or_else(|| Error::malformed("the request names no host"))?;
     if !is_loopback(&site) {
         let _ = site.set_scheme("https");
     }
-    Ok(Slot::new("operator", HOME, &site))
+    Ok(Slot::new(name, HOME, &site))
 }
 
 impl Door {
@@ -76,12 +79,11 @@ impl Door {
             .is_empty())
     }
 
-    async fn start(&self, operator: &Operator, request: &Parts, next: &str) -> Result<Response> {
-        let slot = slot(request)?;
+    async fn start(&self, operator: &Operator, request: &Parts) -> Result<CookieJar> {
+        let slot = slot(request, SESSION)?;
         let secret = self.open(operator, "session", SESSION_SECONDS).await?;
         tracing::info!("the operator signed in to the console");
-        Ok((slot.set(CookieJar::new(), secret, SESSION_SECONDS), Redirect::to(next))
-            .into_response())
+        Ok(slot.set(CookieJar::new(), secret, SESSION_SECONDS))
     }
 }
 
@@ -91,13 +93,19 @@ pub(super) async fn session(
     door: &Door,
     request: &Parts,
 ) -> Result<Option<String>> {
-    match slot(request)?.read(&request.headers) {
+    match slot(request, SESSION)?.read(&request.headers) {
         Some(secret) if door.meets(operator, FIND, "session", &secret).await? => Ok(Some(secret)),
         _ => Ok(None),
     }
 }
 
-pub(super) fn page(next: Option<&str>, refusal: Option<&str>) -> View {
+/// The sign-in page, in place of one that needs it.
+pub(super) fn demand(request: &Parts) -> Response {
+    let jar = slot(request, WANTED).ok().map(|slot| slot.keep_wanted(request));
+    (StatusCode::UNAUTHORIZED, jar, page(browser::wanted(request).as_deref(), None)).into_response()
+}
+
+fn page(next: Option<&str>, refusal: Option<&str>) -> View {
     let body = html! {
         @if let Some(refusal) = refusal { (notice(Tone::Bad, refusal)) }
         form method="post" action=(SIGN_IN) {
@@ -129,7 +137,8 @@ async fn with_token(
         let page = page(next, Some("This is not the operator's token."));
         return Ok((StatusCode::UNAUTHORIZED, page).into_response());
     }
-    door.start(&operator, &request, browser::landing(HOME, next)).await
+    Ok((door.start(&operator, &request).await?, Redirect::to(browser::landing(HOME, next)))
+        .into_response())
 }
 
 async fn open_link(
@@ -142,7 +151,7 @@ async fn open_link(
     if !door.meets(&operator, if is_deliberate { REMOVE } else { FIND }, "link", &secret).await? {
         Ok(spent_link(HOME))
     } else if is_deliberate {
-        door.start(&operator, &request, HOME).await
+        Ok(slot(&request, WANTED)?.land(door.start(&operator, &request).await?, HOME, &request))
     } else {
         Ok(confirm_link(html! { "the operator" }).into_response())
     }
@@ -153,7 +162,7 @@ pub(super) async fn sign_out(
     Extension(door): Extension<Door>,
     request: Parts,
 ) -> Result<(CookieJar, Redirect)> {
-    let slot = slot(&request)?;
+    let slot = slot(&request, SESSION)?;
     door.meets(&operator, REMOVE, "session", &slot.read(&request.headers).unwrap_or_default())
         .await?;
     Ok((slot.clear(CookieJar::new()), Redirect::to(SIGN_IN)))

@@ -11,9 +11,12 @@ use serde::Deserialize;
 use crate::console::parts::typed;
 use crate::console::{Section, View, pager, state, use_of};
 use crate::record::{Record, Time, record};
+use crate::search::{contains, pattern};
 use crate::{Operator, Paging, Query, Result};
 
 pub(super) const SECTION: Section = Section { label: "Tenants", path: "/operator/tenants" };
+
+const STATES: [&str; 4] = ["active", "suspended", "arriving", "closing"];
 
 record! {
     Listed {
@@ -33,6 +36,7 @@ record! {
     Totals {
         tenants: i64,
         suspended: i64,
+        plans: Vec<String>,
         executions: i64,
         events: i64,
     }
@@ -41,6 +45,8 @@ record! {
 #[derive(Deserialize)]
 pub(super) struct Search {
     find: Option<String>,
+    state: Option<String>,
+    plan: Option<String>,
 }
 
 pub(super) async fn list(
@@ -67,16 +73,20 @@ pub(super) async fn list(
          JOIN metering.plans p ON p.tenant_id = e.plan_scope AND p.name = e.plan, LATERAL ",
         used!("AND tenant_id = t.tenant_id"),
         " WHERE t.tenant_id > $2
-            AND ($4 IS NULL OR strpos(lower(t.name), lower($4)) > 0 OR strpos(lower(t.tenant_id), lower($4)) > 0)
+            AND (coalesce(a.state, t.state) <> $5 OR e.plan <> $6) IS NOT TRUE
+            AND ($4 IS NULL OR ", contains!("t.name", "$4"), " OR ", contains!("t.tenant_id", "$4"), ")
           ORDER BY t.tenant_id LIMIT $3"
     );
     const TOTALS: &str = concat!(
-        "SELECT * FROM (SELECT count(*) AS tenants, count(*) FILTER (WHERE state = 'suspended') AS suspended
+        "SELECT * FROM (SELECT count(*) AS tenants, count(*) FILTER (WHERE state = 'suspended') AS suspended,
+                               coalesce(array_agg(DISTINCT plan), '{}') AS plans
                         FROM tenancy.tenants JOIN metering.entitlements USING (tenant_id)) counted, ",
         used!("")
     );
-    let find = typed(search.find.as_ref());
-    let params: [&dyn Param; _] = [&paging.after_name(), &paging.fetch()?, &find];
+    let [find, state, plan] =
+        [&search.find, &search.state, &search.plan].map(|it| typed(it.as_ref()));
+    let params: [&dyn Param; _] =
+        [&paging.after_name(), &paging.fetch()?, &find.map(pattern).transpose()?, &state, &plan];
     let rows = operator.pool().query(PLATFORM, LIST, &params).await?;
     let page = paging.page(&rows, |tenant: &Listed| tenant.tenant_id.clone())?;
     let totals = Totals::found(&operator.pool().query(PLATFORM, TOTALS, &[]).await?)?;
@@ -95,6 +105,8 @@ pub(super) async fn list(
             }))
             form.actions.spaced role="search" action=(SECTION.path) {
                 label { "Name or ID" input type="search" name="find" value=[find]; }
+                label { "State" (choice("state", STATES, state)) }
+                label { "Plan" (choice("plan", totals.plans.iter().map(String::as_str), plan)) }
                 button { "Find" }
             }
             @if page.items.is_empty() {
@@ -107,6 +119,19 @@ pub(super) async fn list(
     };
     Ok(View::new(SECTION.label, body)
         .lede("Who this control plane serves, and how much of their plans they use."))
+}
+
+fn choice<'a>(
+    name: &str,
+    options: impl IntoIterator<Item = &'a str>,
+    chosen: Option<&str>,
+) -> Markup {
+    html! {
+        select name=(name) {
+            option value="" { "any" }
+            @for it in options { option value=(it) selected[chosen == Some(it)] { (it) } }
+        }
+    }
 }
 
 fn row(tenant: &Listed) -> Markup {

@@ -2,8 +2,8 @@
 
 use axum::Router;
 use axum::extract::Form;
-use axum::http::Uri;
-use axum::response::Redirect;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use maud::{Markup, html};
 use partywall_page::{Tone, badge, empty, facts, notice, section, table};
@@ -11,7 +11,7 @@ use partywall_tenancy::Payload;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Visitor, graphs};
+use super::{Visitor, graphs, tasks};
 use crate::approvals::{self, Approval, ApprovalState, Inbox, Remark};
 use crate::console::json::exact;
 use crate::console::parts::{or_dash, tabs, typed};
@@ -21,7 +21,7 @@ use crate::gate::Action;
 use crate::http::page::Order;
 use crate::plane::Plane;
 use crate::record::{Record, Time, column, record};
-use crate::{Paging, Path, Query, Result};
+use crate::{Page, Paging, Path, Query, Result};
 
 pub(super) const SECTION: Section = Section { label: "Approvals", path: "/console/approvals" };
 const ALL: &str = "/console/approvals/all";
@@ -39,30 +39,34 @@ pub(super) fn routes() -> Router<Plane> {
         .route("/console/approvals/{id}/deny", post(decide::<false>))
 }
 
-pub(super) fn path(id: Uuid) -> String {
+pub(crate) fn path(id: Uuid) -> String {
     format!("{}/{id}", SECTION.path)
 }
 
 /// The figure beside the inbox's link, if any wait and the visitor may know.
 pub(super) async fn waiting(visitor: &Visitor) -> Option<String> {
     const SQL: &str = concat!(
-        "SELECT FROM policy.approvals WHERE ",
+        "SELECT id FROM policy.approvals WHERE ",
         approvals::visible!(),
         "AND state = 'pending' AND expires_at > now() LIMIT 100"
     );
     if !visitor.may(Action::ApprovalRead, "").await {
         return None;
     }
-    match visitor.caller.read(Action::ApprovalRead, "", SQL, &[]).await.ok()?.len() {
+    let rows = visitor.caller.read(Action::ApprovalRead, "", SQL, &[]).await.ok()?;
+    let items = rows.iter().map(|row| column(row, "id")).collect::<Result<_>>().ok()?;
+    let visible =
+        visitor.caller.visible(Action::ApprovalRead, Page { items, next: None }, Uuid::to_string);
+    match visible.await.ok()?.items.len() {
         0 => None,
-        100 => Some("99+".into()),
+        count if rows.len() == 100 => Some(format!("{}+", count.min(99))),
         count => Some(count.to_string()),
     }
 }
 
 fn listing(is_inbox: bool, list: Markup, pager: Markup) -> View {
     let tabs =
-        tabs("Which approvals", &[("Waiting", SECTION.path, is_inbox), ("All", ALL, !is_inbox)]);
+        tabs("Which approvals", [("Waiting", SECTION.path, is_inbox), ("All", ALL, !is_inbox)]);
     View::new(SECTION.label, html! { (tabs) (list) (pager) })
         .lede("Steps that a policy holds until a person decides. Each approval allows one step.")
 }
@@ -83,7 +87,9 @@ async fn inbox(visitor: Visitor, here: Uri, Query(mut paging): Query<Paging>) ->
     let page = approvals::list(&visitor.caller, &pending, &paging).await?;
     let may_decide = visitor.may(Action::ApprovalDecide, "").await;
     let list = html! {
-        @if page.items.is_empty() {
+        @if page.items.is_empty() && page.next.is_some() {
+            (empty("Nothing for you on this page", "A policy hides its approvals from you."))
+        } @else if page.items.is_empty() {
             (empty("Nothing is waiting", "A step appears here when a policy asks for its approval."))
         }
         @for approval in &page.items {
@@ -112,7 +118,7 @@ async fn all(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Resul
     let rows = html! {
         @for it in &page.items {
             tr id={ "approval-" (it.id) } {
-                th.wrap scope="row" { a href=(path(it.id)) { (exact(&it.action)) } span.under { (it.correlation_id) } }
+                th.wrap scope="row" { a href=(path(it.id)) { (exact(&it.action)) } span.under { (it.graph_name.as_ref().unwrap_or(&it.correlation_id)) } }
                 td { (standing(it)) }
                 td.wrap data-label="Asked by" { (requesters(it)) }
                 td.wrap data-label="Decided by" { (or_dash(it.decided_by.as_ref())) }
@@ -121,6 +127,9 @@ async fn all(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Resul
         }
     };
     let list = match page.items.is_empty() {
+        true if page.next.is_some() => {
+            empty("Nothing for you on this page", "A policy hides its approvals from you.")
+        }
         true => empty("No approvals yet", "No policy has asked for one."),
         false => {
             table(SECTION.label, &["Action", "State", "Asked by", "Decided by", "Asked"], rows)
@@ -153,11 +162,13 @@ fn particulars(approval: &Approval) -> Markup {
         } else {
             "See its steps"
         };
-        ("Task", html! { a href=(graphs::path_of_task(id)) { (words) } })
+        ("Task", html! { a href=(tasks::path(id)) { (words) } })
     });
+    let graph = (approval.graph_id.zip(approval.graph_name.as_ref()))
+        .map(|(id, name)| ("Task graph", html! { a href=(graphs::path(id)) { bdi { (name) } } }));
     html! {
         (earlier_denial(approval))
-        (facts(always.into_iter().chain(task).chain(expiry.then(|| ("Expires", time(approval.expires_at.0))))))
+        (facts(always.into_iter().chain(graph).chain(task).chain(expiry.then(|| ("Expires", time(approval.expires_at.0))))))
     }
 }
 
@@ -218,10 +229,26 @@ async fn decide<const APPROVE: bool>(
     visitor: Visitor,
     Path(id): Path<Uuid>,
     Form(remark): Form<Remark>,
-) -> Result<Redirect> {
+) -> Result<Response> {
     let remark = Remark { comment: typed(remark.comment.as_ref()).map(str::to_owned) };
-    approvals::decide(&visitor.caller, id, APPROVE, &remark).await?;
-    Ok(Redirect::to(&path(id)))
+    match approvals::decide(&visitor.caller, id, APPROVE, &remark).await {
+        Err(error) if error.problem().status == StatusCode::CONFLICT => {}
+        outcome => return outcome.map(|_| Redirect::to(&path(id)).into_response()),
+    }
+    let approval = approvals::get(&visitor.caller, id).await?;
+    let was_approved = approval.state != "denied";
+    let words = match &approval.decided_by {
+        // The second click of two.
+        Some(by) if by == visitor.standing.principal.subject() && was_approved == APPROVE => {
+            return Ok(Redirect::to(&path(id)).into_response());
+        }
+        Some(by) => {
+            html! { bdi { (by) } " had already " (if was_approved { "approved" } else { "denied" }) " this step" }
+        }
+        None => html! { "This approval was already " (approval.state) },
+    };
+    let late = notice(Tone::Warn, html! { (words) ", so your decision changed nothing." });
+    Ok((StatusCode::CONFLICT, page(&visitor, &approval, late).await?.live(false)).into_response())
 }
 
 record! {
@@ -288,20 +315,25 @@ fn history(approval: &Approval, endings: &[Ending]) -> Markup {
 }
 
 async fn show(visitor: Visitor, Path(id): Path<Uuid>) -> Result<View> {
-    let approval = approvals::get(&visitor.caller, id).await?;
-    let endings = endings(&visitor, &approval).await?;
+    page(&visitor, &approvals::get(&visitor.caller, id).await?, html! {}).await
+}
+
+async fn page(visitor: &Visitor, approval: &Approval, news: Markup) -> Result<View> {
+    let endings = endings(visitor, approval).await?;
     let is_pending = approval.state == "pending";
-    let may_decide = is_pending && visitor.may(Action::ApprovalDecide, &id.to_string()).await;
+    let may_decide =
+        is_pending && visitor.may(Action::ApprovalDecide, &approval.id.to_string()).await;
     let body = html! {
+        (news)
         div.card.request {
-            (particulars(&approval))
-            (input(&approval))
-            @if is_pending { (choice(&visitor, &approval, may_decide)) }
+            (particulars(approval))
+            (input(approval))
+            @if is_pending { (choice(visitor, approval, may_decide)) }
         }
-        (section("What happened", html! { div.card { (history(&approval, &endings)) } }))
+        (section("What happened", html! { div.card { (history(approval, &endings)) } }))
     };
     let is_open = is_pending
         || (["approved", "used"].contains(&approval.state.as_str()) && endings.is_empty());
-    let view = View::new(exact(&approval.action), body).state(standing(&approval));
+    let view = View::new(exact(&approval.action), body).state(standing(approval));
     Ok(view.under(SECTION.label, SECTION.path).live(is_open))
 }

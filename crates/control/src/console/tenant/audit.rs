@@ -1,71 +1,83 @@
-//! Searching the audit index.
+//! Searching the audit trail.
 
 use axum::Router;
 use axum::http::Uri;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use partywall_page::{empty, table};
 use partywall_tenancy::Verdict;
 use serde::Deserialize;
+use uuid::Uuid;
 
-use super::Visitor;
-use crate::audit::{self, AuditRecord, Export, Search};
-use crate::console::parts::{or_dash, typed, with_query};
-use crate::console::view::quoting;
-use crate::console::{Section, View, json, pager, state, time};
+use super::{Visitor, audit_record};
+use crate::audit::{self, AuditRecord, Export, Search, steps};
+use crate::console::parts::{typed, with_query};
+use crate::console::{Section, View, pager};
 use crate::gate::Action;
 use crate::http::page::Order;
 use crate::plane::Plane;
+use crate::policy::Question;
 use crate::record::Time;
 use crate::{Error, Paging, Query, Result};
 
 pub(super) const SECTION: Section = Section { label: "Audit", path: "/console/audit" };
 const EXPORT: &str = "/console/audit/export";
+const WHOLE: &str = "/console/audit/whole";
 
 const DECISIONS: [Verdict; 3] = [Verdict::Allow, Verdict::Deny, Verdict::AwaitingApproval];
 
 pub(super) fn routes() -> Router<Plane> {
-    Router::new().route(SECTION.path, get(search)).route(EXPORT, get(export))
+    Router::new()
+        .route(SECTION.path, get(search))
+        .route(EXPORT, get(export))
+        .route(WHOLE, get(whole))
+}
+
+pub(super) fn of_graph(graph: Uuid) -> String {
+    with_query(SECTION.path, [("graph_id", graph.to_string())])
 }
 
 /// As the form sends it, blank fields included.
 #[derive(Deserialize)]
 struct Filter {
+    agent: Option<String>,
+    date: Option<String>,
     actor: Option<String>,
     action: Option<String>,
     resource: Option<String>,
+    graph_id: Option<String>,
     decision: Option<String>,
     since: Option<String>,
     until: Option<String>,
+    routine: Option<String>,
 }
 
 impl Filter {
-    fn filled(&self) -> Vec<(&'static str, &str)> {
-        let fields = [
-            ("actor", &self.actor),
-            ("action", &self.action),
-            ("resource", &self.resource),
-            ("decision", &self.decision),
-            ("since", &self.since),
-            ("until", &self.until),
-        ];
-        fields.into_iter().filter_map(|(name, text)| Some((name, typed(text.as_ref())?))).collect()
-    }
-
     fn search(&self) -> Result<Search> {
         let text = |field: &Option<String>| typed(field.as_ref()).map(str::to_owned);
         let decision = |word: &str| {
             let found = DECISIONS.into_iter().find(|it| word.eq_ignore_ascii_case(it.into()));
             found.ok_or_else(|| Error::invalid("`decision` is allow, deny or awaiting_approval"))
         };
+        let date = |text: &str| {
+            text.parse::<Date>().map_err(|_| Error::invalid("write `date` as 2026-01-31"))
+        };
+        let graph = |text: &str| {
+            text.parse().map_err(|_| Error::invalid("`graph_id` must be a graph's whole ID"))
+        };
+        let action = text(&self.action);
         Ok(Search {
+            agent: text(&self.agent),
+            date: typed(self.date.as_ref()).map(date).transpose()?,
             actor: text(&self.actor),
-            action: text(&self.action),
+            routine: Some(action.is_some() || self.routine.as_deref() == Some("true")),
+            action,
             resource: text(&self.resource),
+            graph_id: typed(self.graph_id.as_ref()).map(graph).transpose()?,
             decision: typed(self.decision.as_ref()).map(decision).transpose()?,
             since: instant("since", self.since.as_ref())?,
             until: instant("until", self.until.as_ref())?,
@@ -73,15 +85,18 @@ impl Filter {
         })
     }
 
-    fn form(&self, search: &Search, can_export: bool) -> Markup {
+    fn form(&self, search: &Search, is_searched: bool) -> Markup {
         let field = |at: Option<Time>| at.map(|at| at.0.strftime("%Y-%m-%dT%H:%M:%S").to_string());
-        let filled = self.filled();
+        let has_more =
+            search.resource.is_some() || search.since.is_some() || search.until.is_some();
         html! {
             form.card role="search" action=(SECTION.path) {
                 div.fields {
+                    label { "Agent or data plane" input name="agent" value=[&search.agent]; }
+                    label { "Day (UTC)" input type="date" name="date" value=[search.date]; }
+                    label { "Graph ID" input name="graph_id" value=[search.graph_id]; }
                     label { "Actor" input name="actor" value=[&search.actor]; }
                     label { "Action" input name="action" value=[&search.action] list="actions"; }
-                    label { "Resource" input name="resource" value=[&search.resource]; }
                     label {
                         "Decision"
                         select name="decision" {
@@ -92,16 +107,24 @@ impl Filter {
                             }
                         }
                     }
-                    label { "From (UTC)" input type="datetime-local" step="1" name="since" value=[field(search.since)]; }
-                    label { "Before (UTC)" input type="datetime-local" step="1" name="until" value=[field(search.until)]; }
+                }
+                details.spaced open[has_more] {
+                    summary { "Resource and time" }
+                    div.fields {
+                        label { "Resource" input name="resource" value=[&search.resource]; }
+                        label { "From (UTC)" input type="datetime-local" step="1" name="since" value=[field(search.since)]; }
+                        label { "Before (UTC)" input type="datetime-local" step="1" name="until" value=[field(search.until)]; }
+                    }
                 }
                 datalist #actions { @for action in Action::ALL { option value=(action.name()) {} } }
                 div.actions {
                     button.primary { "Search" }
-                    @if !filled.is_empty() { a.button href=(SECTION.path) { "Clear" } }
-                    @if can_export {
-                        a.button.pushed href=(with_query(EXPORT, filled.into_iter().chain([("format", "csv")]))) { "Export as CSV" }
+                    @if is_searched { a.button href=(SECTION.path) { "Clear" } }
+                    label.check {
+                        input type="checkbox" name="routine" value="true" checked[self.routine.as_deref() == Some("true")];
+                        "With claims, reports and deliveries"
                     }
+                    button.pushed formaction=(EXPORT) name="format" value="csv" { "Export as CSV" }
                 }
             }
         }
@@ -125,33 +148,39 @@ async fn search(
 ) -> Result<View> {
     let search = filter.search()?;
     let page = audit::search(&visitor.caller, &search, &paging).await?;
-    let headings = ["Decision", "Time", "Actor", "Action and resource", "Reason"];
+    let allowed =
+        page.items.iter().filter(|it| it.action == Question::STEP && it.decision == "allow");
+    let outcomes = steps::outcomes(
+        &visitor.caller,
+        allowed.clone().map(|it| (it.sequence, &*it.resource)).collect(),
+    )
+    .await?;
+    let is_told = |end: &AuditRecord| {
+        end.action == steps::END && allowed.clone().any(|it| it.resource == end.resource)
+    };
+    let rows = html! {
+        @for record in page.items.iter().filter(|it| !is_told(it) || filter.routine.is_some()) {
+            (audit_record::row(record, outcomes.get(&record.sequence).map(String::as_str)))
+        }
+    };
     let body = html! {
-        (filter.form(&search, !page.items.is_empty()))
+        (filter.form(&search, here.query().is_some()))
         @if page.items.is_empty() {
-            (empty("No record matches", "An actor, action or resource must match in full."))
+            (empty("No record matches", "A name, an action or an ID must match in full."))
         } @else {
-            (table("Audit records", &headings, html! { @for record in &page.items { (row(record)) } }))
+            (table("Audit records", &["What", "Result", "Who", "Why", "Time"], rows))
         }
         (pager(&here, page.next.as_deref()))
     };
-    let lede = "Every write, step, denial and cross-tenant read, newest first.";
+    let lede = html! {
+        "Every write, step, denial and cross-tenant read, newest first. " code { "partywall audit verify" } " checks that "
+        a href=(WHOLE) { "the whole trail" } " is unchanged."
+    };
     Ok(View::new(SECTION.label, body).lede(lede))
 }
 
-fn row(record: &AuditRecord) -> Markup {
-    html! {
-        tr {
-            td { (state(&record.decision)) }
-            td { (time(record.time.0)) span.under { "No. " (record.sequence) } }
-            td.wrap data-label="By" { (record.actor) }
-            th.wrap scope="row" { (record.action) span.under.id title=(record.resource) { (record.resource) } }
-            td.wrap.wide {
-                (or_dash((!record.reason.is_empty()).then(|| quoting(&record.reason))))
-                @if let Some(detail) = &record.detail { details { summary { "Detail" } (json::block(detail)) } }
-            }
-        }
-    }
+async fn whole(visitor: Visitor, format: Query<Export>) -> Result<impl IntoResponse> {
+    download(visitor, Search::default(), format).await
 }
 
 async fn export(
@@ -159,7 +188,15 @@ async fn export(
     Query(filter): Query<Filter>,
     format: Query<Export>,
 ) -> Result<impl IntoResponse> {
-    let file = audit::get_export(visitor.caller, Query(filter.search()?), format).await?;
+    download(visitor, filter.search()?, format).await
+}
+
+async fn download(
+    visitor: Visitor,
+    search: Search,
+    format: Query<Export>,
+) -> Result<impl IntoResponse> {
+    let file = audit::get_export(visitor.caller, Query(search), format).await?;
     let is_csv =
         file.headers().get("content-type").is_some_and(|it| it.as_bytes().starts_with(b"text/csv"));
     let name = if is_csv { "audit.csv" } else { "audit.jsonl" };

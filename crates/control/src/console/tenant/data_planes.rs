@@ -4,12 +4,12 @@ use axum::Router;
 use axum::http::Uri;
 use axum::routing::get;
 use maud::{Markup, html};
-use partywall_page::{Tone, badge, bytes, code_block, empty, number, shorten, table};
+use partywall_page::{Tone, badge, bytes, code_block, counted, empty, number, shorten, table};
 use partywall_tenancy::LinkReport;
 
 use super::Visitor;
 use crate::console::parts::use_of;
-use crate::console::{Section, View, age, pager};
+use crate::console::{Section, View, age, pager, time};
 use crate::data_planes::{self, DataPlane};
 use crate::plane::Plane;
 use crate::{Paging, Query, Result};
@@ -45,8 +45,6 @@ async fn list(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Resu
 
 fn row(plane: &DataPlane) -> Markup {
     let report = &plane.report;
-    let [used, limit] = [report.buffer_bytes, report.buffer_limit_bytes]
-        .map(|it| it.try_into().unwrap_or(i64::MAX));
     html! {
         tr id={ "plane-" (plane.id) } {
             th.wrap scope="row" {
@@ -57,16 +55,31 @@ fn row(plane: &DataPlane) -> Markup {
                 @if plane.connected { (badge(Tone::Good, "connected")) } @else { (badge(Tone::Bad, "disconnected")) }
                 span.under.nowrap { "reported " (age(plane.reported_at.0)) }
             }
-            td.number data-label="Held" {
-                (number(report.held))
-                @if let Some(oldest) = report.oldest_held_at { span.under { "oldest " (age(oldest)) } }
-            }
-            td.number data-label="Rejected" { @if report.parked > 0 { (badge(Tone::Warn, number(report.parked))) } @else { "0" } }
-            td.nowrap.wide data-label="Buffer" {
-                (bytes(report.buffer_bytes))
-                @if limit > 0 { span.under { (use_of(used, Some(limit), |it| bytes(it.unsigned_abs()))) } }
+            @if plane.connected { (backlog(report)) } @else {
+                td.wrap.wide colspan="3" {
+                    "What it holds is unknown since " (time(plane.reported_at.0))
+                    @if report.held > 0 || report.parked > 0 {
+                        span.under { "It then held " (counted(report.held, "event")) ", and " (number(report.parked)) " rejected." }
+                    }
+                }
             }
             td data-label="Version" { (shorten(&report.version, 24)) }
+        }
+    }
+}
+
+fn backlog(report: &LinkReport) -> Markup {
+    let [used, limit] = [report.buffer_bytes, report.buffer_limit_bytes]
+        .map(|it| it.try_into().unwrap_or(i64::MAX));
+    html! {
+        td.number data-label="Held" {
+            (number(report.held))
+            @if let Some(oldest) = report.oldest_held_at { span.under { "oldest " (age(oldest)) } }
+        }
+        td.number data-label="Rejected" { @if report.parked > 0 { (badge(Tone::Warn, number(report.parked))) } @else { "0" } }
+        td.nowrap.wide data-label="Buffer" {
+            (bytes(report.buffer_bytes))
+            @if limit > 0 { span.under { (use_of(used, Some(limit), |it| bytes(it.unsigned_abs()))) } }
         }
     }
 }

@@ -5,10 +5,10 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use partywall_page::counted;
+use partywall_page::{counted, number};
 
-use super::graphs::task_path;
 use super::layout::{self, Layout, TASK_HEIGHT};
+use super::tasks::path;
 use crate::console::parts::tone;
 use crate::console::state;
 use crate::graphs::Task;
@@ -16,6 +16,8 @@ use crate::graphs::Task;
 /// Past these, arrows tell a reader nothing, and the graph is drawn stage by stage.
 const MOST_TASKS: usize = 100;
 const MOST_NEEDS: usize = 300;
+/// Of one stage. Those that have not succeeded come first when some are left out.
+const MOST_SQUARES: usize = 1000;
 
 const WIDTH: f64 = 160.0;
 const HEIGHT: f64 = TASK_HEIGHT - 8.0;
@@ -25,17 +27,37 @@ const MARGIN: f64 = 16.0;
 const INSET: f64 = 4.0;
 
 pub(super) fn draw(tasks: &[Task]) -> Markup {
-    let positions: HashMap<_, _> = tasks.iter().map(|task| &task.key).zip(0..).collect();
-    let needs_of = |task: &Task| {
-        task.needs.0.iter().filter_map(|key| positions.get(key).copied()).unique().collect()
-    };
-    let needs: Vec<Vec<usize>> = tasks.iter().map(needs_of).collect();
+    let needs = needs(tasks);
     let is_small = tasks.len() <= MOST_TASKS && needs.iter().flatten().count() <= MOST_NEEDS;
     html! {
         div.drawing role="group" aria-label="The graph, from its first stage to its last" tabindex="0" {
             @if is_small { (with_arrows(tasks, &Layout::of(&needs))) } @else { (by_stage(tasks, &needs)) }
         }
     }
+}
+
+/// What each task follows. One that was there when a task that it needs spawned others follows those instead.
+fn needs(tasks: &[Task]) -> Vec<Vec<usize>> {
+    let positions: HashMap<_, usize> = tasks.iter().map(|task| &task.key).zip(0..).collect();
+    let position = |key: &String| positions.get(key).copied();
+    let parent = |task: &Task| position(task.spawned_by.as_ref()?);
+    let children = tasks
+        .iter()
+        .zip(0..)
+        .filter_map(|(task, index)| Some((parent(task)?, index)))
+        .into_group_map();
+    let needs_of = |(index, task): (usize, &Task)| {
+        let (mut open, mut needs) =
+            (task.needs.0.iter().filter_map(position).collect_vec(), Vec::from_iter(parent(task)));
+        while let Some(needed) = open.pop() {
+            match children.get(&needed).filter(|spawned: &&Vec<usize>| index < spawned[0]) {
+                Some(spawned) => open.extend(spawned),
+                None => needs.push(needed),
+            }
+        }
+        needs.into_iter().rev().unique().collect()
+    };
+    tasks.iter().enumerate().map(needs_of).collect()
 }
 
 fn left(stage: usize) -> f64 {
@@ -65,7 +87,7 @@ fn with_arrows(tasks: &[Task], layout: &Layout) -> Markup {
             path.tip d=(tips) {}
             @for (task, place) in tasks.iter().zip(&layout.places) {
                 foreignObject x=(left(place.stage)) y=(MARGIN + place.y - HEIGHT / 2.0) width=(WIDTH) height=(HEIGHT) {
-                    a.node.(tone(&task.state).class()) href=(task_path(task)) title=(task.key) {
+                    a.node.(tone(&task.state).class()) href=(path(task.task_id)) title=(task.key) {
                         strong { (task.key) }
                         span.under { (task.action) }
                         (state(&task.state))
@@ -85,11 +107,13 @@ fn by_stage(tasks: &[Task], needs: &[Vec<usize>]) -> Markup {
                     span.under { "Stage " (stage + 1) @if tasks.len() > 1 { ", " (counted(tasks.len(), "task")) } }
                     // Out of the keyboard's way, since the table has the same links.
                     div aria-hidden="true" {
-                        @for task in tasks {
-                            a.(tone(&task.state).class()) href=(task_path(task)) tabindex="-1"
+                        @let urgency = |task: &&&Task| (tasks.len() > MOST_SQUARES).then(|| (task.state != "failed", task.state == "succeeded"));
+                        @for task in tasks.iter().sorted_by_key(urgency).take(MOST_SQUARES) {
+                            a.(tone(&task.state).class()) href=(path(task.task_id)) tabindex="-1"
                                 title={ (task.key) ": " (task.state) } {}
                         }
                     }
+                    @if tasks.len() > MOST_SQUARES { span.under { "and " (number(tasks.len() - MOST_SQUARES)) " more" } }
                 }
             }
         }

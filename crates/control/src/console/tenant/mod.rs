@@ -2,9 +2,12 @@
 
 mod approvals;
 mod audit;
+mod audit_record;
 mod chart;
 mod data_planes;
 mod drawing;
+mod events;
+mod graph_list;
 mod graphs;
 mod layout;
 mod oidc;
@@ -13,6 +16,9 @@ mod retention;
 mod session;
 mod sign_in;
 mod steps;
+mod tasks;
+mod timeline;
+mod triggers;
 mod usage;
 
 use std::sync::Arc;
@@ -25,11 +31,13 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use maud::html;
 
+pub(crate) use self::approvals::path as approval_path;
+pub(crate) use self::graphs::path as graph_path;
 pub(super) use self::oidc::redirect_uri;
 use super::Section;
 use super::browser::{self, FormToken};
 use super::view::{Frame, doorway};
-use crate::gate::{Action, Caller, Standing};
+use crate::gate::{Action, Caller, Mark, Standing};
 use crate::http::extract::bearer;
 use crate::plane::Plane;
 use crate::{Error, Result};
@@ -40,6 +48,8 @@ const HOME: &str = "/console";
 const SECTIONS: &[(Section, Action)] = &[
     (graphs::SECTION, Action::TaskGraphRead),
     (approvals::SECTION, Action::ApprovalRead),
+    (triggers::SECTION, Action::TriggerRead),
+    (events::SECTION, Action::EventRead),
     (audit::SECTION, Action::AuditRead),
     (registry::SECTION, Action::DefinitionRead),
     (usage::SECTION, Action::UsageRead),
@@ -53,10 +63,13 @@ pub(crate) fn router(plane: &Plane) -> Router<Plane> {
         .merge(approvals::routes())
         .merge(audit::routes())
         .merge(data_planes::routes())
+        .merge(events::routes())
         .merge(graphs::routes())
         .merge(registry::routes())
         .merge(retention::routes())
         .merge(steps::routes())
+        .merge(tasks::routes())
+        .merge(triggers::routes())
         .merge(usage::routes())
         .route("/console/sign-out", post(session::sign_out))
         .route("/console/{*unknown}", get(async || Error::not_found()))
@@ -105,7 +118,11 @@ impl Visitor {
     async fn frame(&self, path: String) -> Frame {
         let (principal, role) = (&self.standing.principal, self.standing.role);
         let mut sections = Vec::new();
-        for (section, action) in SECTIONS.iter().filter(|(_, it)| it.roles().contains(&role)) {
+        let is_narrowed = principal.scope().is_narrowed();
+        let is_open = |action: Action| {
+            action.roles().contains(&role) && !(is_narrowed && action.is(Mark::Whole))
+        };
+        for (section, action) in SECTIONS.iter().filter(|(_, it)| is_open(*it)) {
             let counts = *action == Action::ApprovalRead;
             sections.push((*section, if counts { approvals::waiting(self).await } else { None }));
         }

@@ -58,7 +58,7 @@ async fn list(
     };
     let is_agents = kind == Kind::Agent;
     let body = html! {
-        (tabs("Kind", &[("Agents", SECTION.path, is_agents), ("Workflows", WORKFLOWS, !is_agents)]))
+        (tabs("Kind", [("Agents", SECTION.path, is_agents), ("Workflows", WORKFLOWS, !is_agents)]))
         @if page.items.is_empty() {
             (empty(&format!("No {}s yet", <&str>::from(kind)), html! { "Add one with " code { "PUT /v1/definitions/{id}" } "." }))
         } @else {

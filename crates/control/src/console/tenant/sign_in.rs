@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use maud::html;
@@ -54,7 +54,8 @@ pub(super) async fn demand(plane: &Plane, request: &Parts, refusal: Option<Error
         StatusCode::UNAUTHORIZED => "your session or token is no longer valid",
         _ => problem.detail.as_str(),
     });
-    page(plane, request, &choice, why).await.map(|page| (status, page)).into_response()
+    let jar = session::slot(plane, "wanted").ok().map(|slot| slot.keep_wanted(request));
+    page(plane, request, &choice, why).await.map(|page| (status, jar, page)).into_response()
 }
 
 async fn page(plane: &Plane, request: &Parts, choice: &Choice, why: Option<&str>) -> Result<View> {
@@ -161,5 +162,9 @@ async fn open_link(
         jti: credential.id,
         scope: &scope,
     };
-    Ok((session::start(&plane, &person, id).await?, Redirect::to(HOME)).into_response())
+    Ok(session::slot(&plane, "wanted")?.land(
+        session::start(&plane, &person, id).await?,
+        HOME,
+        &request,
+    ))
 }

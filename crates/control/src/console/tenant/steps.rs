@@ -2,6 +2,7 @@
 
 use axum::Router;
 use axum::extract::Form;
+use axum::http::StatusCode;
 use axum::response::Redirect;
 use axum::routing::post;
 use maud::{Markup, html};
@@ -9,8 +10,7 @@ use partywall_page::{section, shorten, table};
 use partywall_tenancy::Payload;
 use uuid::Uuid;
 
-use super::graphs::path_of_task;
-use super::{Visitor, approvals};
+use super::{Visitor, approvals, tasks};
 use crate::console::json::exact;
 use crate::console::parts::or_dash;
 use crate::console::state;
@@ -25,9 +25,11 @@ pub(super) fn routes() -> Router<Plane> {
     Router::new().route("/console/task-graphs/tasks/{id}/retry", post(retry))
 }
 
+const ALL_STEPS: Paging = Paging { limit: Some(1000), after: None };
+
 pub(super) async fn of_task(visitor: &Visitor, detail: &TaskDetail) -> Result<Markup> {
-    let (id, paging) = (detail.task.task_id, Paging { limit: Some(1000), after: None });
-    let page = graphs::steps(&visitor.caller, id, &paging).await?;
+    let id = detail.task.task_id;
+    let page = graphs::steps(&visitor.caller, id, &ALL_STEPS).await?;
     let may_retry = detail.task.state == "failed"
         && visitor.may(Action::TaskGraphRetry, &detail.graph_id.to_string()).await;
     let rows = html! { @for step in &page.items { (row(id, step)) } };
@@ -38,8 +40,22 @@ pub(super) async fn of_task(visitor: &Visitor, detail: &TaskDetail) -> Result<Ma
                 @if page.next.is_some() { p.muted { "The task has more steps, which the API lists." } }
             }))
         }
-        @if may_retry { (section("Retry", retry_form(visitor, id, &page.items))) }
+        @if may_retry {
+            (section("Retry", html! {
+                p.muted { "A step that succeeded is not repeated. One that was denied asks for approval again, and shows the denial." }
+                (retry_form(visitor, id, &page.items, "task"))
+            }))
+        }
     })
+}
+
+pub(super) async fn retry_from_graph(visitor: &Visitor, task: Uuid) -> Result<Markup> {
+    Ok(retry_form(
+        visitor,
+        task,
+        &graphs::steps(&visitor.caller, task, &ALL_STEPS).await?.items,
+        "graph",
+    ))
 }
 
 fn row(task: Uuid, step: &TaskStep) -> Markup {
@@ -63,11 +79,11 @@ fn row(task: Uuid, step: &TaskStep) -> Markup {
 }
 
 /// Each step in doubt needs an answer, so that no click repeats one unawares.
-fn retry_form(visitor: &Visitor, task: Uuid, steps: &[TaskStep]) -> Markup {
+fn retry_form(visitor: &Visitor, task: Uuid, steps: &[TaskStep], page: &str) -> Markup {
     html! {
-        p.muted { "A step that succeeded is not repeated. One that was denied asks for approval again, and shows the denial." }
-        form.actions method="post" action={ (path_of_task(task)) "/retry" } {
+        form.actions method="post" action={ (tasks::path(task)) "/retry" } {
             (visitor.form.field())
+            input type="hidden" name="page" value=(page);
             @for step in steps.iter().filter(|step| step.state == "unknown") {
                 label {
                     span { "Was " code { (exact(&step.action)) } " done? Look for " code { (step.id) } }
@@ -93,6 +109,30 @@ async fn retry(
         .filter(|(_, answer)| answer == "succeeded")
         .filter_map(|(step, _)| step.parse().ok());
     let succeeded = done.map(|step_id| Done { step_id, result: Payload::default() }).collect();
-    dispatch::retry(&visitor.caller, id, &Retry { succeeded, ..Retry::default() }).await?;
-    Ok(Redirect::to(&path_of_task(id)))
+    let retried = match dispatch::retry(
+        &visitor.caller,
+        id,
+        &Retry { succeeded, ..Retry::default() },
+    )
+    .await
+    {
+        // The second click of two. An answer about a step must not be dropped unseen, though.
+        Err(error)
+            if error.problem().status == StatusCode::CONFLICT
+                && !answers.iter().any(|it| it.1 == "succeeded") =>
+        {
+            let task = graphs::task(&visitor.caller, id).await?;
+            if ["failed", "skipped", "cancelled"].contains(&task.task.state.as_str()) {
+                return Err(error);
+            }
+            task
+        }
+        outcome => outcome?,
+    };
+    let from_graph = answers.iter().any(|(name, page)| name == "page" && page == "graph");
+    Ok(Redirect::to(&if from_graph {
+        super::graphs::path(retried.graph_id)
+    } else {
+        tasks::path(id)
+    }))
 }

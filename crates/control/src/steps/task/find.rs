@@ -17,6 +17,7 @@ record! {
         run_id: Option<Uuid>,
         run_lease: Option<Uuid>,
         result: Option<Payload>,
+        denial_recalled: bool,
     }
 }
 
@@ -85,7 +86,7 @@ pub(super) async fn add(
     let params: [&dyn Param; _] = [
         &request.step_id,
         &task.id,
-        &task.business_instance_id,
+        &task.business_instance_id.as_ref().map(|instance| instance.as_str()),
         &work.instance().map(|instance| instance.to_string()),
         &request.key,
         &request.action,

@@ -17,12 +17,13 @@ use uuid::Uuid;
 
 pub(crate) use self::earlier::left_undone;
 use self::find::Step;
+use super::recall::{self, Memo};
 use super::{Assessment, Judged, answer};
-use crate::Result;
 use crate::approvals::{self, Asked, AskingTask, StepApproval};
 use crate::dispatch::{self, TURN, parking};
 use crate::gate::Work;
 use crate::record::{self, Record, column, digest, record};
+use crate::{Error, Result};
 
 record! {
     /// The task, as the lease that asks finds it.
@@ -33,6 +34,13 @@ record! {
         parked: bool,
         due: bool,
         timed_out: bool,
+        concurrency_key: Option<String>,
+        concurrency_limit: Option<i32>,
+        traceparent: Option<String>,
+        lineage: Vec<u8>,
+        has_recalled: bool,
+        /// A data plane that has yet to say what a restore has lost.
+        awaited: Option<Uuid>,
     }
 }
 
@@ -52,39 +60,83 @@ pub(super) async fn judge(
     lease: Lease,
     input: &Exact,
     assessment: Assessment,
-) -> Result<Judged> {
+) -> Result<(Judged, Option<Memo>)> {
     const TASK: &str = "
         SELECT t.id, t.business_instance_id, g.created_by || t.retried_by AS requesters,
-               g.submitter_makers || t.retrier_makers AS makers,
+               g.submitter_makers || t.retrier_makers AS makers, t.graph_id, g.name AS graph_name, g.traceparent,
+               concurrency_key, concurrency_limit, lineage,
+               EXISTS (SELECT FROM policy.recalled_steps r WHERE tenant_id = $1 AND r.lineage = g.lineage) AS has_recalled,
+               (SELECT data_plane_id FROM tenancy.awaited WHERE tenant_id = $1 LIMIT 1) AS awaited,
                (lease_id = $3 AND due_at > clock_timestamp()) IS TRUE AS current, (parked_lease = $3) IS TRUE AS idle,
                state = 'parked' AS parked, due_at <= now() AS due,
                (due_at >= started_at + timeout_seconds * interval '1 second') IS TRUE AS timed_out
         FROM runtime.tasks t, LATERAL (
-            SELECT created_by, submitter_makers FROM runtime.task_graphs WHERE tenant_id = $1 AND id = t.graph_id OFFSET 0) g
+            SELECT name, created_by, submitter_makers, traceparent,
+                   sha256(convert_to(concat(t.key, chr(10), coalesce(encode(idempotency_key, 'hex'), firing, id::text)), 'UTF8')) AS lineage
+            FROM runtime.task_graphs WHERE tenant_id = $1 AND id = t.graph_id OFFSET 0) g
         WHERE t.tenant_id = $1 AND t.id = $2 FOR NO KEY UPDATE OF t";
+    const DENIED: &str = "
+        SELECT s.id FROM policy.approvals a, LATERAL (SELECT * FROM policy.steps WHERE tenant_id = $1 AND id = a.step_id OFFSET 0) s
+        WHERE a.tenant_id = $1 AND a.task_id = $2 AND a.state = 'denied' AND NOT superseded
+          AND s.fingerprint = $3 AND s.key IS NOT DISTINCT FROM $4";
     work.take_turn(TURN).await?;
     let rows = work.query(TASK, &[&lease.task_id, &lease.lease_id]).await?;
-    let holding = match Holding::all(&rows)?.pop() {
-        Some(holding) if holding.current || holding.idle => holding,
-        other => {
-            return refuse_lease(work, request, lease, other.is_some_and(|it| it.timed_out)).await;
-        }
+    let Some(holding) = Holding::all(&rows)?.pop() else {
+        return Ok((refuse_lease(work, request, lease, false).await?, None));
     };
     // Without the flow, which a worker may name after its attempt.
     let asked = (&request.action, &input.value, &request.on_behalf_of);
     let fingerprint = digest(record::json(&asked)?.as_bytes());
     let (task, parked) = (AskingTask::found(&rows)?, holding.parked);
+    let memo = Memo {
+        lineage: hex::encode(&holding.lineage),
+        fingerprint: hex::encode(fingerprint),
+        task_id: task.id,
+        instance: task.business_instance_id.clone(),
+        key: request.key.clone(),
+        action: request.action.clone(),
+        repeatable: request.repeatable || request.read_only,
+    };
+    if !holding.current && !holding.idle {
+        let mut judged = refuse_lease(work, request, lease, holding.timed_out).await?;
+        // This is how a parked task's agent hears of a person's denial.
+        let denied = work.query(DENIED, &[&task.id, &&fingerprint[..], &request.key]).await?;
+        let Some(step) = denied.first() else { return Ok((judged, None)) };
+        judged.decision.step_id = column(step, "id")?;
+        return Ok((judged, Some(memo)));
+    }
+    if let Some(id) = holding.awaited {
+        return Err(Error::conflict(format!(
+            "after a restore, tasks' steps wait until the data plane {id} has said which have run; start it, or forget it with DELETE /v1/data-planes/{id}"
+        )));
+    }
+    if holding.has_recalled {
+        recall::adopt(work, &task, &holding.lineage).await?;
+    }
     let mut case = Case { work, request, lease, task, parked, fingerprint: &fingerprint };
     if parked && holding.due {
-        return case.stop(request.step_id, Refusal::Approval, approvals::EXPIRED).await;
-    } else if holding.idle && !parked {
+        return Ok((
+            case.stop(request.step_id, Refusal::Approval, approvals::EXPIRED).await?,
+            None,
+        ));
+    }
+    let has_room = match holding.concurrency_key.zip(holding.concurrency_limit) {
+        Some((key, limit)) if holding.idle => dispatch::has_room(case.work, &key, limit).await?,
+        _ => true,
+    };
+    if holding.idle && !parked && has_room {
         parking::resume(case.work, lease.task_id).await?;
     }
-    let judged = case.judge(assessment).await?;
+    let mut judged =
+        if has_room { case.judge(assessment).await? } else { case.await_room().await? };
+    judged.decision.traceparent = holding.traceparent;
     if judged.decision.decision == Verdict::AwaitingApproval && request.waiting {
         parking::note_waiters(work, &[lease]).await?;
     }
-    Ok(judged)
+    let decision = &judged.decision;
+    let is_final = decision.decision == Verdict::Allow
+        || matches!(decision.refusal, Some(Refusal::Policy | Refusal::Approval));
+    Ok((judged, is_final.then_some(memo)))
 }
 
 async fn refuse_lease(
@@ -105,6 +157,16 @@ async fn refuse_lease(
 }
 
 impl Case<'_> {
+    /// A parked task gave up its place among those of its concurrency key, and goes on only once there is one.
+    async fn await_room(&mut self) -> Result<Judged> {
+        let awaited = StepApproval::awaited_by(self.work, self.task.id).await?;
+        let reason =
+            "the task is parked until its step is approved and its concurrency key has room";
+        let decision =
+            answer(self.request, Ok(Verdict::AwaitingApproval), reason, awaited.as_ref());
+        Ok(Judged { decision, is_new: false })
+    }
+
     async fn judge(&mut self, assessment: Assessment) -> Result<Judged> {
         let found = find::find(self.work, self.request, self.lease, self.fingerprint).await?;
         if self.parked
@@ -139,6 +201,15 @@ impl Case<'_> {
         }
         if let Some(reason) = approval.as_ref().and_then(StepApproval::refusal) {
             return self.stop(step.id, Refusal::Approval, &reason).await;
+        }
+        if step.denial_recalled && !matches!(assessment, Assessment::Refused { .. }) {
+            return self
+                .stop(
+                    step.id,
+                    Refusal::Approval,
+                    "the step was denied before the control plane was restored",
+                )
+                .await;
         }
         let assessment = match assessment {
             // What a person has denied, only a person allows.

@@ -8,10 +8,13 @@ mod journal;
 mod link;
 mod n8n;
 mod parking;
+mod pipeline;
 mod python;
 mod requests;
+mod restore;
 mod stored;
 mod task_steps;
+mod witness;
 mod worker;
 
 use reqwest::Method;
@@ -56,10 +59,13 @@ impl Planes {
         self.agent.connected().await;
     }
 
-    /// What the control plane has of a flow, once the agent holds nothing.
+    /// What the control plane has of a flow, once the agent holds nothing, without the requests for approval.
     async fn flow(&self, flow: &str) -> Vec<Value> {
         self.agent.drained().await;
-        self.tenant.admin.items(&format!("/v1/events?limit=1000&correlation_id={flow}")).await
+        let mut events =
+            self.tenant.admin.items(&format!("/v1/events?limit=1000&correlation_id={flow}")).await;
+        events.retain(|event| event["type"] != "approval.requested");
+        events
     }
 
     async fn forbid(&self, condition: &str) {

@@ -20,7 +20,12 @@ impl Attempt {
     }
 
     pub(super) async fn with_lease(agent: &Agent, lease_seconds: u32) -> Self {
-        let claim = json!({"wait_seconds": 30, "lease_seconds": lease_seconds});
+        Self::matching(agent, json!({"lease_seconds": lease_seconds})).await
+    }
+
+    /// Waits for a task that a claim with these members gets.
+    pub(super) async fn matching(agent: &Agent, mut claim: Value) -> Self {
+        claim["wait_seconds"] = 30.into();
         let claimed = async || {
             agent.api.post("/v1/tasks/claim", claim.clone()).await.json["tasks"].get(0).cloned()
         };

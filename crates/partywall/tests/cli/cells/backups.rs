@@ -120,7 +120,7 @@ async fn a_restore_finds_the_tenant_until_its_backups_expire_and_verify_agrees()
         "--earlier-gone",
     ]);
 
-    assert_eq!(repository.restored_events(&repository.labels()[0], &tenant.id).await, 4);
+    assert_eq!(repository.restored_events(&repository.labels()[0], &tenant.id).await, 5);
 
     // Of these two, the first has no row of the tenant, and has its dead bytes.
     repository.run(&["--type=full", "backup"]);

@@ -116,7 +116,7 @@ async fn it_is_not_erased_while_any_query_or_restore_could_find_it() {
     assert_eq!(count(&sql, &sampled).await, 0);
     assert_eq!(
         count(&reader, "runtime.events").await,
-        4,
+        5,
         "the old transaction really does see them"
     );
     reader.batch_execute("COMMIT").await.unwrap();

@@ -5,7 +5,7 @@ use partywall_store::connect;
 
 use super::load::Load;
 use super::{Account, count, settings};
-use crate::support::{Process, Serve, Signal, eventually, free_port, scratch_postgres};
+use crate::support::{Serve, Signal, eventually, free_port, scratch_postgres};
 
 #[tokio::test]
 async fn serve_follows_a_promotion_and_no_acknowledged_event_is_missing() {
@@ -21,19 +21,7 @@ async fn serve_follows_a_promotion_and_no_acknowledged_event_is_missing() {
     let copy =
         ["-d", &socket, "-D", &data, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
     account.run(programs.program("pg_basebackup"), &copy);
-    let mut standby = account.command(programs.program("postgres"));
-    standby.args([
-        "-D",
-        &data,
-        "-k",
-        &account.path(""),
-        "-h",
-        "127.0.0.1",
-        "-p",
-        &second.to_string(),
-    ]);
-    let mut standby =
-        Process::spawn(standby.args(["-c", "fsync=off", "-c", "max_locks_per_transaction=512"]));
+    let mut standby = account.start_postgres(&programs, &data, second);
     sql.batch_execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await.unwrap();
     sql.batch_execute("SELECT pg_reload_conf()").await.unwrap();
     let in_step = async || {

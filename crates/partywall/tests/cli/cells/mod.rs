@@ -18,14 +18,14 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use partywall_embedded::Settings;
+use partywall_embedded::{Installation, Settings};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_postgres::Client;
 use uuid::Uuid;
 
 use crate::control::{REQUIRE_APPROVAL, claim, complete, decide, event, lease, step, submit};
-use crate::support::{Finished, Serve, Tenant, finish};
+use crate::support::{Finished, Process, Serve, Tenant, finish};
 
 /// What a cell records about a tenant, as opposed to the tenant's own rows.
 const RECORDS: [&str; 6] = [
@@ -55,6 +55,13 @@ async fn furnish(serve: &Serve, tenant: &Tenant, mark: &str) {
         .await
         .expect(200);
     admin.put("/v1/definitions/os-agt-001/settings", json!({"enabled": true})).await.expect(200);
+    let graph = json!({"name": mark, "input": mark, "tasks": [{"key": "k", "action": mark}]});
+    for (name, mut trigger) in
+        [("yearly", json!({"cron": "0 0 29 2 *"})), ("awaiting", json!({"event": mark}))]
+    {
+        trigger["graph"] = graph.clone();
+        admin.put(&format!("/v1/triggers/{name}"), trigger).await.expect(200);
+    }
     admin.put("/v1/retention/events", json!({"days": 90})).await.expect(200);
     let tasks = json!([{"key": "a", "action": mark, "agent": mark}, {"key": "b", "action": mark, "needs": ["a"]}]);
     submit(admin, tasks).await;
@@ -96,7 +103,7 @@ async fn count(sql: &Client, rows: &str) -> i64 {
     sql.query_one_scalar(&format!("SELECT count(*) FROM {rows}"), &[]).await.unwrap()
 }
 
-fn settings(parameters: &[(&str, &str)], tcp_port: Option<u16>) -> Settings {
+pub(crate) fn settings(parameters: &[(&str, &str)], tcp_port: Option<u16>) -> Settings {
     Settings {
         parameters: parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         tcp_port,
@@ -146,14 +153,14 @@ fn holding(erasure: &Value) -> Vec<String> {
 }
 
 /// A folder, and programs, of the account that a PostgreSQL server runs as.
-struct Account {
+pub(crate) struct Account {
     data: PathBuf,
     ids: (u32, u32),
     folder: TempDir,
 }
 
 impl Account {
-    async fn of(server: &Client) -> Self {
+    pub(crate) async fn of(server: &Client) -> Self {
         let data: String = server.query_one_scalar("SHOW data_directory", &[]).await.unwrap();
         let owner = std::fs::metadata(&data).unwrap();
         let folder =
@@ -162,11 +169,11 @@ impl Account {
         Self { data: data.into(), ids: (owner.uid(), owner.gid()), folder }
     }
 
-    fn path(&self, name: &str) -> String {
+    pub(crate) fn path(&self, name: &str) -> String {
         self.folder.path().join(name).to_str().unwrap().to_owned()
     }
 
-    fn command(&self, program: impl AsRef<Path>) -> Command {
+    pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(self.folder.path());
         if nix::unistd::geteuid().is_root() {
@@ -175,8 +182,15 @@ impl Account {
         command
     }
 
+    /// Starts a server on `data`, a base backup.
+    pub(crate) fn start_postgres(&self, programs: &Installation, data: &str, port: u16) -> Process {
+        let mut server = self.command(programs.program("postgres"));
+        server.args(["-D", data, "-k", &self.path(""), "-h", "127.0.0.1", "-p", &port.to_string()]);
+        Process::spawn(server.args(["-c", "fsync=off", "-c", "max_locks_per_transaction=512"]))
+    }
+
     #[track_caller]
-    fn run(&self, program: impl AsRef<Path>, args: &[&str]) -> String {
+    pub(crate) fn run(&self, program: impl AsRef<Path>, args: &[&str]) -> String {
         let finished = finish(self.command(program).args(args));
         assert_eq!(finished.status, 0, "{finished:#?}");
         finished.stdout

@@ -143,8 +143,11 @@ async fn sweeping_each_dataset_leaves_the_neighbour_and_open_work_alone() {
     let theirs = rows_of(&sql, &neighbour.id).await;
     let removed = ["events", "executions", "usage", "audit"]
         .map(|it| sweep(&serve, &[it, "--tenant", &tenant.id])["removed"].clone());
-    assert_eq!(removed[..3], [4, 0, 2], "the graph has a task to go, and the step awaits approval");
-    assert_eq!(each(&tenant.admin.items("/v1/audit").await, "action"), ["retention.sweep"]);
+    assert_eq!(removed[..3], [5, 0, 2], "the graph has a task to go, and the step awaits approval");
+    assert_eq!(
+        each(&tenant.admin.items("/v1/audit").await, "action"),
+        ["audit.remove", "retention.sweep"]
+    );
     assert_eq!(rows_of(&sql, &neighbour.id).await, theirs);
 }
 

@@ -79,7 +79,7 @@ breaks! {
              ALTER POLICY tenant ON registry.definitions WITH CHECK (true)"),
         "UPDATE registry.definitions SET name = name WHERE tenant_id = 'platform' (12 rows)";
     row_07_with_a_tenant_owned_table_that_takes_platform: "7",
-        Sql("ALTER TABLE runtime.events DROP CONSTRAINT keyed"), "runtime.events (1 row)";
+        Sql("ALTER TABLE runtime.events DROP CONSTRAINT keyed"), "runtime.events (2 rows)";
     row_08_with_a_validator_that_overlooks_the_mode: "8",
         StandIn("overlooks:air-gapped:hybrid"), "exited 0 and did not report air-gapped-managed";
     row_09_with_a_start_that_outlives_its_refusal: "9",

@@ -99,12 +99,13 @@ async fn a_denial_is_final_and_the_audit_search_finds_it() {
     browser.shows("Clear").await;
     assert_eq!(browser.run("return document.querySelectorAll('tbody tr').length").await, 1);
     let export =
-        "return fetch(document.querySelector('[href*=export]').href).then((it) => it.text())";
+        "const button = document.querySelector('[formaction]');
+         return fetch(`${button.formAction}?${new URLSearchParams(new FormData(button.form, button))}`).then((it) => it.text())";
     let sheet = text(&browser.run(export).await);
     assert!(sheet.lines().count() == 2 && sheet.contains("boss,approval.decide"), "{sheet}");
     for (query, words) in [
         ("until=2001-01-01", "No record matches"),
-        ("since=2001-01-01T09:30%2B02:00&decision=DENY", "boss denied"),
+        ("since=2001-01-01T09:30%2B02:00&decision=DENY", "denied"),
         ("since=yesterday", "Write since as"),
     ] {
         browser.open(&format!("{}/console/audit?{query}", serve.url())).await;

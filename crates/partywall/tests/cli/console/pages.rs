@@ -99,7 +99,7 @@ async fn every_page_is_sound_with_thousands_of_rows() {
     }
     inspect_operator(&browser, &serve, "full").await;
 
-    assert_eq!(count_rows(&browser, &format!("{}/console/task-graphs", serve.url())).await, 2005);
+    assert_eq!(count_rows(&browser, &format!("{}/console/task-graphs", serve.url())).await, 2006);
     assert_eq!(count_rows(&browser, &format!("{}/operator/moves", serve.operator.url)).await, 2000);
 }
 

@@ -11,6 +11,8 @@ pub(super) const LISTS: &[&str] = &[
     "task-graphs",
     "approvals",
     "approvals/all",
+    "triggers",
+    "events",
     "audit",
     "registry",
     "registry?kind=workflow",
@@ -121,6 +123,23 @@ async fn report(tenant: &Tenant, report: Value) {
     tenant.data_plane.put(&format!("/v1/data-planes/{}", Uuid::now_v7()), report).await.expect(204);
 }
 
+async fn trigger(tenant: &Tenant, name: &str, trigger: Value) {
+    tenant.admin.put(&format!("/v1/triggers/{name}"), trigger).await.expect(200);
+}
+
+/// Gives the id of a graph whose first task has spawned others, of which one awaits approval.
+pub(super) async fn spawning(tenant: &Tenant) -> String {
+    let tasks = json!([{"key": "fetch", "action": "invoices.fetch"}, {"key": "summarise", "action": "invoices.summarise", "needs": ["fetch"]}]);
+    let graph = submit(tenant, "Settle invoices", tasks).await;
+    let child = |number: u32, action| json!({"key": format!("invoice/{number}"), "action": action});
+    let spawn = json!({"spawn": [child(1001, "invoice.handle"), child(1002, "invoice.handle"), child(1003, "invoice.post")]});
+    control::succeed(&tenant.data_plane, &next_lease(tenant, "invoices.fetch").await, spawn).await;
+    control::succeed(&tenant.data_plane, &next_lease(tenant, "invoice.handle").await, json!({}))
+        .await;
+    task_step(tenant, &next_lease(tenant, "invoice.handle").await, "wire.send").await;
+    text(&graph["id"])
+}
+
 async fn define(tenant: &Tenant, id: &str, definition: Value) {
     tenant.admin.put(&format!("/v1/definitions/{id}"), definition).await.expect(200);
 }
@@ -148,6 +167,7 @@ pub(super) async fn named(tenant: &Tenant, words: &str) -> Details {
         .await
         .expect(200);
     report(tenant, json!({"name": words, "version": words})).await;
+    trigger(tenant, "own", json!({"event": words, "event_source": words, "graph": {"name": words, "tasks": control::one_task()}})).await;
     vec![
         ("graph", format!("task-graphs/{}", text(&graph["id"]))),
         ("task", format!("task-graphs/tasks/{}", text(&graph["tasks"][0]["id"]))),
@@ -215,14 +235,30 @@ pub(super) async fn busy(serve: &Serve, tenant: &Tenant) -> Details {
     ask(tenant, "wire.batch", "payroll", (0..50).map(wire).collect()).await;
     let again = asked_again(tenant, "wire.send", "The goods never came back.").await;
     let stopped = stopped_in_doubt(tenant, "payment.refund").await;
+    let spawned = spawning(tenant).await;
     tenant.member.get("/v1/audit").await.expect(403);
+    let graph = json!({"name": "Settle invoices", "tasks": control::one_task()});
+    trigger(
+        tenant,
+        "leap-day",
+        json!({"cron": "0 2 29 2 *", "timezone": "Europe/Berlin", "graph": graph}),
+    )
+    .await;
+    trigger(
+        tenant,
+        "on-webhook",
+        json!({"event": "invoices.ready", "event_source": "edge/billing", "graph": graph}),
+    )
+    .await;
+    trigger(tenant, "retired", json!({"event": "graph.failed", "enabled": false, "graph": graph}))
+        .await;
 
     for (name, held, megabytes) in
         [("worker-eu-1", 0, 0), ("worker-eu-2", 37, 2), ("plant-gateway", 1_204_551, 901)]
     {
         report(
             tenant,
-            json!({"name": name, "version": "0.1.0", "held": held, "parked": held / 400_000,
+            json!({"name": name, "version": "0.1.0", "actions": ["invoice.handle"], "held": held, "parked": held / 400_000,
                               "buffer_bytes": megabytes << 20, "buffer_limit_bytes": 1 << 30}),
         )
         .await;
@@ -239,6 +275,7 @@ pub(super) async fn busy(serve: &Serve, tenant: &Tenant) -> Details {
     vec![
         ("graph", format!("task-graphs/{}", text(&running["id"]))),
         ("graph-failed", format!("task-graphs/{}", text(&failed["id"]))),
+        ("graph-spawned", format!("task-graphs/{spawned}")),
         ("graph-large", format!("task-graphs/{}", text(&large["id"]))),
         ("task", format!("task-graphs/tasks/{}", text(&failed["tasks"][6]["id"]))),
         ("approval", format!("approvals/{pending}")),

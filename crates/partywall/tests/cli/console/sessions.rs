@@ -143,7 +143,7 @@ async fn only_our_own_form_in_the_same_session_decides() {
         (&member.0, &member.1, FROM_OUR_PAGE, 403),
         (&stranger.0, &stranger.1, FROM_OUR_PAGE, 404),
         (&approver.0, &approver.1, ("origin", serve.url()), 303),
-        (&approver.0, &approver.1, FROM_OUR_PAGE, 409),
+        (&approver.0, &approver.1, FROM_OUR_PAGE, 303),
     ] {
         let reply = post(&approve, cookie, header, &[("form_token", token)]).await;
         assert_eq!(reply.status, status, "{header:?}: {}", reply.text);

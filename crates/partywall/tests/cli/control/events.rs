@@ -3,17 +3,8 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::{each, event};
-use crate::support::{Api, Serve};
-
-async fn deliver(api: &Api, events: &[Value]) -> Vec<Value> {
-    each(
-        api.post("/v1/events", json!({"events": events})).await.expect(200)["results"]
-            .as_array()
-            .unwrap(),
-        "status",
-    )
-}
+use super::{deliver, each, event};
+use crate::support::Serve;
 
 #[tokio::test]
 async fn events_are_stamped_kept_in_order_and_counted_once() {

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+pub(crate) mod audit_trail;
 mod dispatch;
 mod enforcement;
 mod events;
@@ -9,6 +10,7 @@ mod fuzzing;
 mod graphs;
 mod identity;
 mod lifecycle;
+mod names;
 mod operation;
 mod plans;
 mod policy;
@@ -18,8 +20,10 @@ mod registry;
 mod roles;
 mod shares;
 mod sweep;
+mod triggers;
 #[cfg(not(feature = "fleet"))]
 mod without_fleet;
+mod workflows;
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -46,6 +50,10 @@ pub(crate) async fn claim(api: &Api, request: Value) -> Vec<Value> {
     api.post("/v1/tasks/claim", request).await.expect(200)["tasks"].as_array().unwrap().clone()
 }
 
+async fn claim_all(api: &Api) -> Vec<Value> {
+    claim(api, json!({"max_tasks": 1000, "lease_seconds": 600})).await
+}
+
 pub(crate) fn lease(task: &Value) -> Value {
     json!({"task_id": task["task_id"], "lease_id": task["lease_id"]})
 }
@@ -60,9 +68,27 @@ pub(crate) async fn complete(api: &Api, task: &Value, outcome: &str) -> String {
     )
 }
 
+/// Completes a task with these members, and gives the receipt.
+pub(crate) async fn succeed(api: &Api, task: &Value, mut completion: Value) -> Value {
+    (completion["task_id"], completion["lease_id"]) =
+        (task["task_id"].clone(), task["lease_id"].clone());
+    completion["outcome"] = "succeeded".into();
+    api.post("/v1/tasks/complete", json!({"completions": [completion]})).await.expect(200)["results"][0].take()
+}
+
 pub(crate) fn event(flow: &str, data: Value) -> Value {
     json!({"event_id": Uuid::now_v7(), "type": "thing.happened", "correlation_id": flow, "source": "test",
            "time": "2026-01-02T03:04:05Z", "data": data})
+}
+
+/// Gives each receipt's status.
+async fn deliver(api: &Api, events: &[Value]) -> Vec<Value> {
+    each(
+        api.post("/v1/events", json!({"events": events})).await.expect(200)["results"]
+            .as_array()
+            .unwrap(),
+        "status",
+    )
 }
 
 pub(crate) fn step(action: &str, input: Value) -> Value {

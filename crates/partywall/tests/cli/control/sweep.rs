@@ -31,6 +31,7 @@ async fn furnish(serve: &Serve, tenant: &Tenant, friend: &Tenant, mark: &str) ->
         .put(&format!("/v1/definitions/{mark}"), json!({"name": mark, "spec": mark}))
         .await
         .expect(200);
+    admin.put(&format!("/v1/triggers/{mark}"), trigger(mark)).await.expect(200);
     let own = json!({"name": mark, "business_instance_id": tenant.instance, "tasks": [{"key": mark, "action": mark}]});
     let graph = tenant.member.post("/v1/task-graphs", own).await.expect(201)["id"].clone();
     let task = claim(data_plane, json!({"lease_seconds": 3600})).await.remove(0);
@@ -46,11 +47,13 @@ async fn furnish(serve: &Serve, tenant: &Tenant, friend: &Tenant, mark: &str) ->
     submit(&tenant.member, json!([{"key": "k", "action": "fails", "max_attempts": 1}])).await;
     let failed = claim(data_plane, json!({"actions": ["fails"]})).await.remove(0);
     complete(data_plane, &failed, "failed").await;
+    let unfinished = json!({"name": mark, "business_instance_id": tenant.instance,
+                            "tasks": [{"key": "k", "action": "a", "not_before": "2200-01-01T00:00:00Z"}]});
     let mut running = step(mark, json!({}));
     running["lease"] = lease(&task);
     decide(data_plane, &running).await;
     json!({
-        "failed": failed["task_id"], "step": running["step_id"],
+        "failed": failed["task_id"], "step": running["step_id"], "unfinished": created(admin, "/v1/task-graphs", unfinished).await,
         "dataset": "events", "mark": mark, "keys": keys, "instance": tenant.instance, "friend": friend.id, "graph": graph, "link": link,
         "task": task["task_id"], "lease": lease(&task), "approval": approval().await, "other_approval": approval().await,
         "credential": created(admin, "/v1/credentials", json!({"role": "member", "subject": mark})).await,
@@ -58,6 +61,10 @@ async fn furnish(serve: &Serve, tenant: &Tenant, friend: &Tenant, mark: &str) ->
         "grant": created(admin, "/v1/grants", json!({"grantee": friend.id, "graph_id": graph})).await,
         "received": created(&friend.admin, "/v1/grants", json!({"grantee": tenant.id, "graph_id": friends_graph})).await,
     })
+}
+
+fn trigger(mark: &str) -> Value {
+    json!({"event": mark, "graph": {"name": mark, "tasks": [{"key": "k", "action": "a"}]}})
 }
 
 /// For each route: what fills its path, and a valid body. They run in this order.
@@ -79,6 +86,7 @@ fn calls(it: &Value) -> Vec<(&'static str, Vec<&'static str>, Value)> {
         "GET /v1/agents",
         "GET /v1/approvals",
         "GET /v1/audit",
+        "GET /v1/audit/checkpoint",
         "GET /v1/audit/export",
         "GET /v1/credentials",
         "GET /v1/data-planes",
@@ -91,6 +99,7 @@ fn calls(it: &Value) -> Vec<(&'static str, Vec<&'static str>, Value)> {
         "GET /v1/policies",
         "GET /v1/retention",
         "GET /v1/task-graphs",
+        "GET /v1/triggers",
         "GET /v1/usage",
         "GET /v1/users",
         "GET /v1/whereabouts",
@@ -131,12 +140,16 @@ fn calls(it: &Value) -> Vec<(&'static str, Vec<&'static str>, Value)> {
         ("GET /v1/task-graphs/{id}", vec!["graph"], none.clone()),
         ("GET /v1/tasks/{id}", vec!["task"], none.clone()),
         ("GET /v1/tasks/{id}/executions", vec!["task"], none.clone()),
+        ("GET /v1/tasks/{id}/results", vec!["task"], none.clone()),
         ("GET /v1/tasks/{id}/steps", vec!["task"], none.clone()),
         ("POST /v1/tasks/{id}/retry", vec!["failed"], none.clone()),
         ("POST /v1/step-reports", vec![], json!({"reports": [{"step_id": it["step"], "run_id": it["step"], "outcome": "succeeded"}]})),
         ("POST /v1/tasks/heartbeat", vec![], json!({"leases": [it["lease"]]})),
         ("POST /v1/tasks/complete", vec![], json!({"completions": [completion]})),
-        ("POST /v1/task-graphs/{id}/cancel", vec!["graph"], none.clone()),
+        ("POST /v1/task-graphs/{id}/cancel", vec!["unfinished"], none.clone()),
+        ("GET /v1/triggers/{name}", vec!["mark"], none.clone()),
+        ("DELETE /v1/triggers/{name}", vec!["mark"], none.clone()),
+        ("PUT /v1/triggers/{name}", vec!["mark"], trigger("own")),
         ("GET /v1/definitions/{id}", vec!["mark"], none.clone()),
         ("GET /v1/definitions/{id}/versions", vec!["mark"], none.clone()),
         ("PUT /v1/definitions/{id}/settings", vec!["mark"], json!({"enabled": false})),

@@ -3,6 +3,7 @@
 //! `PARTYWALL_FAULT_SEED` fixes the faults and their order. Where each lands is up to the scheduler.
 
 mod orders;
+mod restore;
 mod workloads;
 
 use std::collections::{BTreeMap, HashMap, HashSet};

@@ -26,7 +26,13 @@ async fn held_at(fleet: &Fleet<2>, tenant: &str, cell: &Serve, table: &str) -> (
 
 async fn killed_at(fleet: &Fleet<2>, tenant: &str, cell: &Serve, table: &str) {
     let (mut mover, holder) = held_at(fleet, tenant, cell, table).await;
+    let is_running =
+        async || cell.operator.items("/v1/moves").await.iter().any(|it| it["running"] == true);
+    let is_open =
+        cell.operator.items("/v1/moves").await.iter().any(|it| it["finished_at"].is_null());
+    assert_eq!(is_running().await, is_open);
     mover.stop(Signal::SIGKILL).await;
+    eventually("the move shows as dead", async || (!is_running().await).then_some(())).await;
     let watcher = cell.sql().await;
     let waiting = format!("pg_locks WHERE NOT granted AND relation = '{table}'::regclass");
     eventually("its session ends", async || (count(&watcher, &waiting).await == 0).then_some(()))

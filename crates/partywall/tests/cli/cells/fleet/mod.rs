@@ -5,6 +5,7 @@ mod moves;
 mod outage;
 mod placement;
 mod sizing;
+mod triggers;
 
 use std::process::Command;
 

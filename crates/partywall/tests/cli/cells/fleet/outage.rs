@@ -35,8 +35,8 @@ async fn no_command_forgets_a_cell_that_is_down_or_claims_anything_about_it() {
     assert_eq!(separation["verdict"], "undecided");
     assert_eq!(printed(fleet.run(&["tenant", "create", "new"]).await, 0)["cell"], "b");
     for command in [
-        &["tenant", "create", "new", "--cell", "c"][..],
-        &["tenant", "create", "new", "--id", "chosen"],
+        &["tenant", "create", "another", "--cell", "c"][..],
+        &["tenant", "create", "another", "--id", "chosen"],
         &["tenant", "move", &mover, "--to", "c"],
         &["tenant", "move", &copied, "--to", "b"],
         &["erasure", "verify", "only-in-c"],

@@ -9,7 +9,7 @@ use crate::control::each;
 use crate::support::{Finished, Signal, text};
 
 async fn create<const N: usize>(fleet: &Fleet<N>, args: &[&str]) -> Finished {
-    fleet.run(&[&["tenant", "create", "acme"], args].concat()).await
+    fleet.run(&[&["tenant", "create", "acme", "--same-name"], args].concat()).await
 }
 
 fn accepted(separation: &Value) -> Vec<String> {

@@ -1,10 +1,12 @@
 //! The event receiver. It stamps the tenant, drops repeats and keeps the order of arrival.
 
+mod read;
+mod store;
+
 use std::collections::HashSet;
 
 use axum::Json;
 use itertools::Itertools;
-use partywall_store::Param;
 use partywall_tenancy::{
     Envelope, EventBatch, EventReceipt, EventReceipts, EventStatus, InstanceId, Payload, TenantId,
 };
@@ -12,19 +14,20 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::RawValue;
-use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
+pub(crate) use self::read::{Event, EventFilter, columns, list};
+pub(crate) use self::store::{Statement, state};
 use crate::gate::{Action, Caller, Work};
-use crate::http::page::{Page, Paging, paged};
+use crate::http::page::{Page, Paging};
 use crate::plane::Plane;
-use crate::record::{Time, column, record};
-use crate::{Body, Metric, Query, Result, usage};
+use crate::record::{Time, column};
+use crate::{Body, Metric, Query, Result, audit, usage};
 
-/// The `source` of what the control plane itself states.
-pub(crate) const OWN_SOURCE: &str = "partywall-control";
+pub(crate) const APPROVAL_REQUESTED: &str = "approval.requested";
+pub(crate) const GRAPH_FAILED: &str = "graph.failed";
 
 /// An envelope as it arrives. What the receiver sets itself is not read.
 #[derive(Deserialize)]
@@ -45,6 +48,10 @@ struct Arrived {
     time: Time,
     #[serde(default)]
     data: Payload,
+    task_id: Option<Uuid>,
+    traceparent: Option<String>,
+    #[serde(default, rename = "graph_id")]
+    _graph_id: IgnoredAny,
 }
 
 fn stamp(text: &RawValue, tenant: &TenantId) -> Result<Envelope, EventReceipt> {
@@ -67,6 +74,8 @@ fn stamp(text: &RawValue, tenant: &TenantId) -> Result<Envelope, EventReceipt> {
         source: it.source,
         time: it.time.0,
         data: it.data,
+        task_id: it.task_id,
+        traceparent: it.traceparent,
     };
     envelope
         .validate()
@@ -85,17 +94,20 @@ pub(crate) async fn deliver(caller: &Caller, batch: &[Box<RawValue>]) -> Result<
 
     let distinct: Vec<&Envelope> =
         events.iter().flatten().unique_by(|event| event.event_id).collect();
-    let mut stored = store(&mut work, &distinct).await?;
+    let mut stored = store::received(&mut work, &distinct).await?;
     let accepted = stored.len();
     if accepted == 0 {
-        work.commit_unrecorded().await?;
+        work.commit_repeat().await?;
     } else {
         // A batch that starts within the quota is taken whole. The data plane holds what follows.
         usage::remaining(&mut work, Metric::Events).await?;
         let new = distinct.iter().filter(|event| stored.contains(&event.event_id));
-        let instances =
-            new.map(|event| event.business_instance_id.as_ref().map(InstanceId::as_str)).collect();
+        let instances = new
+            .clone()
+            .map(|event| event.business_instance_id.as_ref().map(InstanceId::as_str))
+            .collect();
         usage::count(&mut work, Metric::Events, instances).await?;
+        audit::steps::record_ends(&mut work, new.copied()).await?;
         work.entry.detail = Some(json!({"accepted": accepted, "sent": batch.len()}));
         work.commit().await?;
         caller.plane().metrics.count_usage(Metric::Events, accepted);
@@ -144,110 +156,18 @@ async fn place(work: &mut Work, events: &mut [Result<Envelope, EventReceipt>]) -
     Ok(())
 }
 
-/// Gives the ids that were new.
-pub(crate) async fn store(work: &mut Work, events: &[&Envelope]) -> Result<HashSet<Uuid>> {
-    const SQL: &str = "
-        WITH counter AS (
-            INSERT INTO tenancy.counters AS c (tenant_id, stream, value) VALUES ($1, 'events', cardinality($2))
-            ON CONFLICT (tenant_id, stream) DO UPDATE SET value = c.value + excluded.value
-            RETURNING value - cardinality($2) AS before
-        ), removed AS NOT MATERIALIZED (
-            SELECT event_id FROM retention.removed_events WHERE tenant_id = $1
-        ), stored AS (
-            INSERT INTO runtime.events
-                (tenant_id, sequence, event_id, business_instance_id, correlation_id, type, source, time, data, data_bytes)
-            SELECT $1, (SELECT before FROM counter) + n, id, instance, correlation, type, source, time,
-                   data::json, octet_length(data)
-            FROM unnest($2, $3, $4, $5, $6, $7, $8) WITH ORDINALITY AS e(id, instance, correlation, type, source, time, data, n)
-            -- An agent's ids rise, so most need no look-up.
-            WHERE (id <= (SELECT event_id FROM removed ORDER BY event_id DESC LIMIT 1)) IS NOT TRUE
-               OR (SELECT true FROM removed WHERE event_id = id) IS NULL
-            ON CONFLICT (tenant_id, event_id) DO NOTHING
-            RETURNING event_id
-        )
-        SELECT ARRAY(TABLE stored) AS ids";
-    let params: [&dyn Param; _] = [
-        &events.iter().map(|it| it.event_id).collect_vec(),
-        &events
-            .iter()
-            .map(|it| it.business_instance_id.as_ref().map(InstanceId::as_str))
-            .collect_vec(),
-        &events.iter().map(|it| it.correlation_id.as_str()).collect_vec(),
-        &events.iter().map(|it| it.event_type.as_str()).collect_vec(),
-        &events.iter().map(|it| it.source.as_str()).collect_vec(),
-        &events.iter().map(|it| it.time).collect_vec(),
-        &events.iter().map(|it| it.data.as_str()).collect_vec(),
-    ];
-    work.query(crate::retention::HOLD_OFF_REMOVAL, &[]).await?;
-    work.query(SQL, &params)
-        .await?
-        .iter()
-        .map(|row| column::<Vec<Uuid>>(row, "ids"))
-        .flatten_ok()
-        .collect()
-}
-
-record! {
-    /// An envelope as it was stored.
-    Event {
-        event_id: Uuid,
-        tenant_id: TenantId,
-        business_instance_id: Option<InstanceId>,
-        correlation_id: String,
-        #[serde(rename = "type")]
-        event_type: String,
-        source: String,
-        time: Time,
-        data: Payload,
-        /// Rises in the order accepted. It may skip numbers.
-        sequence: i64,
-        received_at: Time,
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct Flow {
-    /// Only the events of this flow.
-    pub(crate) correlation_id: Option<String>,
-}
-
-macro_rules! select {
-    ($filter:literal) => {
-        paged!(concat!(
-            "SELECT event_id, tenant_id, business_instance_id, correlation_id, type AS event_type, source, time,
-                    sequence, received_at, data
-             FROM runtime.events WHERE tenant_id = $1 AND sequence > $2 ",
-            $filter,
-            " ORDER BY sequence LIMIT $3"
-        ))
-    };
-}
-
-pub(crate) async fn list(caller: &Caller, flow: &Flow, paging: &Paging) -> Result<Page<Event>> {
-    let sql = if flow.correlation_id.is_some() {
-        select!("AND correlation_id = $4")
-    } else {
-        select!("")
-    };
-    let params: [&dyn Param; _] =
-        [&paging.after_or(0_i64)?, &paging.fetch()?, &flow.correlation_id];
-    let rows = caller.read_page(Action::EventRead, "", sql, &params).await?;
-    paging.page(&rows, |event: &Event| event.sequence)
-}
-
 pub(crate) fn routes() -> OpenApiRouter<Plane> {
     OpenApiRouter::new().routes(routes!(get_events, post_events))
 }
 
 /// List events in the order accepted
-#[utoipa::path(get, path = "/v1/events", tag = "events", params(Flow, Paging), responses((status = OK, body = Page<Event>)))]
+#[utoipa::path(get, path = "/v1/events", tag = "events", params(EventFilter, Paging), responses((status = OK, body = Page<Event>)))]
 async fn get_events(
     caller: Caller,
-    flow: Query<Flow>,
+    filter: Query<EventFilter>,
     paging: Query<Paging>,
 ) -> Result<Json<Page<Event>>> {
-    list(&caller, &flow.0, &paging.0).await.map(Json)
+    list(&caller, &filter.0, &paging.0).await.map(Json)
 }
 
 /// Deliver a batch of events
