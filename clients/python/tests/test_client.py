@@ -1,23 +1,19 @@
-"""The client against real agents. `scripts/test agent::python` starts them and runs this.
-
-The control plane forbids the action `forbidden`, and wants an approval for `large`.
-"""
+"""The blocking client against real agents."""
 
 import json
 import os
 import sys
 import threading
-import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from urllib.parse import quote
-from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from partywall import (
     Agent,
     AgentError,
     AlreadyEnded,
+    AsyncAgent,
     AwaitingApproval,
     Event,
     Parked,
@@ -26,61 +22,18 @@ from partywall import (
     Task,
     Worker,
 )
-
-PATIENCE = 120
-agent = Agent(wait=PATIENCE)
-offline = Agent(os.environ["OFFLINE_AGENT_URL"], wait=0)
-
-
-def control(path, body=None, role="ADMIN"):
-    request = Request(
-        os.environ["CONTROL_PLANE_URL"] + path,
-        None if body is None else json.dumps(body).encode(),
-        {"Authorization": f"Bearer {os.environ[role + '_TOKEN']}"},
-    )
-    with build_opener(ProxyHandler({})).open(request) as response:
-        return json.load(response)
-
-
-def eventually(ask):
-    deadline = time.monotonic() + PATIENCE
-    while not (answer := ask()):
-        assert time.monotonic() < deadline
-        time.sleep(0.025)
-    return answer
-
-
-def stored(flow):
-    eventually(lambda: agent.status().held == 0)
-    return control(f"/v1/events?correlation_id={flow}")["items"]
-
-
-@pytest.fixture
-def flow():
-    return str(uuid.uuid4())
-
-
-@contextmanager
-def running(worker):
-    thread = threading.Thread(target=worker.run)
-    thread.start()
-    try:
-        yield
-    finally:
-        worker.stop()
-        thread.join()
-
-
-def submit(*tasks):
-    return control("/v1/task-graphs", {"name": "test", "tasks": tasks})["id"]
-
-
-def ended(graph):
-    def tasks():
-        found = control(f"/v1/task-graphs/{graph}")["tasks"]
-        return all(it["state"] in ("succeeded", "failed") for it in found) and found
-
-    return {it["key"]: control(f"/v1/tasks/{it['id']}") for it in eventually(tasks)}
+from planes import (
+    PATIENCE,
+    agent,
+    control,
+    ended,
+    eventually,
+    offline,
+    pending,
+    running,
+    stored,
+    submit,
+)
 
 
 def test_events_keep_their_order_and_a_key_drops_a_repeat(flow):
@@ -206,11 +159,6 @@ def test_a_handler_learns_that_its_graph_was_cancelled():
     submit({"key": "slow", "action": "slow"})
     with running(worker):
         assert eventually(lambda: seen) == [True]
-
-
-def pending(graph):
-    asked = control("/v1/approvals?state=pending&limit=1000")["items"]
-    return [it for it in asked if it["correlation_id"] == graph]
 
 
 def test_a_result_is_recorded_and_a_step_without_a_key_is_done_once():
@@ -427,3 +375,21 @@ def test_a_spawn_inside_a_step_is_refused_and_a_submission_inherits_its_trace():
     graph = agent.submit({"name": "nested", "tasks": tasks}, traceparent=trace)
     with running(worker):
         assert agent.graph(ended(graph)["k"]["output"])["traceparent"] == trace
+
+
+def test_a_steps_own_stop_iteration_stays_what_it_is(flow):
+    with pytest.raises(StopIteration):
+        agent.run("send", flow, lambda step: next(iter([])), key=flow)
+    assert stored(flow)[0]["data"]["detail"] == {"error": "StopIteration"}
+
+
+def test_async_code_is_sent_to_the_async_classes(flow):
+    async def send(_):
+        pytest.fail("nothing awaits it")
+
+    with pytest.raises(TypeError, match="has not run. Use `AsyncAgent`"):
+        agent.run("send", flow, send, key=flow)
+    with pytest.raises(TypeError, match="AsyncWorker"):
+        Worker(agent).task("send")(send)
+    with pytest.raises(TypeError, match="takes an `Agent`"):
+        Worker(AsyncAgent())

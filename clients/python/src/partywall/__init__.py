@@ -1,6 +1,6 @@
 """Steps, events and tasks through a partywall agent."""
 
-from partywall._agent import Agent, Event, Status, Step
+from partywall._agent import Agent, AsyncAgent, Event, Status
 from partywall._errors import (
     AgentError,
     AlreadyEnded,
@@ -10,13 +10,17 @@ from partywall._errors import (
     Rejected,
     Unreported,
 )
-from partywall._task import Task
-from partywall._worker import Worker
+from partywall._step import Step
+from partywall._task import AsyncTask, Task
+from partywall._worker import AsyncWorker, Worker
 
 __all__ = [
     "Agent",
     "AgentError",
     "AlreadyEnded",
+    "AsyncAgent",
+    "AsyncTask",
+    "AsyncWorker",
     "AwaitingApproval",
     "Event",
     "Parked",

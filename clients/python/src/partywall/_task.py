@@ -1,22 +1,25 @@
 """A claimed task: what it is given, its steps, and what it spawns."""
 
-import json
+import asyncio
 import math
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
-from partywall._agent import Agent, Step, in_step, run_once
-from partywall._errors import AwaitingApproval, Parked, Paused
-from partywall._transport import Json, encode
+from partywall._agent import Agent, AsyncAgent, BaseAgent
+from partywall._attempt import Attempt
+from partywall._json import Json, decode, encode
+from partywall._runtime import blocking, finish
+from partywall._step import Gate, Step, blocking_gate, enclosing
+
+AgentT = TypeVar("AgentT", bound=BaseAgent)
 
 
 @dataclass(frozen=True)
-class Task:
+class BaseTask(Generic[AgentT]):
     id: str
     graph_id: str
     key: str
@@ -25,9 +28,9 @@ class Task:
     #: Counts from 1. A task runs at least once, and perhaps more often.
     attempt: int
     lease: dict[str, str]
-    agent: Agent = field(repr=False)
+    agent: AgentT = field(repr=False)
     #: Set when the lease has run out or the graph was cancelled: stop work.
-    lost: threading.Event = field(default_factory=threading.Event, repr=False)
+    lost: threading.Event | asyncio.Event = field(repr=False)
     #: The `input` that its graph was submitted with.
     graph_input: Any = None
     #: If a trigger submitted its graph: `name`, and `scheduled_at` or the `event`.
@@ -35,35 +38,15 @@ class Task:
     #: If it names an `agent`: that definition's `spec`, and the tenant's `overrides`.
     definition: Json | None = None
     traceparent: str | None = None
-    #: None if they were too large to come with the task.
+    #: None if they were too large to come with the task, until they are fetched.
     _results: Json | None = field(default=None, repr=False)
     _spawned: list[Json] = field(default_factory=list, repr=False)
     _stopping: threading.Event = field(default_factory=threading.Event, repr=False)
-    _parked: threading.Event = field(default_factory=threading.Event, repr=False)
-    #: Set once a `with` block has run, which a handler that starts over cannot skip.
-    _ran_block: threading.Event = field(default_factory=threading.Event, repr=False)
-    #: Waits for the decision without a worker's slot, or says that it cannot.
-    _suspend: Callable[["Task"], bool] = field(default=lambda _: False, repr=False)
+    _attempt: Attempt = field(init=False, repr=False)
 
-    @cached_property
-    def results(self) -> Json:
-        """The output of each task that it needs, and of what those spawned, by key."""
-        if self._results is not None:
-            return self._results
-
-        def on_pause(paused: Paused) -> None:
-            if self._stopping.is_set():
-                self._parked.set()
-                raise Parked(str(paused)) from None
-
-        results, after = {}, ""
-        while after is not None:
-            query = urlencode({"limit": 1000, "after": after})
-            path = f"/v1/tasks/{self.id}/results?{query}"
-            page = self.agent._call(path, None, None, math.inf, on_pause=on_pause)
-            results.update({item["key"]: item["output"] for item in page["items"]})
-            after = page["next"]
-        return results
+    def __post_init__(self) -> None:
+        attempt = Attempt(self.agent._transport, self._stopping)
+        object.__setattr__(self, "_attempt", attempt)
 
     def spawn(
         self,
@@ -78,15 +61,57 @@ class Task:
 
         `settings` are those of a submitted task, such as `priority`.
         """
-        if in_step.get():
+        if enclosing.get():
             raise RuntimeError(
                 "spawn after the step, from its result: a later attempt skips the step"
             )
         task = {"key": key, "action": action, "input": input, "needs": list(needs)}
         # A copy, so that a loop may go on to change what it passed.
-        self._spawned.append(json.loads(encode({**task, **settings})))
+        self._spawned.append(decode(encode({**task, **settings})))
 
-    def emit(self, type: str, data: Any = None, *, key: str | None = None) -> str:
+    async def _fetch_results(self) -> Json:
+        if self._results is not None:
+            return self._results
+        results, after = {}, ""
+        while after is not None:
+            query = urlencode({"limit": 1000, "after": after})
+            page = await self.agent._transport.call(
+                f"/v1/tasks/{self.id}/results?{query}",
+                wait=math.inf,
+                on_pause=self._attempt.park_if_stopping,
+            )
+            results.update({item["key"]: item["output"] for item in page["items"]})
+            after = page["next"]
+        object.__setattr__(self, "_results", results)
+        return results
+
+    def _name(self, key: str | None) -> str | None:
+        return None if key is None else f"{self.id}/{key}"
+
+    def _request(
+        self, action: str, input: Any, repeatable: bool, timeout_seconds: int | None
+    ) -> Json:
+        return {
+            "action": action,
+            "correlation_id": self.graph_id,
+            "input": input,
+            "lease": self.lease,
+            "repeatable": repeatable,
+            "timeout_seconds": timeout_seconds,
+        }
+
+
+@dataclass(frozen=True)
+class AsyncTask(BaseTask[AsyncAgent]):
+    """What a handler of `AsyncWorker` is given."""
+
+    lost: asyncio.Event = field(default_factory=asyncio.Event, repr=False)
+
+    async def results(self) -> Json:
+        """The output of each task that it needs, and of what those spawned, by key."""
+        return await self._fetch_results()
+
+    async def emit(self, type: str, data: Any = None, *, key: str | None = None) -> str:
         """An event of this task's graph. With a `key`, later attempts add no other."""
         event = {
             "type": type,
@@ -94,10 +119,10 @@ class Task:
             "data": data,
             "task_id": self.id,
         }
-        name = None if key is None else f"{self.id}/{key}"
-        return str(self.agent._call("/v1/events", event, name, None)["event_id"])
+        answer = await self.agent._transport.call("/v1/events", event, self._name(key))
+        return str(answer["event_id"])
 
-    def run(
+    async def run(
         self,
         action: str,
         act: Callable[[Step], Any],
@@ -113,8 +138,9 @@ class Task:
         `act` raised, it is called again, with the same `step.id`. If nobody knows how
         it ended, the task stops for a person, unless the step is `repeatable`.
         """
-        ask = self._asker(action, key, input, repeatable, timeout_seconds, math.inf)
-        return run_once(self.agent._guard(ask), act)
+        body = self._request(action, input, repeatable, timeout_seconds)
+        gate = self._attempt.gate(body, self._name(key), math.inf, is_block=False)
+        return await gate.run(act)
 
     def step(
         self,
@@ -125,55 +151,27 @@ class Task:
         repeatable: bool = False,
         timeout_seconds: int | None = None,
         wait: float = math.inf,
-    ) -> AbstractContextManager[Step]:
+    ) -> Gate:
         """As `run`, but a step that an earlier attempt did raises `AlreadyEnded`.
 
         A `key` need only be unique within the task. With a finite `wait`, the handler
         waits that long for an approval, and then gets `AwaitingApproval`.
         """
-        ask = self._asker(action, key, input, repeatable, timeout_seconds, wait)
+        body = self._request(action, input, repeatable, timeout_seconds)
+        return self._attempt.gate(body, self._name(key), wait, is_block=True)
 
-        def enter() -> Json:
-            allowed = ask()
-            self._ran_block.set()
-            return allowed
 
-        return self.agent._guard(enter)
+@dataclass(frozen=True)
+class Task(BaseTask[Agent]):
+    """What a handler of `Worker` is given."""
 
-    def _asker(
-        self,
-        action: str,
-        key: str | None,
-        input: Any,
-        repeatable: bool,
-        timeout_seconds: int | None,
-        wait: float,
-    ) -> Callable[[], Json]:
-        polls = wait != math.inf
+    lost: threading.Event = field(default_factory=threading.Event, repr=False)
 
-        def on_pause(paused: Paused) -> None:
-            stays = not self._stopping.is_set()
-            if stays and isinstance(paused, AwaitingApproval) and not polls:
-                stays = self._ran_block.is_set() and self._suspend(self)
-            if not stays:
-                self._parked.set()
-                raise Parked(str(paused)) from None
+    @cached_property
+    def results(self) -> Json:
+        """The output of each task that it needs, and of what those spawned, by key."""
+        return finish(self._fetch_results())
 
-        def ask() -> Json:
-            if self._parked.is_set():
-                raise Parked("the task has been given back")
-            body = {
-                "action": action,
-                "correlation_id": self.graph_id,
-                "input": input,
-                "lease": self.lease,
-                "repeatable": repeatable,
-                "timeout_seconds": timeout_seconds,
-                "waiting": self._ran_block.is_set(),
-            }
-            name = None if key is None else f"{self.id}/{key}"
-            return self.agent._call(
-                "/v1/steps", body, name, wait, polls=polls, on_pause=on_pause
-            )
-
-        return ask
+    emit = blocking(AsyncTask.emit)
+    run = blocking(AsyncTask.run)
+    step = blocking_gate(AsyncTask.step)

@@ -1,20 +1,23 @@
 """A worker that claims tasks, keeps their leases and reports how they ended."""
 
+import asyncio
+import inspect
 import logging
 import threading
 import time
 import traceback
 import uuid
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from partywall._agent import Agent, current_task
+from partywall._agent import Agent, AsyncAgent, BaseAgent, current_task
 from partywall._errors import AgentError, AlreadyEnded, Parked, Paused
+from partywall._json import Json
 from partywall._mask import mask
-from partywall._task import Task
-from partywall._transport import Json
+from partywall._runtime import TaskGroup, ThreadGroup, finish
+from partywall._task import AsyncTask, BaseTask, Task
 
 log = logging.getLogger("partywall")
 
@@ -23,101 +26,113 @@ _BATCH = 1000
 _CLAIM_SECONDS = 5
 _ERROR_CHARACTERS = 1000
 
-Handler = Callable[[Task], Any]
+AgentT = TypeVar("AgentT", bound=BaseAgent)
+TaskT = TypeVar("TaskT", bound=BaseTask[Any])
 
 
 @dataclass
 class _Held:
     """A task whose handler has not ended."""
 
-    task: Task
-    #: The handler is suspended until `decided`, and has no slot.
+    task: BaseTask[Any]
+    decided: threading.Event | asyncio.Event
+    #: For a handler that takes several steps at once.
+    turn: threading.Semaphore | asyncio.Semaphore
+    #: The handler is suspended until `decided`.
     waiting: bool = False
-    decided: threading.Event = field(default_factory=threading.Event)
-    #: For a handler that takes steps on several threads.
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    has_slot: bool = False
 
 
-class Worker:
-    """Runs each task's handler on a thread. What it returns is the task's output."""
+class BaseWorker(Generic[AgentT, TaskT]):
+    _agent_type: type[AgentT]
+    _task_type: Callable[..., TaskT]
 
     def __init__(
-        self, agent: Agent, *, concurrency: int = 4, lease_seconds: int = 60
+        self, agent: AgentT, *, concurrency: int = 4, lease_seconds: int = 60
     ) -> None:
+        if not isinstance(agent, self._agent_type):
+            raise TypeError(f"this worker takes an `{self._agent_type.__name__}`")
         if not 1 <= concurrency <= _BATCH:
             raise ValueError(f"concurrency must be from 1 to {_BATCH}")
         self._agent = agent
+        self._transport, self._runtime = agent._transport, agent._runtime
         self._concurrency = concurrency
         self._lease_seconds = lease_seconds
-        self._handlers: dict[str, Handler] = {}
+        self._handlers: dict[str, Callable[[TaskT], Any]] = {}
         self._running: dict[str, _Held] = {}
         self._suspended = 0
-        self._slots = threading.Semaphore(concurrency)
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._stopping = threading.Event()
 
-    def task(self, action: str) -> Callable[[Handler], Handler]:
+    def task(
+        self, action: str
+    ) -> Callable[[Callable[[TaskT], Any]], Callable[[TaskT], Any]]:
         """A decorator. Only tasks whose action has a handler are claimed."""
 
-        def register(handler: Handler) -> Handler:
+        def register(handler: Callable[[TaskT], Any]) -> Callable[[TaskT], Any]:
+            if inspect.iscoroutinefunction(handler) and isinstance(self, Worker):
+                raise TypeError("an async handler needs an `AsyncWorker`")
             self._handlers[action] = handler
             return handler
 
         return register
 
-    def run(self) -> None:
-        """Works until `stop`, through outages, and then finishes what it has begun.
-
-        A task that is waiting for the link is given back, and loses no attempt.
-        """
-        if not self._handlers:
-            raise ValueError("the worker has no handler; add one with @worker.task")
-        finished = threading.Event()
-        threading.Thread(target=self._keep_leases, args=[finished], daemon=True).start()
-        pool = ThreadPoolExecutor(2 * self._concurrency + _BATCH, "partywall")
-        try:
-            self._claim_until_stopped(pool)
-        finally:
-            # Also after an exception such as Ctrl-C, or this would wait for approvals.
-            was_stopped = self._stopping.is_set()
-            self.stop()
-            try:
-                pool.shutdown()
-            finally:
-                finished.set()
-            if not was_stopped:
-                self._stopping.clear()
-
     def stop(self) -> None:
         """May be called from any thread, and from a signal handler."""
         self._stopping.set()
 
-    def _claim_until_stopped(self, pool: ThreadPoolExecutor) -> None:
+    async def _run(self) -> None:
+        if not self._handlers:
+            raise ValueError("the worker has no handler; add one with @worker.task")
+        # Made here, since asyncio's belong to the loop that first waits for them.
+        self._slots = self._runtime.Semaphore(self._concurrency)
+        self._has_room, finished = self._runtime.Event(), self._runtime.Event()
+        handlers = self._runtime.Group(2 * self._concurrency + _BATCH)
+        self._runtime.background(self._keep_leases(finished))
+        try:
+            await self._claim_until_stopped(handlers)
+            await handlers.join()
+        except BaseException as error:
+            # Such as Ctrl-C. Without the stop, this would wait for approvals.
+            was_stopped = self._stopping.is_set()
+            self.stop()
+            if isinstance(error, asyncio.CancelledError):
+                handlers.cancel()
+            await handlers.join()
+            if not was_stopped:
+                self._stopping.clear()
+            raise
+        finally:
+            finished.set()
+
+    async def _claim_until_stopped(self, handlers: ThreadGroup | TaskGroup) -> None:
         claim_id = str(uuid.uuid4())
-        while free := self._wait_for_room():
+        while free := await self._wait_for_room():
             try:
-                tasks = self._claim(claim_id, free)
+                tasks = await self._claim(claim_id, free)
             except Paused as paused:
                 # The id is kept, in case the tasks were leased and the reply lost.
                 log.info("not claiming tasks: %s", paused)
-                self._stopping.wait(1)
+                await self._runtime.sleep(1)
                 continue
             claim_id = str(uuid.uuid4())
             for task in tasks:
-                with self._changed:
-                    self._running[task.lease["lease_id"]] = _Held(task)
-                pool.submit(self._work, task)
+                held = _Held(task, self._runtime.Event(), self._runtime.Semaphore(1))
+                with self._lock:
+                    self._running[task.lease["lease_id"]] = held
+                handlers.start(self._work(task, held))
 
-    def _wait_for_room(self) -> int:
-        with self._changed:
-            while not self._stopping.is_set():
+    async def _wait_for_room(self) -> int:
+        while not self._stopping.is_set():
+            with self._lock:
                 free = self._concurrency - len(self._running) + self._suspended
-                if free > 0:
-                    return free
-                self._changed.wait(1)
+                self._has_room.clear()
+            if free > 0:
+                return free
+            await self._runtime.wait(self._has_room, 1)
         return 0
 
-    def _claim(self, claim_id: str, most: int) -> list[Task]:
+    async def _claim(self, claim_id: str, most: int) -> list[TaskT]:
         claim = {
             "claim_id": claim_id,
             "max_tasks": most,
@@ -125,8 +140,9 @@ class Worker:
             "lease_seconds": self._lease_seconds,
             "actions": list(self._handlers),
         }
+        answer = await self._transport.call("/v1/tasks/claim", claim, wait=0)
         return [
-            Task(
+            self._task_type(
                 id=task["task_id"],
                 graph_id=task["graph_id"],
                 key=task["key"],
@@ -141,96 +157,124 @@ class Worker:
                 traceparent=task.get("traceparent"),
                 _results=task.get("results"),
                 _stopping=self._stopping,
-                _suspend=self._suspend,
             )
-            for task in self._agent._call("/v1/tasks/claim", claim, None, 0)["tasks"]
+            for task in answer["tasks"]
         ]
 
-    def _suspend(self, task: Task) -> bool:
+    async def _take_slot(self, held: _Held) -> None:
+        await self._runtime.acquire(self._slots)
+        held.has_slot = True
+
+    def _leave_slot(self, held: _Held) -> None:
+        if held.has_slot:
+            held.has_slot = False
+            self._slots.release()
+
+    async def _suspend(self, held: _Held) -> bool:
         """Keeps a parked task's handler where it is. It is woken by `_keep_leases`."""
-        held = self._running.get(task.lease["lease_id"])
-        if held is None:
-            return False
-        with held.turn:
-            with self._changed:
-                if self._suspended >= _BATCH:
+        await self._runtime.acquire(held.turn)
+        try:
+            with self._lock:
+                if self._suspended >= _BATCH or held.task._attempt.is_over:
                     return False
                 self._suspended += 1
                 held.decided.clear()
                 held.waiting = True
-                self._changed.notify()
-            self._slots.release()
-            held.decided.wait()
-            with self._changed:
-                self._suspended -= 1
-            self._slots.acquire()
+                self._has_room.set()
+            self._leave_slot(held)
+            try:
+                await self._runtime.wait(held.decided)
+            finally:
+                with self._lock:
+                    self._suspended -= 1
+            await self._take_slot(held)
+        finally:
             held.waiting = False
+            held.turn.release()
         return not self._stopping.is_set()
 
-    def _work(self, task: Task) -> None:
-        self._slots.acquire()
+    async def _work(self, task: TaskT, held: _Held) -> None:
         current_task.set(task.id)
+        task._attempt.suspend = lambda: self._suspend(held)
         try:
-            output, ending = None, None
-            try:
-                output = self._handlers[task.action](task)
-            except Parked as parked:
-                log.info("task %s goes on later: %s", task.id, parked)
-                task._parked.set()
-            except BaseException as error:  # noqa: BLE001 - whatever it is fails the attempt
-                if not task._parked.is_set():
-                    trace = mask(traceback.format_exc().rstrip())
-                    log.error("task %s failed\n%s", task.id, trace)
-                ending = _failure(error)
-            # Also if the handler caught `Parked`, since its step has not run.
-            if task._parked.is_set():
-                self._complete(task, {"outcome": "released"})
-            elif ending:
-                self._complete(task, ending)
-            else:
-                self._complete_with(task, output)
-        except AgentError:
-            log.exception("task %s was not reported, and will run again", task.id)
+            ending = await self._handle(task, held)
+            # A step that was left behind, asleep for a decision, would hold up `end`.
+            held.decided.set()
+            await task._attempt.end()
+            await self._runtime.shield(self._complete(task, ending))
+        except AgentError as error:
+            log.error(
+                "task %s was not reported, and will run again: %s", task.id, error
+            )
         finally:
-            self._slots.release()
-            with self._changed:
+            self._leave_slot(held)
+            with self._lock:
                 del self._running[task.lease["lease_id"]]
-                self._changed.notify()
+                self._has_room.set()
 
-    def _complete_with(self, task: Task, output: Any) -> None:
-        spawn = {"spawn": task._spawned} if task._spawned else {}
+    async def _handle(self, task: TaskT, held: _Held) -> Json:
+        """Runs the handler, and gives the task's completion."""
+        attempt, released = task._attempt, {"outcome": "released"}
         try:
-            self._complete(task, {"outcome": "succeeded", "output": output, **spawn})
-        except Paused:
-            raise
-        except (AgentError, TypeError, ValueError) as error:
-            log.error("the output or spawn of task %s was refused: %s", task.id, error)
-            self._complete(task, _failure(error))
+            await self._take_slot(held)
+            output = await self._runtime.resolve(self._handlers[task.action](task))
+        except Parked as parked:
+            log.info("task %s goes on later: %s", task.id, parked)
+            return released
+        except BaseException as error:  # noqa: BLE001 - whatever it is fails the attempt
+            is_cancelled = isinstance(error, asyncio.CancelledError)
+            if is_cancelled:
+                # A loop that ends cancels every task, and `_run` may not know yet.
+                with suppress(asyncio.CancelledError):
+                    await self._runtime.sleep(0)
+            if attempt.is_parked or (is_cancelled and self._stopping.is_set()):
+                return released
+            trace = mask(traceback.format_exc().rstrip())
+            log.error("task %s failed\n%s", task.id, trace)
+            return _failure(error)
+        # Also if the handler caught `Parked`, since its step has not run.
+        if attempt.is_parked:
+            return released
+        spawn = {"spawn": task._spawned} if task._spawned else {}
+        return {"outcome": "succeeded", "output": output, **spawn}
 
-    def _complete(self, task: Task, ending: Json) -> None:
+    async def _complete(self, task: TaskT, ending: Json) -> None:
         body = {"completions": [{**task.lease, **ending}]}
-        path = "/v1/tasks/complete"
-        answer = self._agent._call(path, body, None, self._lease_seconds)
+        try:
+            answer = await self._transport.call(
+                "/v1/tasks/complete", body, wait=self._lease_seconds
+            )
+        except (AgentError, TypeError, ValueError, RecursionError) as error:
+            if isinstance(error, Paused) or ending["outcome"] != "succeeded":
+                raise
+            refusal = mask(str(error))
+            log.error(
+                "the output or spawn of task %s was refused: %s", task.id, refusal
+            )
+            await self._complete(task, _failure(error))
+            return
         for receipt in answer.get("results") or []:
             if receipt.get("error"):
                 log.error("task %s failed: %s", task.id, mask(receipt["error"]))
 
-    def _keep_leases(self, finished: threading.Event) -> None:
+    async def _keep_leases(self, finished: threading.Event | asyncio.Event) -> None:
         every = self._lease_seconds / 3
         due = time.monotonic() + every
-        while not finished.wait(min(every, 1)):
-            with self._changed:
+        while not await self._runtime.wait(finished, min(every, 1)):
+            with self._lock:
                 held = list(self._running.values())
-            waiting = [it for it in held if it.waiting]
+            # One that is parked may still have a step under way, so no other may claim it.
+            waiting = [it for it in held if it.waiting or it.task._attempt.is_parked]
+            working = [it for it in held if not it.waiting]
             if self._stopping.is_set():
                 for it in waiting:
                     it.decided.set()
-            self._beat(waiting, waiting=True)
+            await self._beat(waiting, waiting=True)
             if time.monotonic() >= due:
                 due = time.monotonic() + every
-                self._beat([it for it in held if not it.waiting], waiting=False)
+                await self._beat(working, waiting=False)
 
-    def _beat(self, held: list[_Held], *, waiting: bool) -> None:
+    async def _beat(self, held: list[_Held], *, waiting: bool) -> None:
         for start in range(0, len(held), _BATCH):
             batch = held[start : start + _BATCH]
             beat = {
@@ -239,15 +283,40 @@ class Worker:
                 "waiting": waiting,
             }
             try:
-                receipts = self._agent._call("/v1/tasks/heartbeat", beat, None, 0)
+                answer = await self._transport.call("/v1/tasks/heartbeat", beat, wait=0)
             except AgentError as error:
                 log.info("leases were not extended: %s", error)
                 return
-            for it, receipt in zip(batch, receipts["results"], strict=True):
+            for it, receipt in zip(batch, answer["results"], strict=True):
                 if receipt["status"] in ("stale", "cancelled"):
                     it.task.lost.set()
                 if waiting and receipt["status"] != "parked":
                     it.decided.set()
+
+
+class Worker(BaseWorker[Agent, Task]):
+    """Runs each task's handler on a thread. What it returns is the task's output."""
+
+    _agent_type = Agent
+    _task_type = Task
+
+    def run(self) -> None:
+        """Works until `stop`, through outages, and then finishes what it has begun.
+
+        A task that is waiting for the link is given back, and loses no attempt.
+        """
+        finish(self._run())
+
+
+class AsyncWorker(BaseWorker[AsyncAgent, AsyncTask]):
+    """Runs each task's handler as an asyncio task. One that blocks holds up the leases."""
+
+    _agent_type = AsyncAgent
+    _task_type = AsyncTask
+
+    async def run(self) -> None:
+        """As `Worker.run`. Cancelling it cancels the handlers, and gives their tasks back."""
+        await self._run()
 
 
 def _failure(error: BaseException) -> Json:

@@ -1,4 +1,4 @@
-//! The Python client, from its built wheel, and its LangGraph example.
+//! The Python client, from its built wheel, and its use with LangGraph.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +13,7 @@ use crate::support::{AgentHome, Finished, Process, Serve, Wire, eventually, text
 const LOCAL_TOKEN: &str = "a-local-token-for-workloads";
 
 /// A working folder that holds the client's wheel.
-struct Python(TempDir);
+pub(super) struct Python(TempDir);
 
 pub(super) fn client(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../clients/python").join(path)
@@ -22,33 +22,63 @@ pub(super) fn client(path: &str) -> PathBuf {
 /// Unlike `finish`, this leaves the test's wires running meanwhile.
 async fn run(command: &mut Command) -> Finished {
     let mut process = Process::spawn(command);
-    eventually("Python ends", async || process.finished()).await
+    eventually("the program ends", async || process.finished()).await
+}
+
+/// Runs a program that must succeed, and gives what it printed.
+pub(super) async fn succeed(command: &mut Command) -> String {
+    let Finished { status, stdout, stderr } = run(command).await;
+    assert_eq!(status, 0, "{}:\n{stdout}{stderr}", command.get_program().display());
+    stdout
 }
 
 impl Python {
-    async fn with_wheel() -> Self {
+    pub(super) async fn with_wheel() -> Self {
         let folder = TempDir::new().unwrap();
         let mut build = Command::new("python3");
-        let built = run(build
-            .args(["-m", "flit_core.wheel", "--outdir"])
-            .arg(folder.path())
-            .arg(client("")))
+        succeed(
+            build.args(["-m", "flit_core.wheel", "--outdir"]).arg(folder.path()).arg(client("")),
+        )
         .await;
-        assert_eq!(built.status, 0, "{built:#?}");
         Self(folder)
     }
 
+    fn wheel(&self) -> PathBuf {
+        self.0.path().join(format!("partywall-{}-py3-none-any.whl", env!("CARGO_PKG_VERSION")))
+    }
+
     fn command(&self, agent: &str) -> Command {
-        let wheel =
-            self.0.path().join(format!("partywall-{}-py3-none-any.whl", env!("CARGO_PKG_VERSION")));
         let mut command = Command::new("python3");
         command
             .current_dir(self.0.path())
-            .env("PYTHONPATH", wheel)
+            .env("PYTHONPATH", self.wheel())
             .env("PYTHONDONTWRITEBYTECODE", "1");
         command.env("LANGSMITH_TRACING", "false").env("PARTYWALL_AGENT_URL", agent);
         command
     }
+
+    /// Plays scenarios with no other package in reach.
+    pub(super) fn player(&self, style: &str) -> Command {
+        let mut command = Command::new("python3");
+        command.env("PYTHONPATH", self.wheel()).arg("-S").arg(client("tests/player.py")).arg(style);
+        command
+    }
+}
+
+#[tokio::test]
+async fn the_wheel_installs_alone_outside_the_checkout() {
+    const SHOW: &str = "
+import importlib.metadata, importlib.resources, partywall
+print([it.name for it in importlib.metadata.distributions()])
+print(importlib.resources.files(partywall).joinpath('py.typed').is_file())";
+    let python = Python::with_wheel().await;
+    let (home, own) = (python.0.path().join("env"), python.0.path().join("env/bin/python"));
+    succeed(Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(home)).await;
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "--python"]).arg(&own).args(["install", "--no-index"]);
+    succeed(pip.arg(python.wheel())).await;
+    let shown = succeed(Command::new(own).args(["-I", "-c", SHOW])).await;
+    assert_eq!(shown, "['partywall']\nTrue\n");
 }
 
 #[tokio::test]
@@ -66,7 +96,9 @@ async fn the_client_passes_its_own_tests() {
     let planes = Planes { serve, tenant, wire: dead, agent: online };
     planes
         .forbid(
-            r#"context.action == "forbidden" || (context.action == "large" && !context.approved)"#,
+            r#"["forbidden", "shop.forbidden"].contains(context.action) || (!context.approved && (
+                context.action == "large"
+                || (context.action == "shop.refund" && context.input has cents && context.input.cents > 10000)))"#,
         )
         .await;
 
@@ -80,10 +112,8 @@ async fn the_client_passes_its_own_tests() {
         .env("CONTROL_PLANE_URL", planes.serve.url())
         .env("APPROVER_TOKEN", planes.tenant.approver.token.as_ref().unwrap())
         .env("ADMIN_TOKEN", planes.tenant.admin.token.as_ref().unwrap());
-    let tested =
-        run(command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(client("tests")))
-            .await;
-    assert_eq!(tested.status, 0, "{}{}", tested.stdout, tested.stderr);
+    succeed(command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(client("tests")))
+        .await;
 }
 
 #[tokio::test]
