@@ -1,5 +1,6 @@
 //! The data plane's agent, through `partywall agent` beside a real control plane.
 
+mod clients;
 mod dispatch;
 mod edge;
 mod faults;
@@ -14,6 +15,7 @@ mod requests;
 mod restore;
 mod stored;
 mod task_steps;
+mod typescript;
 mod witness;
 mod worker;
 
