@@ -115,7 +115,8 @@ def test_a_cancelled_wait_leaves_the_approval_standing(flow):
 
 
 def test_a_cancelled_worker_gives_its_tasks_back_and_guesses_no_outcome(flow):
-    worker, begun = AsyncWorker(agent), []
+    # With no room left, it has no claim on its way that could take the tasks back.
+    worker, begun = AsyncWorker(agent, concurrency=2), []
 
     async def hang(_):
         begun.append(True)
