@@ -4,19 +4,21 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use axum::{Json, Router};
 use jiff::Timestamp;
 use partywall_tenancy::limits::check_batch;
 use partywall_tenancy::{
     Claim, Claimed, Completion, Completions, Heartbeat, LeaseReceipt, LeaseReceipts,
 };
-use serde_json::json;
+use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 use uuid::Uuid;
 
 use crate::delivery::{flush, one_each};
@@ -25,13 +27,12 @@ use crate::journal::{Batch, Chunk, Queue};
 use crate::link::Pauses;
 use crate::{Agent, Result, gate};
 
-pub(crate) fn routes() -> Router<Agent> {
-    Router::new()
-        .route("/v1/tasks/claim", post(claim))
-        .route("/v1/tasks/heartbeat", post(heartbeat))
-        .route("/v1/tasks/complete", post(complete))
+pub(crate) fn routes() -> OpenApiRouter<Agent> {
+    OpenApiRouter::new().routes(routes!(claim)).routes(routes!(heartbeat)).routes(routes!(complete))
 }
 
+/// Claim tasks under a lease
+#[utoipa::path(post, path = "/v1/tasks/claim", tag = "tasks", request_body = Claim, responses((status = OK, body = Claimed)))]
 async fn claim(State(agent): State<Agent>, Body(mut claim): Body<Claim>) -> Result<Json<Claimed>> {
     claim.validate()?;
     agent.workers.note(&claim.actions);
@@ -59,6 +60,9 @@ async fn claim(State(agent): State<Agent>, Body(mut claim): Body<Claim>) -> Resu
     }
 }
 
+/// Keep leases
+#[utoipa::path(post, path = "/v1/tasks/heartbeat", tag = "tasks", request_body = Heartbeat,
+    responses((status = OK, body = LeaseReceipts)))]
 async fn heartbeat(
     State(agent): State<Agent>,
     Body(beat): Body<Heartbeat>,
@@ -67,6 +71,14 @@ async fn heartbeat(
     Ok(Json(agent.link.post("/v1/tasks/heartbeat", &beat, Duration::ZERO).await?))
 }
 
+#[derive(Serialize, ToSchema)]
+struct Held {
+    held: usize,
+}
+
+/// Report finished tasks
+#[utoipa::path(post, path = "/v1/tasks/complete", tag = "tasks", request_body = Completions,
+    responses((status = OK, body = LeaseReceipts), (status = ACCEPTED, description = "Held in an outage", body = Held)))]
 async fn complete(State(agent): State<Agent>, Body(report): Body<Completions>) -> Result<Response> {
     let mut completions = report.completions;
     check_batch("completions", &completions)?;
@@ -89,7 +101,7 @@ async fn complete(State(agent): State<Agent>, Body(report): Body<Completions>) -
             });
             held.await?;
             return Ok(
-                (StatusCode::ACCEPTED, Json(json!({"held": completions.len()}))).into_response()
+                (StatusCode::ACCEPTED, Json(Held { held: completions.len() })).into_response()
             );
         };
         results.extend(receipts);

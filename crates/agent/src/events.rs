@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use axum::routing::post;
-use axum::{Json, Router};
 use jiff::{SignedDuration, Timestamp};
 use partywall_tenancy::limits::check_batch;
 use partywall_tenancy::{Envelope, Invalid, Payload};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 use uuid::Uuid;
 
 use crate::http::{Body, IdempotencyKey, traceparent};
@@ -21,12 +23,13 @@ use crate::{Agent, Error, Result};
 pub(crate) const OWN_SOURCE: &str = "partywall-agent";
 const KEY_MEMORY: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 pub(crate) struct NewEvent {
     #[serde(rename = "type")]
     pub(crate) event_type: String,
     pub(crate) correlation_id: String,
     pub(crate) source: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) time: Option<Timestamp>,
     #[serde(default)]
     pub(crate) data: Payload,
@@ -129,22 +132,27 @@ async fn take(
     record(agent, vec![submission]).await
 }
 
-pub(crate) fn routes() -> Router<Agent> {
-    Router::new().route("/v1/events", post(post_event)).route("/v1/events/batch", post(post_batch))
+pub(crate) fn routes() -> OpenApiRouter<Agent> {
+    OpenApiRouter::new().routes(routes!(post_event)).routes(routes!(post_batch))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct NewEvents {
     events: Vec<NewEvent>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Taken {
     EventId(Option<Uuid>),
     EventIds(Vec<Uuid>),
 }
 
+/// Record an event
+///
+/// The answer comes once it is on disk.
+#[utoipa::path(post, path = "/v1/events", tag = "events", params(IdempotencyKey), request_body = NewEvent,
+    responses((status = ACCEPTED, body = Taken)))]
 async fn post_event(
     State(agent): State<Agent>,
     IdempotencyKey(key): IdempotencyKey,
@@ -155,6 +163,9 @@ async fn post_event(
     Ok((StatusCode::ACCEPTED, Json(Taken::EventId(id))))
 }
 
+/// Record up to 1,000 events, all or none
+#[utoipa::path(post, path = "/v1/events/batch", tag = "events", params(IdempotencyKey), request_body = NewEvents,
+    responses((status = ACCEPTED, body = Taken)))]
 async fn post_batch(
     State(agent): State<Agent>,
     IdempotencyKey(key): IdempotencyKey,

@@ -1,24 +1,29 @@
 //! Submitting graphs and reading them. These are the control plane's own routes, and need the link.
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
-use crate::http::Id;
+use crate::http::{Id, IdempotencyKey, Paging};
 use crate::{Agent, Result};
 
-pub(crate) fn routes() -> Router<Agent> {
-    Router::new()
-        .route("/v1/task-graphs", post(submit))
-        .route("/v1/task-graphs/{id}", get(read))
-        .route("/v1/tasks/{id}", get(read))
-        .route("/v1/tasks/{id}/results", get(read))
+pub(crate) fn routes() -> OpenApiRouter<Agent> {
+    OpenApiRouter::new()
+        .routes(routes!(submit))
+        .routes(routes!(graph))
+        .routes(routes!(task))
+        .routes(routes!(results))
 }
 
+/// Submit a graph
+///
+/// The control plane's own document describes the bodies of these routes.
+#[utoipa::path(post, path = "/v1/task-graphs", tag = "graphs", params(IdempotencyKey), request_body = Object,
+    responses((status = CREATED, body = Object)))]
 async fn submit(
     State(agent): State<Agent>,
     uri: Uri,
@@ -34,9 +39,27 @@ async fn submit(
     Ok(json(StatusCode::CREATED, answer))
 }
 
+/// Read a graph
+#[utoipa::path(get, path = "/v1/task-graphs/{id}", tag = "graphs", params(Id), responses((status = OK, body = Object)))]
+async fn graph(State(agent): State<Agent>, id: Id, uri: Uri) -> Result<Response> {
+    read(&agent, id, &uri).await
+}
+
+/// Read a task
+#[utoipa::path(get, path = "/v1/tasks/{id}", tag = "graphs", params(Id), responses((status = OK, body = Object)))]
+async fn task(State(agent): State<Agent>, id: Id, uri: Uri) -> Result<Response> {
+    read(&agent, id, &uri).await
+}
+
+/// Read the outputs of the tasks that a task needs
+#[utoipa::path(get, path = "/v1/tasks/{id}/results", tag = "graphs", params(Id, Paging), responses((status = OK, body = Object)))]
+async fn results(State(agent): State<Agent>, id: Id, uri: Uri) -> Result<Response> {
+    read(&agent, id, &uri).await
+}
+
 /// Taking the id keeps the path to one of these routes.
-async fn read(State(agent): State<Agent>, _: Id, uri: Uri) -> Result<Response> {
-    let answer = agent.link.relay(Method::GET, path(&uri), HeaderMap::new(), Bytes::new()).await?;
+async fn read(agent: &Agent, _: Id, uri: &Uri) -> Result<Response> {
+    let answer = agent.link.relay(Method::GET, path(uri), HeaderMap::new(), Bytes::new()).await?;
     Ok(json(StatusCode::OK, answer))
 }
 

@@ -10,6 +10,7 @@
 //! | `witness` | The audit tree's signed heads, and what is sent again after a restore |
 //! | `mask` | Credentials out of a task's error, before it leaves the data plane |
 //! | `edge` | Hookdeck and CloudEvents in, Outpost out |
+//! | `mcp` | A separate process, which puts an MCP server's tool calls to the gate |
 
 mod config;
 mod delivery;
@@ -23,6 +24,7 @@ mod http;
 mod journal;
 mod link;
 mod mask;
+pub mod mcp;
 mod secret;
 mod server;
 mod status;

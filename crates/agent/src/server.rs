@@ -19,10 +19,10 @@ use tokio::time::timeout;
 use crate::dispatch::Reports;
 use crate::edge::Edge;
 use crate::gate::{self, Step};
+use crate::http::{LocalAccess, bind};
 use crate::journal::{Journal, Queue, Writing, Written};
 use crate::link::{Enrolment, Link, Supervisor, read_token};
 use crate::mask::Mask;
-use crate::secret::Secret;
 use crate::{Agent, Config, Parts, delivery, dispatch, edge, http, witness};
 
 /// How long the start waits for the first answer, so that the first step is not paused for nothing.
@@ -30,7 +30,6 @@ const FIRST_CONTACT: Duration = Duration::from_secs(2);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// Rows for each commit of housekeeping, so that no workload waits long behind it.
 const SWEEP_ROWS: u32 = 500;
-const SHORTEST_LOCAL_TOKEN: usize = 16;
 
 /// A running agent.
 pub struct Server {
@@ -47,7 +46,6 @@ impl Server {
         let (token, claims) = read_token(&config.token_file)?;
         let name = config.name.clone().unwrap_or_else(|| claims.sub.clone());
         check_name("--name", &name)?;
-        let local_token = config.local_token_file.as_deref().map(read_local_token).transpose()?;
         let roots = config.ca_file.as_deref().map(read_roots).transpose()?;
         let edge =
             config.edge.as_deref().map(|path| Edge::read(path, &claims.tenant_id)).transpose()?;
@@ -57,12 +55,8 @@ impl Server {
         let _ = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?;
         let journal = Journal::open(&config.data_dir, &claims, config.buffer_bytes)?;
         let connections = Connections::within_file_limit()?;
-        let socket = bind(&config.listen, &connections).await?;
-        let address = socket.address()?;
-        ensure!(
-            address.ip().is_loopback() || local_token.is_some(),
-            "{address} is not loopback, so workloads need a token: give --local-token-file"
-        );
+        let token_file = config.local_token_file.as_deref();
+        let (access, socket) = LocalAccess::bind(&config.listen, token_file, &connections).await?;
         let edge_socket = if edge.receives() {
             Some(bind(&config.edge_listen, &connections).await?)
         } else {
@@ -77,7 +71,7 @@ impl Server {
             Arc::clone(&journal.mark),
         )?;
         exhaust(&journal, Step::close_after_restart).await?;
-        let mask = Mask::new(std::env::vars_os(), local_token.as_ref());
+        let mask = Mask::new(std::env::vars_os(), access.token.as_ref());
         let (reports, waiting) = Reports::new();
         let workers = Default::default();
         let agent = Arc::new(Parts { journal, link, read_only, reports, workers, edge, mask });
@@ -102,7 +96,7 @@ impl Server {
             listeners: JoinSet::new(),
             jobs,
         };
-        let workloads = http::workload_router(agent.clone(), local_token, connections.capacity());
+        let workloads = http::workload_router(agent.clone(), &access);
         server.url = server.serve(socket, workloads)?;
         server.edge_url =
             edge_socket.map(|socket| server.serve(socket, edge::router(agent))).transpose()?;
@@ -137,21 +131,6 @@ impl Server {
         self.listeners.spawn(socket.serve(router, self.agent.link.stopping.clone()));
         Ok(url)
     }
-}
-
-async fn bind(address: &str, connections: &Connections) -> Result<Listener> {
-    let listener = Listener::bind(address, None, connections).await;
-    listener.with_context(|| format!("cannot listen on {address}"))
-}
-
-fn read_local_token(path: &Path) -> Result<Secret> {
-    let token = Secret::read(path)?;
-    ensure!(
-        token.expose().len() >= SHORTEST_LOCAL_TOKEN,
-        "{}: a local token has at least {SHORTEST_LOCAL_TOKEN} characters",
-        path.display()
-    );
-    Ok(token)
 }
 
 fn read_roots(path: &Path) -> Result<Vec<Certificate>> {

@@ -2,23 +2,27 @@
 
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
-use partywall_tenancy::NoMembers;
+use jiff::Timestamp;
 use partywall_tenancy::limits::{BATCH_ITEMS, check_range};
+use partywall_tenancy::{InstanceId, NoMembers, TenantId};
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::time::Instant;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use uuid::Uuid;
 
 use crate::gate::OUTCOME_BYTES;
-use crate::http::{Body, Id, Query};
+use crate::http::{Body, Id, Paging, Query};
 use crate::journal::{Parked, Queue};
+use crate::witness::Conflict;
 use crate::{Agent, Error, Result, witness};
 
 /// The query parameters of the agent's routes. No other route takes any.
@@ -30,61 +34,122 @@ pub(crate) fn parameters(route: &str) -> &'static [&'static str] {
     }
 }
 
-pub(crate) fn routes() -> Router<Agent> {
-    Router::new()
-        .route("/v1/status", get(status))
-        .route("/metrics", get(metrics))
-        .route("/v1/audit-conflicts", get(list_conflicts))
-        .route("/v1/parked", get(list_parked))
-        .route("/v1/parked/{id}", delete(discard_parked))
-        .route("/v1/parked/{id}/retry", post(retry_parked))
+pub(crate) fn routes() -> OpenApiRouter<Agent> {
+    OpenApiRouter::new()
+        .routes(routes!(status))
+        .routes(routes!(metrics))
+        .routes(routes!(list_conflicts))
+        .routes(routes!(list_parked))
+        .routes(routes!(discard_parked))
+        .routes(routes!(retry_parked))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 struct Wait {
+    /// How long to wait for the link.
     #[serde(default)]
     wait_seconds: u16,
 }
 
-async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Value> {
+#[derive(Serialize, ToSchema)]
+struct Status {
+    connected: bool,
+    /// Why it is not connected.
+    reason: Option<String>,
+    offboarded: bool,
+    control_plane: String,
+    tenant_id: TenantId,
+    business_instance_id: Option<InstanceId>,
+    data_plane_id: Uuid,
+    /// Events that are not yet delivered.
+    held: i64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    oldest_held_at: Option<Timestamp>,
+    held_completions: i64,
+    held_step_reports: i64,
+    /// Events that the control plane rejected.
+    parked: i64,
+    open_steps: i64,
+    buffer_bytes: i64,
+    buffer_limit_bytes: i64,
+    nearly_full: bool,
+    full: bool,
+    disk_full: bool,
+    /// Delivered events that are kept for a restore.
+    kept: i64,
+    kept_bytes: i64,
+    /// How often the control plane was found to have gone back.
+    rewinds: i64,
+    audit: Witnessed,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Witnessed {
+    /// The number of the last audit record that has been witnessed.
+    witnessed: u64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    signed_at: Option<Timestamp>,
+    conflicts: usize,
+    last_conflict: Option<LastConflict>,
+    /// Why the last head could not be had or trusted.
+    problem: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LastConflict {
+    #[schema(value_type = Option<String>, format = DateTime)]
+    noticed_at: Option<Timestamp>,
+    reason: String,
+}
+
+/// Read the state of the link and the journal
+#[utoipa::path(get, path = "/v1/status", tag = "status", params(Wait), responses((status = OK, body = Status)))]
+async fn status(State(agent): State<Agent>, Query(wait): Query<Wait>) -> Json<Status> {
     let link =
         agent.link.wait(Instant::now() + Duration::from_secs(wait.wait_seconds.into())).await;
     let (journal, totals) = (&agent.journal, agent.journal.totals());
     let head = journal.read(witness::head).await.unwrap_or_default();
-    let conflicts = journal.read(witness::conflicts).await.unwrap_or_default();
-    let audit = json!({
-        "witnessed": head.as_ref().map_or(0, |it| it.size),
-        "signed_at": head.map(|it| it.signed_at),
-        "conflicts": conflicts.len(),
-        "last_conflict": conflicts.last().map(|it| json!({"noticed_at": it.noticed_at, "reason": it.reason})),
-        "problem": *agent.link.unwitnessed.read(),
-    });
-    Json(json!({
-        "audit": audit,
-        "rewinds": totals.rewinds,
-        "kept": totals.kept,
-        "kept_bytes": totals.kept_bytes,
-        "connected": link.is_ok(),
-        "offboarded": agent.link.is_offboarded(),
-        "held": totals.events,
-        "reason": link.err().map(|failure| failure.reason),
-        "control_plane": agent.link.url().as_str().trim_end_matches('/'),
-        "tenant_id": journal.owner.tenant_id,
-        "business_instance_id": journal.owner.business_instance_id,
-        "data_plane_id": journal.owner.data_plane_id,
-        "oldest_held_at": journal.read(move |db| Queue::Events.oldest(db, totals)).await.unwrap_or_default(),
-        "held_completions": totals.completions,
-        "held_step_reports": totals.reports,
-        "parked": totals.parked,
-        "open_steps": totals.open_steps,
-        "buffer_bytes": totals.used(),
-        "buffer_limit_bytes": journal.limit,
-        "nearly_full": totals.nearly_full(journal.limit),
-        "full": journal.admit(OUTCOME_BYTES).is_err(),
-        "disk_full": totals.disk_full,
-    }))
+    let mut conflicts = journal.read(witness::conflicts).await.unwrap_or_default();
+    let oldest_held_at = journal.read(move |db| Queue::Events.oldest(db, totals)).await;
+    let audit = Witnessed {
+        witnessed: head.as_ref().map_or(0, |it| it.size),
+        signed_at: head.map(|it| it.signed_at),
+        conflicts: conflicts.len(),
+        last_conflict: conflicts
+            .pop()
+            .map(|it| LastConflict { noticed_at: it.noticed_at, reason: it.reason }),
+        problem: agent.link.unwitnessed.read().clone(),
+    };
+    Json(Status {
+        connected: link.is_ok(),
+        reason: link.err().map(|failure| failure.reason),
+        offboarded: agent.link.is_offboarded(),
+        control_plane: agent.link.url().as_str().trim_end_matches('/').to_owned(),
+        tenant_id: journal.owner.tenant_id.clone(),
+        business_instance_id: journal.owner.business_instance_id.clone(),
+        data_plane_id: journal.owner.data_plane_id,
+        held: totals.events,
+        oldest_held_at: oldest_held_at.unwrap_or_default(),
+        held_completions: totals.completions,
+        held_step_reports: totals.reports,
+        parked: totals.parked,
+        open_steps: totals.open_steps,
+        buffer_bytes: totals.used(),
+        buffer_limit_bytes: journal.limit,
+        nearly_full: totals.nearly_full(journal.limit),
+        full: journal.admit(OUTCOME_BYTES).is_err(),
+        disk_full: totals.disk_full,
+        kept: totals.kept,
+        kept_bytes: totals.kept_bytes,
+        rewinds: totals.rewinds.into(),
+        audit,
+    })
 }
 
+/// Read the counts as OpenMetrics
+#[utoipa::path(get, path = "/metrics", tag = "status",
+    responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
 async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
     let (totals, limit) = (agent.journal.totals(), agent.journal.limit);
     let witnessed = agent.journal.read(witness::head).await?.map_or(0, |it| it.size.cast_signed());
@@ -124,26 +189,24 @@ async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
-async fn list_conflicts(State(agent): State<Agent>) -> Result<Json<Value>> {
-    Ok(Json(json!({"items": agent.journal.read(witness::conflicts).await?, "next": null})))
+/// List the signed heads of the audit trail that contradict each other
+#[utoipa::path(get, path = "/v1/audit-conflicts", tag = "status", responses((status = OK, body = Page<Conflict>)))]
+async fn list_conflicts(State(agent): State<Agent>) -> Result<Json<Page<Conflict>>> {
+    Ok(Json(Page { items: agent.journal.read(witness::conflicts).await?, next: None }))
 }
 
-#[derive(Deserialize)]
-struct Paging {
-    limit: Option<usize>,
-    after: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Page {
-    items: Vec<Parked>,
+#[derive(Serialize, ToSchema)]
+struct Page<T> {
+    items: Vec<T>,
     next: Option<String>,
 }
 
+/// List the events that the control plane rejected
+#[utoipa::path(get, path = "/v1/parked", tag = "events", params(Paging), responses((status = OK, body = Page<Parked>)))]
 async fn list_parked(
     State(agent): State<Agent>,
     Query(paging): Query<Paging>,
-) -> Result<Json<Page>> {
+) -> Result<Json<Page<Parked>>> {
     let limit = paging.limit.unwrap_or(100);
     check_range("limit", limit, 1..=BATCH_ITEMS)?;
     let after =
@@ -155,6 +218,8 @@ async fn list_parked(
     Ok(Json(Page { items, next }))
 }
 
+/// Queue a parked event again
+#[utoipa::path(post, path = "/v1/parked/{id}/retry", tag = "events", params(Id), responses((status = ACCEPTED)))]
 async fn retry_parked(
     State(agent): State<Agent>,
     Id(id): Id,
@@ -167,6 +232,8 @@ async fn retry_parked(
         .map(|()| StatusCode::ACCEPTED)
 }
 
+/// Discard a parked event
+#[utoipa::path(delete, path = "/v1/parked/{id}", tag = "events", params(Id), responses((status = NO_CONTENT)))]
 async fn discard_parked(
     State(agent): State<Agent>,
     Id(id): Id,

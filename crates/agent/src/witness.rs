@@ -8,6 +8,7 @@ use partywall_audit::{Checkpoint, Extension, Head, is_consistent};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use serde::Serialize;
 use serde_json::json;
+use utoipa::ToSchema;
 
 use crate::Result;
 use crate::gate::Step;
@@ -17,8 +18,9 @@ use crate::journal::{Journal, Writing, Written};
 const FLOW: &str = "partywall-audit";
 const DAY_SECONDS: i64 = 24 * 3600;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct Conflict {
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) noticed_at: Option<Timestamp>,
     pub(crate) reason: String,
     /// Two notes that the control plane has signed, and that cannot both be true.

@@ -29,6 +29,7 @@ mod id;
 pub mod limits;
 mod link;
 mod mark;
+pub mod openapi;
 mod payload;
 mod problem;
 mod redirect;

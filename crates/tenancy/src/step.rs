@@ -32,6 +32,9 @@ pub struct StepRequest {
     /// The subject that asked the workload for this, who may therefore not approve it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub on_behalf_of: Option<String>,
+    /// A model chose this call of a tool. It needs an approval unless a policy permits it by name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tool: bool,
     /// How long to hold the request open while the step awaits approval.
     #[serde(default)]
     #[schema(maximum = 30)]

@@ -17,6 +17,7 @@ mod events;
 mod fan_out;
 mod flood;
 mod growth;
+mod mcp;
 mod policies;
 mod read;
 mod rows;
@@ -60,6 +61,8 @@ enum Name {
     Schedules,
     /// Events through an agent, beside batched inserts
     Events,
+    /// The time that the gate adds to an MCP tool call, and that call beside a plain step
+    Mcp,
     /// Tasks and events with the audit tree, beside none; and verifying a million records
     Audit,
     /// 10,000 tenants, beside 10
@@ -87,6 +90,7 @@ impl Name {
             Self::FanOut => fan_out::run(bench).await,
             Self::Schedules => schedules::run(bench).await,
             Self::Events => events::run(bench).await,
+            Self::Mcp => mcp::run(bench).await,
             Self::Audit => audit::run(bench).await,
             Self::Tenants => tenants::run(bench).await,
             Self::Rows => rows::run(bench).await,

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use axum::{Json, Router};
 use partywall_tenancy::limits::check_name;
 use partywall_tenancy::{Invalid, Lease, Payload, TenantId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use url::Url;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 use uuid::Uuid;
 
 use crate::gate::{self, Answer, Ask, Outcome, Report, Step};
@@ -31,7 +33,7 @@ pub(super) struct Outpost {
     pub(super) client: reqwest::Client,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct Publish {
     correlation_id: String,
     topic: Option<String>,
@@ -67,10 +69,13 @@ struct Receipt {
     destination_ids: Option<Vec<String>>,
 }
 
-pub(crate) fn routes() -> Router<Agent> {
-    Router::new().route("/v1/publish", post(post_publish))
+pub(crate) fn routes() -> OpenApiRouter<Agent> {
+    OpenApiRouter::new().routes(routes!(post_publish))
 }
 
+/// Publish through Outpost, as the step `outpost.publish`
+#[utoipa::path(post, path = "/v1/publish", tag = "edge", params(IdempotencyKey), request_body = Publish,
+    responses((status = OK, body = Object), (status = ACCEPTED, description = "It awaits approval", body = gate::Awaiting)))]
 async fn post_publish(
     State(agent): State<Agent>,
     IdempotencyKey(key): IdempotencyKey,
@@ -166,6 +171,7 @@ impl Publish {
             // Outpost forgets an id after an hour, and a later attempt may come after that.
             repeatable: false,
             waiting: false,
+            tool: false,
         })
     }
 }

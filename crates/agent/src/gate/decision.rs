@@ -8,6 +8,7 @@ use crate::journal::{Writing, Written};
 use crate::{Error, Result};
 
 const REASON_BYTES: usize = 512;
+const DENIED_CALL_SECONDS: i64 = 600;
 const DAY_SECONDS: i64 = 24 * 3600;
 
 impl Step {
@@ -70,6 +71,17 @@ impl Step {
                 step.state = State::Rejected;
                 step.retire(writing);
                 step.save(writing)?;
+                Answer::Rejected(step)
+            }
+            // A model that calls again at once hears the denial, and does not ask the person again.
+            (Verdict::Deny, Some(Refusal::Approval)) if step.is_known_by_its_call() => {
+                let (key, now) = (step.key, writing.now.as_second());
+                let has_expired = step.due <= now + 1;
+                step.end(writing, State::Rejected)?;
+                if !has_expired {
+                    (step.key, step.due) = (key, now + DENIED_CALL_SECONDS);
+                    step.save(writing)?;
+                }
                 Answer::Rejected(step)
             }
             (Verdict::Deny, _) => {

@@ -18,7 +18,11 @@ pub(super) fn fingerprint(request: &StepRequest) -> Digest {
 
 /// What a repeat is recognised by. For a task that is only within one lease: the control plane knows the rest.
 pub(super) fn repeat_key(request: &StepRequest, key: Option<&str>) -> Option<Digest> {
-    let Some(lease) = request.lease else { return key.map(|key| digest(&["step", key])) };
+    let Some(lease) = request.lease else {
+        // A model that calls a tool again has no key to give.
+        let alike = || request.tool.then(|| digest(&["tool", &hex::encode(fingerprint(request))]));
+        return key.map(|key| digest(&["step", key])).or_else(alike);
+    };
     let (kind, name) = match (key, request.call_id) {
         (Some(key), _) => ("key", key.to_owned()),
         (None, Some(call)) => ("call", call.to_string()),

@@ -13,9 +13,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use partywall_tenancy::limits::{WAIT_SECONDS, check_range};
 use partywall_tenancy::{Lease, Payload, StepDecision, StepRequest};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub(crate) use self::refusals::forget_old as forget_refusals;
@@ -31,13 +31,20 @@ const DEFAULT_TIMEOUT_SECONDS: u32 = 900;
 const LONGEST_TIMEOUT_SECONDS: u32 = 7 * 24 * 3600;
 
 /// The body of `POST /v1/steps`.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 pub(crate) struct Ask {
+    /// What the workload is about to do.
     pub(crate) action: String,
     pub(crate) correlation_id: String,
+    /// What policies see as `context.input`, and an approver is shown.
     pub(crate) input: Option<Payload>,
+    /// Makes it a step of that task.
     pub(crate) lease: Option<Lease>,
+    /// Who asked for the step, and so cannot approve it.
     pub(crate) on_behalf_of: Option<String>,
+    /// A model chose this call of a tool. It needs an approval unless a policy permits it by name.
+    #[serde(default)]
+    pub(crate) tool: bool,
     /// How long the workload may take to report, once it is allowed.
     pub(crate) timeout_seconds: Option<u32>,
     /// How long to wait for the link and for an approval.
@@ -66,23 +73,51 @@ pub(crate) enum Answer {
     Ended(Step),
 }
 
+#[derive(Serialize, ToSchema)]
+struct GoAhead {
+    step_id: Uuid,
+    run_id: Uuid,
+    state: State,
+    reason: String,
+    /// It was allowed before, so an earlier run may have acted.
+    resumed: bool,
+    approval_id: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Awaiting {
+    step_id: Uuid,
+    state: State,
+    reason: String,
+    approval_id: Option<Uuid>,
+    /// Its task is parked, and any worker can claim it once the step is approved.
+    parked: bool,
+}
+
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
         let refusal = |error: Error, step: &Step| {
-            error.with("step_id", step.id()).with("state", step.state).with("outcome", step.outcome)
+            let error = error.with("step_id", step.id()).with("approval_id", step.approval_id);
+            error.with("state", step.state).with("outcome", step.outcome)
         };
         match self {
             Self::GoAhead { step, resumed } => {
-                let mut body = json!({"step_id": step.id(), "run_id": step.request.run(), "state": step.state,
-                                      "reason": step.reason, "resumed": resumed});
-                if let Some(traceparent) = step.traceparent {
-                    body["traceparent"] = traceparent.into();
-                }
+                let (step_id, run_id) = (step.id(), step.request.run());
+                let Step { state, reason, approval_id, traceparent, .. } = step;
+                let body =
+                    GoAhead { step_id, run_id, state, reason, resumed, approval_id, traceparent };
                 (StatusCode::CREATED, Json(body)).into_response()
             }
             Self::Awaiting(step) => {
-                let body = json!({"step_id": step.id(), "state": State::AwaitingApproval, "reason": step.reason,
-                                  "approval_id": step.approval_id, "parked": step.request.lease.is_some()});
+                let body = Awaiting {
+                    step_id: step.id(),
+                    state: State::AwaitingApproval,
+                    approval_id: step.approval_id,
+                    parked: step.request.lease.is_some(),
+                    reason: step.reason,
+                };
                 (StatusCode::ACCEPTED, Json(body)).into_response()
             }
             Self::Rejected(step) => {
@@ -136,6 +171,7 @@ pub(crate) async fn begin(
         key: lease.and(key).map(str::to_owned),
         call_id,
         repeatable,
+        tool: ask.tool,
         waiting: ask.waiting,
         ..StepRequest::default()
     };

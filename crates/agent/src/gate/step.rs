@@ -7,6 +7,7 @@ use partywall_tenancy::limits::TEXT_BYTES;
 use partywall_tenancy::{Payload, RunOutcome, StepReport, StepRequest, present};
 use rusqlite::{Connection, OptionalExtension, ToSql};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::intent::{fingerprint, repeat_key};
@@ -19,8 +20,9 @@ pub(crate) const OUTCOME_BYTES: i64 = 2 * TEXT_BYTES as i64;
 /// How long an ended step is remembered, for a repeat or a late report.
 const MEMORY_SECONDS: i64 = 30 * 24 * 3600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = StepState)]
 pub(crate) enum State {
     Intended,
     AwaitingApproval,
@@ -51,7 +53,7 @@ impl State {
 }
 
 /// What a workload may report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Succeeded,
@@ -59,7 +61,7 @@ pub(crate) enum Outcome {
 }
 
 /// The body of `POST /v1/steps/{id}/outcome`.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 pub(crate) struct Report {
     pub(crate) outcome: Outcome,
     pub(crate) detail: Option<Payload>,
@@ -76,7 +78,7 @@ pub(crate) struct Step {
     /// The id that the control plane knows the step by, which an earlier run may have given it.
     #[serde(default)]
     pub(super) known_as: Option<Uuid>,
-    /// It is a task's, and has neither a key nor a `call_id` of the workload's.
+    /// It is a task's or a tool's, and has neither a key nor a `call_id` of the workload's.
     #[serde(default)]
     pub(super) is_nameless: bool,
     pub(crate) state: State,
@@ -134,7 +136,9 @@ impl Step {
         Self {
             fingerprint: fingerprint(&request),
             key: repeat_key(&request, key),
-            is_nameless: request.lease.is_some() && key.is_none() && request.call_id.is_none(),
+            is_nameless: (request.lease.is_some() || request.tool)
+                && key.is_none()
+                && request.call_id.is_none(),
             request,
             known_as: None,
             state: State::Intended,
@@ -156,6 +160,11 @@ impl Step {
 
     pub(crate) fn id(&self) -> Uuid {
         self.known_as.unwrap_or(self.request.step_id)
+    }
+
+    /// The same call again finds this step, until it is allowed or ends.
+    pub(super) fn is_known_by_its_call(&self) -> bool {
+        self.is_nameless && self.request.lease.is_none()
     }
 
     pub(super) fn is_parked(&self) -> bool {
@@ -211,6 +220,16 @@ impl Step {
             _ => step.end(writing, state)?,
         }
         Ok(step)
+    }
+
+    /// Ends a step whose workload cannot tell what it did. Saying it again changes nothing.
+    pub(super) fn report_unknown(writing: &mut Writing, id: Uuid, cause: &str) -> Written<Self> {
+        let mut step = Self::by_id(writing.db, id)?.ok_or_else(Error::not_found)?;
+        match step.state {
+            State::Allowed => step.close(writing, cause).map(|()| step),
+            State::Unknown => Ok(step),
+            state => Err(Error::conflict("the step is not under way").with("state", state).into()),
+        }
     }
 
     /// Ends the steps that a restart cut off. One that awaits approval goes on.
@@ -353,6 +372,9 @@ impl Step {
 
     pub(super) fn end(&mut self, writing: &mut Writing, state: State) -> Written<()> {
         self.state = state;
+        if self.is_known_by_its_call() {
+            self.key = None;
+        }
         self.retire(writing);
         self.emit(writing, state.event_type().expect("the state is an end"))
     }

@@ -7,7 +7,9 @@ use axum::http::request::Parts;
 use partywall_listener::UploadError;
 use partywall_tenancy::limits::check_name;
 use partywall_tenancy::{BodyError, read_request};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 use uuid::Uuid;
 
 use crate::{Error, Result};
@@ -42,6 +44,8 @@ impl From<BodyError> for Error {
 }
 
 /// The id in the path. Text that cannot be one names nothing.
+#[derive(IntoParams)]
+#[into_params(names("id"), parameter_in = Path)]
 pub(crate) struct Id(pub(crate) Uuid);
 
 impl<S: Send + Sync> FromRequestParts<S> for Id {
@@ -51,6 +55,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
         path.map(|path| Self(path.0)).map_err(|_| Error::not_found())
     }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Paging {
+    pub(crate) limit: Option<usize>,
+    /// The `next` of an earlier page.
+    pub(crate) after: Option<String>,
 }
 
 pub(crate) struct Query<T>(pub(crate) T);
@@ -64,6 +76,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     }
 }
 
+#[derive(IntoParams)]
+#[into_params(names("Idempotency-Key"), parameter_in = Header)]
 pub(crate) struct IdempotencyKey(pub(crate) Option<String>);
 
 impl<S: Send + Sync> FromRequestParts<S> for IdempotencyKey {

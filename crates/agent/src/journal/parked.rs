@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use partywall_tenancy::{Envelope, Payload};
 use rusqlite::{Connection, OptionalExtension};
 use serde::Serialize;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{Chunk, Queue, Writing, Written, from_json, to_json};
@@ -11,11 +12,12 @@ use crate::Error;
 
 const PAGE_BYTES: usize = 4 << 20;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct Parked {
     #[serde(skip)]
     pub(crate) position: i64,
     event_id: String,
+    #[schema(value_type = Option<String>, format = DateTime)]
     parked_at: Option<Timestamp>,
     reason: String,
     envelope: Payload,

@@ -67,29 +67,13 @@ pub(crate) fn described<S: Clone + Send + Sync + 'static>() -> OpenApiRouter<S> 
     OpenApiRouter::with_openapi(Api::openapi())
 }
 
-/// Adds `/openapi.json`, in which each route needs a token unless it says otherwise, and may answer with a problem.
-/// A route then refuses whatever that description does not give it.
+/// Adds `/openapi.json`. A route then refuses whatever that description does not give it.
 pub(crate) fn with_description<S: Clone + Send + Sync + 'static>(
     routes: OpenApiRouter<S>,
 ) -> Router<S> {
     let (router, api) = routes.split_for_parts();
-    let mut api = json!(api);
-    api["security"] = json!([{"bearer": []}]);
-    api["components"]["securitySchemes"] = json!({"bearer": {"type": "http", "scheme": "bearer"}});
-    let problem =
-        json!({Problem::CONTENT_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}});
-    for (path, item) in api["paths"].as_object_mut().into_iter().flatten() {
-        for (method, operation) in item.as_object_mut().into_iter().flatten() {
-            let words =
-                path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-            operation["operationId"] =
-                itertools::join(std::iter::once(method.as_str()).chain(words), "_").into();
-            operation["responses"]["default"] =
-                json!({"description": "A problem", "content": problem});
-        }
-    }
-    // An optional value is described as one of itself and null, which fails for one that may be null itself.
-    let document = Bytes::from(api.to_string().replace("\"oneOf\":", "\"anyOf\":"));
+    let api = partywall_tenancy::openapi::complete(&api);
+    let document = Bytes::from(partywall_tenancy::openapi::text(&api));
     let operations = Arc::new(described::Operations::of(&api));
     router
         .route_layer(axum::middleware::from_fn_with_state(operations, described::refuse_unknown))

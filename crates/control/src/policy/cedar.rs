@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Context as _;
 use cedar_policy::{
-    ActionConstraint, Authorizer, Context, Effect, Entities, Entity, EntityId, EntityUid,
+    ActionConstraint, Authorizer, Context, Effect, Entities, Entity, EntityId, EntityUid, PolicyId,
     PolicySet, Request, RestrictedExpression as Literal,
 };
 use itertools::Itertools;
@@ -19,7 +19,7 @@ use serde_json::{Number, Value};
 use super::cost::{Cost, Sizes};
 use super::question::{Party, Properties};
 use super::spelling::Spellings;
-use super::{Question, Ruling, STARTER, parse};
+use super::{Question, Ruling, STARTER, UNNAMED_TOOL, parse};
 use crate::gate::account;
 use crate::record::{Record, digest, record};
 use crate::{Error, Result};
@@ -152,7 +152,9 @@ impl Rules {
     pub(super) fn cost(&self, question: &Question) -> u64 {
         let mut sizes = Sizes::of(question);
         let costs = self.0.iter().flat_map(|(_, parsed)| &parsed.costs);
-        costs.fold(sizes.translation(), |sum, cost| sum.saturating_add(cost.on(&mut sizes)))
+        let once =
+            costs.fold(sizes.translation(), |sum, cost| sum.saturating_add(cost.on(&mut sizes)));
+        once.saturating_mul(if question.is_unapproved_tool() { 2 } else { 1 })
     }
 
     pub(super) fn may_forbid(&self, action: &str) -> bool {
@@ -184,29 +186,43 @@ impl Rules {
     }
 
     fn evaluate(&self, question: &Question) -> anyhow::Result<Ruling> {
-        let (request, entities) =
-            translate(question).context("the request cannot be put to Cedar")?;
-        let first_match = |part: fn(&Parsed) -> &PolicySet| {
-            let mut matched = None;
-            for (name, parsed) in self.0.iter().filter(|(_, parsed)| !part(parsed).is_empty()) {
-                let response = Authorizer::new().is_authorized(&request, part(parsed), &entities);
-                if let Some(error) = response.diagnostics().errors().next() {
-                    // The platform's policies are readable by every tenant, so this tells it nothing new.
-                    anyhow::bail!("{name} failed, which denies: {error}");
-                }
-                matched = matched.or(response.diagnostics().reason().next().map(|_| name));
-            }
-            Ok(matched)
-        };
-        Ok(if let Some(name) = first_match(|parsed| &parsed.forbids)? {
-            Ruling::deny(format!("forbidden by {name}"))
+        let asked = translate(question).context("the request cannot be put to Cedar")?;
+        if let Some((name, _)) = self.matching(&asked, |it| &it.forbids)?.first() {
+            return Ok(Ruling::deny(format!("forbidden by {name}")));
         } else if let Some(role) = question.by_role {
-            Ruling::by_role(role)
-        } else if let Some(name) = first_match(|parsed| &parsed.permits)? {
-            Ruling::allow(format!("permitted by {name}"))
-        } else {
-            Ruling::deny("permitted by no policy".into())
+            return Ok(Ruling::by_role(role));
+        }
+        let mut permits = self.matching(&asked, |it| &it.permits)?;
+        let mut refusal = "permitted by no policy";
+        if question.is_unapproved_tool() {
+            let unnamed = translate(&question.of_unnamed_tool())?;
+            let blanket: HashSet<_> =
+                self.matching(&unnamed, |it| &it.permits)?.into_iter().collect();
+            permits.retain(|permit| !blanket.contains(permit));
+            refusal = UNNAMED_TOOL;
+        }
+        Ok(match permits.first() {
+            Some((name, _)) => Ruling::allow(format!("permitted by {name}")),
+            None => Ruling::deny(refusal.into()),
         })
+    }
+
+    /// Each policy of that part which applies, under its document's name.
+    fn matching(
+        &self,
+        (request, entities): &(Request, Entities),
+        part: fn(&Parsed) -> &PolicySet,
+    ) -> anyhow::Result<Vec<(&str, PolicyId)>> {
+        let mut matched = Vec::new();
+        for (name, parsed) in self.0.iter().filter(|(_, parsed)| !part(parsed).is_empty()) {
+            let response = Authorizer::new().is_authorized(request, part(parsed), entities);
+            if let Some(error) = response.diagnostics().errors().next() {
+                // The platform's policies are readable by every tenant, so this tells it nothing new.
+                anyhow::bail!("{name} failed, which denies: {error}");
+            }
+            matched.extend(response.diagnostics().reason().map(|id| (name.as_str(), id.clone())));
+        }
+        Ok(matched)
     }
 }
 

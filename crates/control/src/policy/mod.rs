@@ -27,6 +27,9 @@ use crate::plane::Plane;
 pub(crate) const STARTER: &str = "// Lets this tenant's data planes take any step. Replace it, or add a `forbid`.\n\
     permit (principal, action == Action::\"step\", resource);\n";
 
+/// Why a tool's call is refused, even if a policy permits every step.
+const UNNAMED_TOOL: &str = "no policy permits this call of the tool by name";
+
 pub(crate) fn routes() -> OpenApiRouter<Plane> {
     authzen::routes().merge(documents::routes())
 }

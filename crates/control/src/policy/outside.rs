@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Question, Ruling};
+use super::{Question, Ruling, UNNAMED_TOOL};
 use crate::http::outbound;
 
 const PATH: &str = "/access/v1/evaluation";
@@ -31,14 +31,20 @@ impl Outside {
     }
 
     pub(super) async fn decide(&self, question: &Question) -> Ruling {
-        match self.ask(question).await {
-            Ok(true) => Ruling::allow("permitted by the decision point".into()),
-            Ok(false) => Ruling::deny("forbidden by the decision point".into()),
-            Err(error) => {
-                tracing::warn!("the decision point gave no answer: {error:#}");
-                Ruling::failure("the decision point gave no answer, which denies".into())
-            }
-        }
+        self.rule_on(question).await.unwrap_or_else(|error| {
+            tracing::warn!("the decision point gave no answer: {error:#}");
+            Ruling::failure("the decision point gave no answer, which denies".into())
+        })
+    }
+
+    async fn rule_on(&self, question: &Question) -> anyhow::Result<Ruling> {
+        Ok(if !self.ask(question).await? {
+            Ruling::deny("forbidden by the decision point".into())
+        } else if question.is_unapproved_tool() && self.ask(&question.of_unnamed_tool()).await? {
+            Ruling::deny(UNNAMED_TOOL.into())
+        } else {
+            Ruling::allow("permitted by the decision point".into())
+        })
     }
 
     async fn ask(&self, question: &Question) -> anyhow::Result<bool> {

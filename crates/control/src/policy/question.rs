@@ -68,6 +68,7 @@ impl Question {
             "approved": approved,
             "correlation_id": step.correlation_id,
             "on_behalf_of": step.on_behalf_of,
+            "tool": step.tool,
         });
         let resource = (Self::STEP, &*step.step_id.to_string(), standing.principal.tenant());
         let mut question = Self::new(standing, Self::STEP, resource, context);
@@ -81,6 +82,19 @@ impl Question {
     /// What a step is about to do, if the question is about one.
     pub(super) fn step(&self) -> Option<&str> {
         self.context.get("action")?.as_str().filter(|_| self.action.name == Self::STEP)
+    }
+
+    /// Only a policy that names the tool can permit such a step.
+    pub(super) fn is_unapproved_tool(&self) -> bool {
+        let is = |member| self.context.get(member) == Some(&Value::Bool(true));
+        self.step().is_some() && is("tool") && !is("approved")
+    }
+
+    /// The same call of a tool that no policy is meant for. Whatever permits that too does not name the tool.
+    pub(super) fn of_unnamed_tool(&self) -> Self {
+        let mut other = self.clone();
+        other.context.insert("action".into(), "partywall-unnamed-tool".into());
+        other
     }
 
     /// Put to the policies of `owner`, about a reader from another tenant.
@@ -139,6 +153,9 @@ impl Question {
         self.context.entry("action").or_insert_with(|| self.action.name.as_str().into());
         self.context.entry("input").or_insert_with(|| json!({}));
         self.context.entry("approved").or_insert(false.into());
+        if self.action.name == Self::STEP {
+            self.context.entry("tool").or_insert(false.into());
+        }
         self
     }
 }

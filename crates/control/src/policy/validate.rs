@@ -26,7 +26,7 @@ static VALIDATOR: LazyLock<Validator> = LazyLock::new(|| {
          entity {} {{ tenant_id: String }}; {} {} {}",
         Action::ALL.iter().map(|it| it.resource_kind()).filter(|kind| *kind != "user").unique().join(", "),
         Action::ALL.iter().map(|it| declare(it.name(), it.resource_kind(), "")).join(" "),
-        declare(Question::STEP, "step", ", correlation_id: String, on_behalf_of?: String"),
+        declare(Question::STEP, "step", ", tool: Bool, correlation_id: String, on_behalf_of?: String"),
         declare(Question::CROSS_TENANT_READ, "task_graph, definition", ""),
     );
     Validator::new(

@@ -18,6 +18,7 @@ mod fix;
 mod fleet;
 mod init;
 mod issuer;
+mod mcp;
 mod migrate;
 mod model_args;
 #[cfg(feature = "fleet")]
@@ -53,6 +54,8 @@ pub(crate) enum Command {
     Serve(Box<partywall_control::Config>),
     /// Run a data plane's gate and journal, beside its workloads
     Agent(Box<partywall_agent::Config>),
+    /// Stand before an MCP server, and put each tool call to the agent's gate
+    Mcp(Box<partywall_agent::mcp::Config>),
     /// Create the control plane's roles and bring its schema up to date, without serving
     Migrate(migrate::Args),
     /// Write the embedded database and the signing key to a new folder, while the control plane serves
@@ -123,6 +126,7 @@ impl Command {
             Self::Estate(args) => estate::run(args).await,
             Self::Serve(config) => serve::run(&config).await,
             Self::Agent(config) => agent::run(&config).await,
+            Self::Mcp(config) => mcp::run(&config).await,
             Self::Migrate(args) => migrate::run(&args).await,
             Self::Backup(args) => args.run().await,
             Self::Restore(args) => args.run().await,

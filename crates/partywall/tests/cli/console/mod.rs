@@ -7,6 +7,7 @@ mod pages;
 mod placement;
 mod sample;
 mod sessions;
+mod tools;
 mod work;
 
 use reqwest::{Method, RequestBuilder};

@@ -50,6 +50,11 @@ async fn rules_are_enforced(a: &Tenant, b: &Tenant) {
         "allow"
     );
 
+    // Both engines permit every step here, which names no tool.
+    let mut call = step("mail.send", json!({}));
+    call["tool"] = true.into();
+    assert_eq!(decide(&a.data_plane, &call).await["decision"], "awaiting_approval");
+
     let refund = step("refund", json!({"amount": 101}));
     let waiting = decide(&a.data_plane, &refund).await;
     assert_eq!(waiting["decision"], "awaiting_approval");

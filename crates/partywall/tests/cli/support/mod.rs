@@ -3,6 +3,7 @@
 
 mod agent;
 mod api;
+mod fuzz;
 mod process;
 mod serve;
 mod wire;
@@ -16,6 +17,7 @@ pub(crate) use nix::sys::signal::Signal;
 
 pub(crate) use self::agent::{Agent, AgentHome};
 pub(crate) use self::api::{Api, Reply, text};
+pub(crate) use self::fuzz::fuzz;
 pub(crate) use self::process::Process;
 pub(crate) use self::serve::{Serve, Tenant, scratch_postgres};
 pub(crate) use self::wire::Wire;
