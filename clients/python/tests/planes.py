@@ -1,7 +1,8 @@
 """The real planes that `scripts/test agent::python` starts for these tests.
 
 The control plane forbids the action `forbidden` and `shop.forbidden`, and wants an
-approval for `large` and for a `shop.refund` of over 10,000 cents.
+approval for `large` and for a `shop.refund` of over 10,000 cents. It permits the
+tools `shop.*` by name.
 """
 
 import json

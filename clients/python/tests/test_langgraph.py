@@ -8,6 +8,7 @@ import uuid
 from datetime import date
 from pathlib import Path
 from typing import Annotated
+from urllib.error import HTTPError
 
 import pytest
 import shop
@@ -96,6 +97,21 @@ def test_an_outage_interrupts_and_no_answer_stands_in_for_an_approval(flow, thre
     decide(flow, "approve")
     assert shown(graph.invoke(Command(resume=True), thread))["interrupts"] == []
     assert acted() == ["refund 900000"]
+
+
+def test_a_tool_that_no_policy_names_needs_another_persons_approval(thread):
+    graph = build(gate_tools([shop.refund], name="other"), InMemorySaver())
+    thread["configurable"]["on_behalf_of"] = "approver"
+    [paused] = shown(graph.invoke(asking(("refund", {"cents": 5})), thread))[
+        "interrupts"
+    ]
+    approve = f"/v1/approvals/{paused['approval_id']}/approve"
+    with pytest.raises(HTTPError, match="403"):
+        control(approve, {}, "APPROVER")
+    assert acted() == []
+    control(approve, {})
+    graph.invoke(None, thread)
+    assert acted() == ["refund 5"]
 
 
 def test_policy_sees_what_the_tool_gets_and_a_bad_call_is_no_step(flow, thread):

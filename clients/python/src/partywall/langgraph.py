@@ -59,6 +59,7 @@ def gate_tools(
 ) -> list[BaseTool]:
     """The same tools, where a call of the tool `T` is the step `name.T`.
 
+    A model chooses these calls, so one needs an approval unless a policy names its tool.
     A call that is still paused after `wait` seconds interrupts the graph. `repeatable`
     names the tools that may run again when nobody knows how their last run ended.
     """
@@ -202,6 +203,7 @@ class _Call:
             "action": self._gated.action,
             "correlation_id": self.thread,
             "input": arguments,
+            "tool": True,
             "on_behalf_of": self._on_behalf_of,
             "timeout_seconds": self._gated.timeout_seconds,
         }

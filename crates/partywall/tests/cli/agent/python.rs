@@ -101,6 +101,9 @@ async fn the_client_passes_its_own_tests() {
                 || (context.action == "shop.refund" && context.input has cents && context.input.cents > 10000)))"#,
         )
         .await;
+    let tools = r#"permit (principal, action == Action::"step", resource) when { context.action like "shop.*" };"#;
+    let stored = planes.tenant.admin.put("/v1/policies/tools", json!({"cedar": tools})).await;
+    assert!(stored.status < 300, "{}", stored.text);
 
     let python = Python::with_wheel().await;
     let mut command = python.command(&planes.agent.api.url);
