@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use futures_util::future::join_all;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -106,17 +107,23 @@ async fn the_client_passes_its_own_tests() {
     assert!(stored.status < 300, "{}", stored.text);
 
     let python = Python::with_wheel().await;
-    let mut command = python.command(&planes.agent.api.url);
-    command
-        .env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-        .env("PARTYWALL_AGENT_LOCAL_TOKEN", LOCAL_TOKEN)
-        .env("OFFLINE_AGENT_URL", &offline.api.url);
-    command
-        .env("CONTROL_PLANE_URL", planes.serve.url())
-        .env("APPROVER_TOKEN", planes.tenant.approver.token.as_ref().unwrap())
-        .env("ADMIN_TOKEN", planes.tenant.admin.token.as_ref().unwrap());
-    succeed(command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(client("tests")))
-        .await;
+    let files = std::fs::read_dir(client("tests")).unwrap().map(|file| file.unwrap());
+    let files = files.filter(|file| file.file_name().to_string_lossy().starts_with("test_"));
+    // Side by side, because they mostly wait.
+    let runs = join_all(files.map(async |file| {
+        let mut command = python.command(&planes.agent.api.url);
+        command
+            .env("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+            .env("PARTYWALL_AGENT_LOCAL_TOKEN", LOCAL_TOKEN)
+            .env("OFFLINE_AGENT_URL", &offline.api.url);
+        command
+            .env("CONTROL_PLANE_URL", planes.serve.url())
+            .env("APPROVER_TOKEN", planes.tenant.approver.token.as_ref().unwrap())
+            .env("ADMIN_TOKEN", planes.tenant.admin.token.as_ref().unwrap());
+        succeed(command.args(["-m", "pytest", "-q", "-p", "no:cacheprovider"]).arg(file.path()))
+            .await
+    }));
+    assert!(!runs.await.is_empty());
 }
 
 #[tokio::test]
