@@ -19,8 +19,8 @@ mod durable;
 mod error;
 mod installation;
 mod nameless;
+mod package;
 mod postmaster;
-mod progress;
 mod run_folder;
 mod server;
 
