@@ -1,14 +1,12 @@
 //! `partywall agent`
 
 use partywall_agent::{Config, Server};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::print;
 use crate::status::Status;
 
 pub(crate) async fn run(config: &Config) -> anyhow::Result<Status> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let signalled = crate::interrupt::arrival()?;
     let server = Server::start(config).await?;
     let edge =
         server.edge_url().map(|url| format!("inbound sources deliver to {url}/v1/edge/SOURCE\n"));
@@ -18,7 +16,7 @@ pub(crate) async fn run(config: &Config) -> anyhow::Result<Status> {
         edge.unwrap_or_default()
     ))?;
     let stop = async {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        signalled.await;
         tracing::info!("stopping");
     };
     server.run_until(stop).await.map(|()| Status::Holds)

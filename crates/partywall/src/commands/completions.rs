@@ -2,8 +2,6 @@
 
 use std::io::Write;
 
-use clap::CommandFactory;
-
 use crate::status::Status;
 
 #[derive(clap::Args)]
@@ -14,7 +12,8 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> anyhow::Result<Status> {
     // Written through a buffer, because `generate` panics on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "partywall", &mut script);
+    let mut arguments = partywall_checker::arguments::<super::Command>();
+    clap_complete::generate(args.shell, &mut arguments, "partywall", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(Status::Holds)
 }

@@ -3,31 +3,24 @@
 mod agent;
 mod audit;
 mod backup;
-mod check;
 mod completions;
 mod conform;
 mod console;
 mod demo;
 mod deployment;
-mod diff;
 mod erasure;
 mod estate;
-mod explain;
-mod fix;
 #[cfg(feature = "fleet")]
 mod fleet;
-mod init;
 mod issuer;
 mod mcp;
 mod migrate;
-mod model_args;
 #[cfg(feature = "fleet")]
 mod plan;
 mod platform;
 mod posture;
 mod retention;
 mod serve;
-mod snapshot;
 mod tenant;
 mod token;
 
@@ -35,16 +28,8 @@ use crate::status::Status;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Prove that a schema keeps tenants apart, or show a leak
-    Check(check::Args),
-    /// Print a migration that closes a schema's leaks
-    Fix(fix::Args),
-    /// Say whether a change to a schema is safe, breaking, dangerous or needs review
-    Diff(diff::Args),
-    /// Write the inferred model to partywall.toml
-    Init(init::Args),
-    /// Say what a rule means and what to do about it
-    Explain(explain::Args),
+    #[command(flatten)]
+    Checker(partywall_checker::Command),
     /// Declare a service's tenancy levels, and hold it to them
     #[command(subcommand)]
     Posture(Box<posture::Command>),
@@ -104,24 +89,12 @@ pub(crate) enum Command {
     Demo(demo::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
-    /// Save a schema's catalog, without rows, as a file that is itself a source
-    Snapshot(snapshot::Args),
 }
 
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<Status> {
-        if matches!(
-            self,
-            Self::Check(_) | Self::Fix(_) | Self::Diff(_) | Self::Init(_) | Self::Snapshot(_)
-        ) {
-            crate::interrupt::stops_scratch_servers()?;
-        }
         match self {
-            Self::Check(args) => check::run(args).await,
-            Self::Fix(args) => fix::run(args).await,
-            Self::Diff(args) => diff::run(args).await,
-            Self::Init(args) => init::run(args).await,
-            Self::Explain(args) => explain::run(&args),
+            Self::Checker(command) => command.run().await,
             Self::Posture(command) => posture::run(*command).await,
             Self::Estate(args) => estate::run(args).await,
             Self::Serve(config) => serve::run(&config).await,
@@ -147,7 +120,6 @@ impl Command {
             Self::Conform(args) => conform::run(args).await,
             Self::Demo(args) => demo::run(&args).await,
             Self::Completions(args) => completions::run(&args),
-            Self::Snapshot(args) => snapshot::run(args).await,
         }
     }
 }

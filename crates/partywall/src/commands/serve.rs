@@ -5,7 +5,6 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 
 use partywall_control::{Config, Fleet, Server, StartError, shell_word};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::print;
 use crate::status::Status;
@@ -13,10 +12,9 @@ use crate::status::Status;
 const MOST_FINDINGS: usize = 20;
 
 pub(crate) async fn run(config: &Config) -> anyhow::Result<Status> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let signalled = crate::interrupt::arrival()?;
     let mut stop = std::pin::pin!(async {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        signalled.await;
         tracing::info!("stopping");
     });
     let started = tokio::select! {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use partywall_posture::{Service, Targets};
 use url::Url;
 
-use crate::commands::model_args::ModelArgs;
+use partywall_checker::ModelArgs;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Databases")]

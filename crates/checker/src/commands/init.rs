@@ -13,7 +13,7 @@ use crate::{output, status::Status};
 
 #[derive(clap::Args)]
 #[command(mut_arg("config", |arg| arg.help("Write or add to this file, instead of the nearest partywall.toml or a new one here")))]
-pub(crate) struct Args {
+pub struct Args {
     /// A PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot
     /// [default: the source in partywall.toml, or else .]
     #[arg(value_name = "SOURCE")]

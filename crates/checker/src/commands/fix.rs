@@ -7,7 +7,7 @@ use super::model_args::{self, ModelArgs};
 use crate::{output, status::Status};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub struct Args {
     /// A PostgreSQL URL, which is only read, a SQL file or dump, a migrations folder or a project.
     /// Several sources of files run in the order given [default: the source in partywall.toml]
     #[arg(value_name = "SOURCE")]

@@ -5,7 +5,7 @@ use partywall_check::Rule;
 use crate::{output, status::Status};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub struct Args {
     /// The rule's name, as a finding gives it. Without one, all rules are listed
     rule: Option<Rule>,
 }

@@ -8,7 +8,7 @@ use anyhow::Context;
 use crate::status::Status;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub struct Args {
     /// A PostgreSQL URL, a SQL file or dump, a migrations folder or a project. Several run in order
     #[arg(value_name = "SOURCE", required = true)]
     sources: Vec<String>,

@@ -3,7 +3,7 @@
 use tokio::signal::unix::{SignalKind, signal};
 
 /// From now on either signal ends the process with a shell's status for it, after its servers.
-pub(crate) fn stops_scratch_servers() -> std::io::Result<()> {
+pub fn stops_scratch_servers() -> std::io::Result<()> {
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
         let mut arrivals = signal(kind)?;
         tokio::spawn(async move {
@@ -16,7 +16,7 @@ pub(crate) fn stops_scratch_servers() -> std::io::Result<()> {
 }
 
 /// Ends at either signal, for a command that cleans up by dropping what it holds.
-pub(crate) fn arrival() -> std::io::Result<impl Future<Output = ()>> {
+pub fn arrival() -> std::io::Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {

@@ -9,7 +9,7 @@ use super::model_args::{self, ModelArgs};
 use crate::{output, status::Status};
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub struct Args {
     /// A PostgreSQL URL, a SQL file or dump, a migrations folder, a project or a snapshot.
     /// Several sources of files run in the order given [default: the source in partywall.toml]
     #[arg(value_name = "SOURCE")]

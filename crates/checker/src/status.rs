@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 /// How a command ended. A command that returns an error ends with [`Status::CouldNotRun`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Status {
+pub enum Status {
     Holds = 0,
     Fails = 1,
     CouldNotRun = 2,

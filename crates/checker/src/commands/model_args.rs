@@ -7,7 +7,7 @@ use partywall_check::{Access, Config, Context};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model (inferred unless given here or in partywall.toml)")]
-pub(crate) struct ModelArgs {
+pub struct ModelArgs {
     /// The tenant column. Repeatable
     #[arg(long = "tenant-key", value_name = "COLUMN")]
     tenant_keys: Vec<String>,
@@ -65,7 +65,7 @@ impl LoadArgs {
 
 impl ModelArgs {
     /// The `partywall.toml` that governs `source`, if there is one, with the flags over it.
-    pub(crate) fn resolve(self, source: Option<&str>) -> Result<Config> {
+    pub fn resolve(self, source: Option<&str>) -> Result<Config> {
         let config = self.read(source)?;
         if let Some(file) = &config.file {
             eprintln!("using {}", file.display());

@@ -10,7 +10,7 @@ use crate::{output, status::Status};
 #[command(
     override_usage = "partywall diff [OPTIONS] OLD NEW\n       partywall diff [OPTIONS] --base REF [SOURCE]..."
 )]
-pub(crate) struct Args {
+pub struct Args {
     /// The old and the new schema, each any source that `check` takes; with --base, the new one's sources
     #[arg(value_name = "SOURCE")]
     sources: Vec<String>,
