@@ -52,7 +52,7 @@ impl Diff {
             Impact::Safe => AnsiColor::BrightGreen,
         };
         let class = style.paint(Some(color), &self.class.to_string());
-        let mut sections = vec![format!("{class} on the enforcement plane (E). {}.", self.tally())];
+        let mut sections = vec![format!("{class}. {}.", self.tally())];
         let assumptions = self.assumptions.iter().map(|line| [line.clone()]);
         sections.extend(style.table("assumptions", assumptions.collect()));
         for (class, group) in self.by_class() {
@@ -84,7 +84,7 @@ impl Diff {
                 .then(|| format!("and {} more, which --verbose shows", group.len() - shown));
             sections.push(rendered.chain(more).join("\n"));
         }
-        sections.push(format!("{}: {LIMIT}.\n", style.paint(None, "limit")));
+        sections.push(format!("{}: this is about the enforcement plane (E), which is what the database itself refuses; {LIMIT}.\n", style.paint(None, "limit")));
         sections.join("\n\n")
     }
 
