@@ -73,9 +73,8 @@ pub async fn back_up(folder: &DataDir, signing_key: &Path, to: &Path) -> Result<
     KeyRing::open(signing_key).context("name the control plane's key with --signing-key")?;
     let pg_dump = installation(postgres).await?.program("pg_dump");
     let path = std::path::absolute(to)?;
-    DirBuilder::new()
-        .mode(0o700)
-        .create(&path)
+    (path.parent().map_or(Ok(()), std::fs::create_dir_all))
+        .and_then(|()| DirBuilder::new().mode(0o700).create(&path))
         .with_context(|| format!("cannot create the new folder {}", to.display()))?;
     let write = async {
         // Before the dump, so that one which is cut off still counts for erasure.

@@ -10,7 +10,7 @@ use crate::control::{one_task, submit};
 use crate::support::{Agent, Finished, Serve, Signal, eventually, run, text};
 
 fn back_up(serve: &Serve) -> String {
-    let folder = serve.file("backup", "") + ".d";
+    let folder = serve.file("backup", "") + ".d/in/a/new/folder";
     let finished = serve.command(&["backup", &folder]);
     assert_eq!(finished.status, 0, "{finished:?}");
     folder
