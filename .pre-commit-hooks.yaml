@@ -1,7 +1,7 @@
 - id: partywall
   name: partywall check
   description: Fails when the schema lets one tenant reach another's rows
-  entry: partywall check
-  language: system
+  entry: scripts/hook
+  language: script
   files: (?i)\.sql$|(^|/)partywall\.toml$
   pass_filenames: false

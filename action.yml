@@ -18,24 +18,32 @@ runs:
   steps:
     - id: version
       shell: bash
+      env:
+        # Read in the first step, before another action has run and can be mistaken for this one.
+        ACTION_REPOSITORY: ${{ github.action_repository }}
       run: |
-        cd "$GITHUB_ACTION_PATH"
-        digest=$(find Cargo.* crates docs/rules.md -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum)
-        echo "digest=${digest%% *}" >>"$GITHUB_OUTPUT"
+        digest=$("$GITHUB_ACTION_PATH/scripts/binary" digest)
+        echo "digest=$digest" >>"$GITHUB_OUTPUT"
+        echo "repository=$ACTION_REPOSITORY" >>"$GITHUB_OUTPUT"
     - id: cache
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       with:
         path: ${{ runner.temp }}/partywall
         key: partywall-${{ runner.os }}-${{ runner.arch }}-${{ steps.version.outputs.digest }}
     - if: steps.cache.outputs.cache-hit != 'true'
       shell: bash
+      env:
+        ACTION_REPOSITORY: ${{ steps.version.outputs.repository }}
       run: |
         cd "$GITHUB_ACTION_PATH"
-        CARGO_TARGET_DIR=$RUNNER_TEMP/partywall-build scripts/run --version
-        cp "$RUNNER_TEMP/partywall-build/release/partywall" "$RUNNER_TEMP/partywall"
+        program=$(scripts/binary released) || {
+          (($? == 1)) || exit 2
+          program=$(scripts/binary built)
+        }
+        cp "$program" "$RUNNER_TEMP/partywall"
     # Saved now, since a job that finds a leak fails and would save nothing at its end.
     - if: steps.cache.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
       with:
         path: ${{ runner.temp }}/partywall
         key: ${{ steps.cache.outputs.cache-primary-key }}

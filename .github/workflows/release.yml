@@ -1,4 +1,5 @@
-# A tag such as v0.1.0 becomes a draft release, with an archive for each platform and their checksums.
+# A tag such as v0.1.0 becomes a draft release, with each platform's archive, wheel and npm package, and their
+# checksums. Nothing goes to PyPI or npm from here.
 name: release
 
 on:
@@ -17,7 +18,7 @@ jobs:
     env:
       PARTYWALL_POSTGRES_VERSION: ${{ matrix.postgres }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: rustup update stable
@@ -30,7 +31,7 @@ jobs:
   install:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
           fetch-depth: 0
@@ -42,38 +43,67 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest runners, since a binary needs the C library that it was built with, or a newer one.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
+    # A binary can need a C library as new as the one that it was built with, and the runner's is too new for many.
+    container: rust:1.95-bookworm
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - run: rustup update stable
-      - name: Install a PostgreSQL for the trial, which is downloaded only on x86-64
-        if: runner.arch == 'ARM64'
-        run: |
-          sudo apt-get update && sudo apt-get install --yes postgresql-common
-          sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh -y
-          sudo apt-get install --yes postgresql-18
+      - name: Install Python, and a PostgreSQL for the trial
+        run: apt-get update && apt-get install --yes --no-install-recommends python3 postgresql
       - run: scripts/archive
-      - uses: actions/upload-artifact@v4
+      - run: scripts/package.py target/dist/partywall target/packages
+      - name: It needs no newer glibc than the manual says
+        run: ls target/packages/*-manylinux_2_34_*.whl
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.runner }}
-          path: target/dist/*.tar.gz
+          path: target/packages
           if-no-files-found: error
 
+  packages:
+    needs: build
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - name: Install a PostgreSQL for the trial, which is downloaded only on x86-64
+        if: runner.arch == 'ARM64'
+        run: sudo apt-get update && sudo apt-get install --yes postgresql
+      - uses: actions/download-artifact@v8
+        with:
+          name: ${{ matrix.runner }}
+          path: target/packages
+      - run: scripts/try-packages target/packages
+
   draft:
-    needs: [test, install, build]
+    needs: [test, install, packages]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
         with:
-          merge-multiple: true
-      - run: sha256sum -- *.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*.tar.gz SHA256SUMS
+          persist-credentials: false
+      - uses: actions/download-artifact@v8
+        with:
+          path: artifacts
+      - id: gather
+        name: Gather the files, and say which sources they were built from
+        run: |
+          mkdir release
+          # One platform at a time, since each has the same npm launcher.
+          for platform in artifacts/*; do cp "$platform"/* release; done
+          scripts/binary digest >release/SOURCE_DIGEST
+          (cd release && sha256sum -- *) >SHA256SUMS
+          mv SHA256SUMS release
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes release/*
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}

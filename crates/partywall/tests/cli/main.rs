@@ -10,6 +10,7 @@ mod conform;
 mod console;
 mod control;
 mod fixtures;
+mod install;
 mod manual;
 mod posture;
 mod sources;

@@ -57,6 +57,11 @@ fn the_action_fails_a_pull_request_that_opens_a_leak() {
 #[test]
 fn the_hook_stops_a_commit_that_holds_a_leak() {
     let hooks = Project::with(&[(".pre-commit-hooks.yaml", &read(".pre-commit-hooks.yaml"))]);
+    std::fs::create_dir(hooks.0.path().join("scripts")).unwrap();
+    // With no remote there is no release, so the hook takes the partywall on PATH.
+    for script in ["scripts/hook", "scripts/binary", "scripts/install.sh"] {
+        std::fs::copy(repository().join(script), hooks.0.path().join(script)).unwrap();
+    }
     hooks.commit();
     let project = Project::with(&[("db/1_notes.sql", NOTES), ("partywall.toml", "source = 'db'")]);
     project.commit();
