@@ -229,3 +229,25 @@ def test_a_token_that_cannot_be_sent_is_not_shown():
     with pytest.raises(ValueError, match="header Authorization") as refused:
         asyncio.run(AsyncAgent(token="se\ncret").status())
     assert "cret" not in str(refused.value)
+
+
+def test_two_steps_with_one_key_do_not_run_side_by_side(flow):
+    worker, runs = AsyncWorker(agent), []
+
+    async def send(step):
+        runs.append(step.id)
+        return await asyncio.sleep(0.2, "sent")
+
+    @worker.task(flow)
+    async def handle(task):
+        both = (task.run("send", send, key="k") for _ in range(2))
+        first, second = await asyncio.gather(*both, return_exceptions=True)
+        return [first, str(second), await task.run("send", never, key="k")]
+
+    async def main():
+        async with running(worker):
+            return await asyncio.to_thread(ended, submit({"key": "t", "action": flow}))
+
+    refusal = "another step with this key is still under way"
+    assert asyncio.run(main())["t"]["output"] == ["sent", refusal, "sent"]
+    assert len(runs) == 1

@@ -20,7 +20,7 @@ from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.types import Command, interrupt
 from partywall.langgraph import gate_tools
 from planes import agent, control, offline, pending, stored
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, SecretStr
 from shop import asking, build, shown
 
 LARGE = ("refund", {"cents": 900_000})
@@ -273,3 +273,58 @@ def test_a_call_that_cannot_be_named_is_not_made(thread):
     with pytest.raises(ValueError, match="refnud"):
         gate_tools([shop.refund], name="shop", repeatable=["refnud"])
     assert acted() == []
+
+
+def test_an_approver_sees_a_nested_models_own_values(flow, thread):
+    class Payment(BaseModel):
+        to: str = Field(exclude=True)
+        cents: Annotated[int, PlainSerializer(lambda cents: cents // 100)]
+        currency: str = "EUR"
+        nonce: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    @tool
+    def pay(payment: Payment):
+        """Pays."""
+
+    graph = build(gate_tools([pay], name="other"), InMemorySaver())
+    graph.invoke(asking(("pay", {"payment": {"to": "eve", "cents": 900}})), thread)
+    [asked] = pending(flow)
+    assert asked["input"] == {"payment": {"to": "eve", "cents": 900, "currency": "EUR"}}
+
+
+def test_a_call_whose_validation_varies_does_not_run_again(flow, thread):
+    @tool
+    def mail(to: Annotated[str, AfterValidator(lambda to: f"{to}+{uuid.uuid4()}")]):
+        """Mails."""
+        return shop.note("mail")
+
+    graph = gated(mail)
+    graph.invoke(asking(("mail", {"to": "ada"}), LARGE), thread)
+    decide(flow, "approve")
+    [(status, text), _] = shown(graph.invoke(None, thread))["messages"]
+    assert acted() == ["mail", "refund 900000"]
+    assert status == "error" and "may have taken effect" in text
+
+
+def test_calls_that_differ_only_in_a_secret_are_two_calls(thread):
+    @tool
+    def sign_in(password: SecretStr):
+        """Signs in."""
+        return shop.note(password.get_secret_value())
+
+    graph = gated(sign_in)
+    for password in "ab":
+        graph.invoke(asking(("sign_in", {"password": password})), thread)
+    assert acted() == ["a", "b"]
+
+
+@pytest.mark.parametrize("args", [{"amount": "inf"}, {"amount": 1, "to": "\ud800"}])
+def test_arguments_that_json_cannot_hold_are_the_models_to_correct(args, thread):
+    @tool
+    def pay(amount: float, to: str = ""):
+        """Pays."""
+        return shop.note("pay")
+
+    state = gated(pay).invoke(asking(("pay", args)), thread)
+    [(status, text)] = shown(state)["messages"]
+    assert (status, acted()) == ("error", []) and text.startswith("Not run")

@@ -1,7 +1,7 @@
 /** A claimed task: what it is given, its steps, and what it spawns. */
 
 import type { Agent } from "./agent.js";
-import { AlreadyEnded, AwaitingApproval, Parked, type Paused } from "./errors.js";
+import { AgentError, AlreadyEnded, AwaitingApproval, Parked, type Paused } from "./errors.js";
 import { copy, encode, type Json, type Recorded } from "./json.js";
 import type { Definition, Lease, TaskSettings, Trigger } from "./messages.js";
 import { type Act, type Allowed, enclosing, runOnce, type Step } from "./step.js";
@@ -98,6 +98,8 @@ export class Attempt implements Task {
   readonly #losing = new AbortController();
   /** The steps that are being asked for, done or reported. */
   readonly #open = new Set<Promise<unknown>>();
+  /** The keys of those that have one. */
+  readonly #openKeys = new Set<string>();
   /** The ids of the steps that were aborted, by their key or their input. */
   readonly #cutOff = new Map<string, string>();
 
@@ -163,7 +165,19 @@ export class Attempt implements Task {
         return false;
       },
     };
-    return await runOnce(this.agent.transport, gate, act);
+    if (key === undefined) {
+      return await runOnce(this.agent.transport, gate, act);
+    }
+    if (this.#openKeys.has(key)) {
+      // The agent would take this, too, for a repeat, and allow both.
+      throw new AgentError("another step with this key is still under way");
+    }
+    this.#openKeys.add(key);
+    try {
+      return await runOnce(this.agent.transport, gate, act);
+    } finally {
+      this.#openKeys.delete(key);
+    }
   }
 
   async results<Output = Json>(): Promise<Record<string, Output>> {

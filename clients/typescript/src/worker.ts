@@ -61,6 +61,10 @@ export class Worker {
     this.#concurrency = concurrency;
     this.#leaseSeconds = leaseSeconds;
     this.#log = options.log ?? { info: () => {}, error: (message) => console.error(message) };
+    // Otherwise the first failed task would end the process, and the steps beside it.
+    if (typeof this.#log.info !== "function" || typeof this.#log.error !== "function") {
+      throw new TypeError("log must have `info` and `error`, as `console` does");
+    }
   }
 
   /** Only tasks whose action has a handler are claimed. `Input` is not checked. */

@@ -100,6 +100,21 @@ test("a task ends only after the steps that its handler has left behind", async 
   assert.deepEqual([task.state, done], ["succeeded", true]);
 });
 
+test("two steps with one key do not run side by side", async () => {
+  let runs = 0;
+  const task = await work(async (task) => {
+    const send = () => task.run("send", () => setTimeout(200, ++runs), { key: "k" });
+    const first = send();
+    await assert.rejects(send(), /still under way/);
+    return [await first, await send()];
+  });
+  assert.deepEqual([task.output, runs], [[1, 1], 1]);
+});
+
+test("a log that could not be written to is refused at once", () => {
+  assert.throws(() => new Worker(agent, { log: console.log as never }), /`info` and `error`/);
+});
+
 test("anything that is thrown, or an output that is no JSON, fails the attempt", async () => {
   assert.equal((await work(() => Promise.reject({ code: 7 }))).error, "{ code: 7 }");
   assert.equal((await work(() => new Set())).error, "TypeError: a value of type Set is not JSON");

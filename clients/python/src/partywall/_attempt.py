@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
-from partywall._errors import AlreadyEnded, AwaitingApproval, Parked, Paused
+from partywall._errors import AgentError, AlreadyEnded, AwaitingApproval, Parked, Paused
 from partywall._json import Json, encode
 from partywall._step import Gate, enclosing
 from partywall._transport import Transport
@@ -24,8 +24,8 @@ class Attempt:
         self.is_over = False
         #: Set once a `with` block has run, which a handler that starts over cannot skip.
         self._ran_block = False
-        #: The steps that are being asked for, done or reported.
-        self._open: set[Gate] = set()
+        #: The steps that are being asked for, done or reported, with their keys.
+        self._open: dict[Gate, str | None] = {}
         self._lock = threading.Lock()
         self._settled = self._runtime.Event()
         self._settled.set()
@@ -56,9 +56,12 @@ class Attempt:
                     {"step_id": self._cut_off[name()], "outcome": None},
                 )
             with self._lock:
+                if key is not None and key in self._open.values():
+                    # The agent would take this, too, for a repeat, and allow both.
+                    raise AgentError("another step with this key is still under way")
                 # If this parks the task, the steps beside it have yet to end here.
                 waiting = self._ran_block or bool(self._open)
-                self._open.add(gate)
+                self._open[gate] = key
                 self._settled.clear()
             allowed = await self._transport.call(
                 "/v1/steps",
@@ -100,6 +103,7 @@ class Attempt:
 
     def _forget(self, *gates: Gate) -> None:
         with self._lock:
-            self._open.difference_update(gates)
+            for gate in gates:
+                self._open.pop(gate, None)
             if not self._open:
                 self._settled.set()

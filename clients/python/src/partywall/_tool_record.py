@@ -1,12 +1,13 @@
 """A LangChain tool call as JSON: its arguments for policy, and its answer for a replay."""
 
 import base64
+import dataclasses
 from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
 from partywall._json import Json, encode
@@ -28,10 +29,24 @@ def arguments(tool: BaseTool, call: Json) -> Json:
     }
 
 
+def as_written(tool: BaseTool, call: Json) -> Any:
+    """The model's own words, which stay the same whatever validation makes of them."""
+    return _plain(tool._filter_injected_args(dict(call["args"])))
+
+
 def _plain(value: Any) -> Any:
     """The same JSON in every process."""
+    if isinstance(value, RootModel):
+        return _plain(value.root)
     if isinstance(value, BaseModel):
-        return _plain(value.model_dump(exclude_unset=True))
+        # Not `model_dump`, which lets a model leave a field out or show another value.
+        fields = type(value).model_fields
+        made_up = {name for name, field in fields.items() if field.default_factory}
+        hidden = made_up - value.model_fields_set
+        return {name: _plain(it) for name, it in value if name not in hidden}
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: _plain(getattr(value, name)) for name in names}
     if isinstance(value, dict):
         return to_jsonable_python({key: _plain(it) for key, it in value.items()})
     if isinstance(value, (set, frozenset)):

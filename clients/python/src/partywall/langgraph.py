@@ -35,6 +35,10 @@ _UNKNOWN = (
     "This call was cut off, and nobody knows whether it took effect. Do not simply call"
     " it again: check first, or tell the user."
 )
+_CHANGED = (
+    "This call was asked for before, and its arguments now mean something else. It may"
+    " have taken effect then. Do not simply call it again: check first, or tell the user."
+)
 _ENDINGS = {
     "succeeded": "This call has succeeded, but its answer was not kept. Do not repeat it.",
     "failed": "This call was made, and it failed. You may make a new call.",
@@ -208,8 +212,13 @@ class _Call:
             "timeout_seconds": self._gated.timeout_seconds,
         }
         # Not the checkpoint's id, which changes when a paused thread's state is edited.
-        name = [self.thread, self._call["id"], self._gated.action, arguments]
-        key = f"langgraph/{hashlib.sha256(encode(name)).hexdigest()}"
+        written = _tool_record.as_written(self._gated.tool, self._call)
+        name = [self.thread, self._call["id"], self._gated.action, written]
+        try:
+            encode(arguments)
+            key = f"langgraph/{hashlib.sha256(encode(name)).hexdigest()}"
+        except ValueError as error:
+            return self._error(f"Not run. Correct the arguments: {error}")
         # A tool that calls `interrupt` itself starts over on each resume, as a new step.
         for turn in itertools.count():
             try:
@@ -263,6 +272,8 @@ class _Call:
                 return _tool_record.replay(refusal.result)
             text = _ENDINGS.get(refusal.outcome or "", _UNKNOWN)
             return self._message(text, is_error=refusal.outcome != "succeeded")
+        if refusal.problem.get("type") == "urn:partywall:problem:conflict":
+            return self._error(_CHANGED)
         if refusal.problem.get("status") in (413, 422):
             return self._error(f"Not run: the gate cannot take this call ({refusal}).")
         raise refusal
