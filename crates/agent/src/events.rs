@@ -138,6 +138,7 @@ pub(crate) fn routes() -> OpenApiRouter<Agent> {
 
 #[derive(Deserialize, ToSchema)]
 struct NewEvents {
+    #[schema(max_items = 1000)]
     events: Vec<NewEvent>,
 }
 

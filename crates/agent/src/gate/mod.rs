@@ -46,9 +46,11 @@ pub(crate) struct Ask {
     #[serde(default)]
     pub(crate) tool: bool,
     /// How long the workload may take to report, once it is allowed.
+    #[schema(minimum = 1, maximum = 604_800)]
     pub(crate) timeout_seconds: Option<u32>,
     /// How long to wait for the link and for an approval.
     #[serde(default)]
+    #[schema(maximum = 3600)]
     pub(crate) wait_seconds: u32,
     /// Tells a repeat of this call from the task's next step that is alike, if the step has no key.
     pub(crate) call_id: Option<Uuid>,
@@ -94,6 +96,19 @@ pub(crate) struct Awaiting {
     approval_id: Option<Uuid>,
     /// Its task is parked, and any worker can claim it once the step is approved.
     parked: bool,
+}
+
+/// A problem document that names its step.
+#[derive(Serialize, ToSchema)]
+struct StepProblem {
+    #[serde(flatten)]
+    problem: partywall_tenancy::Problem,
+    step_id: Option<Uuid>,
+    approval_id: Option<Uuid>,
+    state: Option<State>,
+    outcome: Option<Outcome>,
+    /// What the step has recorded.
+    result: Option<Payload>,
 }
 
 impl IntoResponse for Answer {

@@ -11,7 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
-use super::{Answer, Ask, Awaiting, GoAhead, Outcome, Report, Step};
+use super::{Answer, Ask, Awaiting, GoAhead, Outcome, Report, Step, StepProblem};
 use crate::http::{Body, Id, IdempotencyKey};
 use crate::{Agent, Error, Result};
 
@@ -29,7 +29,9 @@ pub(crate) fn routes() -> OpenApiRouter<Agent> {
 /// Only 201 means go ahead. 403 is a rejection, 409 a step that has ended, and 503 a pause.
 #[utoipa::path(post, path = "/v1/steps", tag = "steps", params(IdempotencyKey), request_body = Ask,
     responses((status = CREATED, description = "Go ahead", body = GoAhead),
-        (status = ACCEPTED, description = "It awaits approval", body = Awaiting)))]
+        (status = ACCEPTED, description = "It awaits approval", body = Awaiting),
+        (status = FORBIDDEN, description = "It is rejected", body = StepProblem, content_type = "application/problem+json"),
+        (status = CONFLICT, description = "It has ended", body = StepProblem, content_type = "application/problem+json")))]
 async fn begin(
     State(agent): State<Agent>,
     IdempotencyKey(key): IdempotencyKey,
@@ -43,13 +45,16 @@ async fn begin(
 #[derive(Deserialize, ToSchema)]
 struct Wait {
     #[serde(default)]
+    #[schema(maximum = 3600)]
     wait_seconds: u32,
 }
 
 /// Ask again about a step
-#[utoipa::path(post, path = "/v1/steps/{id}/resume", tag = "steps", params(Id), request_body = Wait,
+#[utoipa::path(post, path = "/v1/steps/{id}/resume", tag = "steps", params(Id), request_body = Option<Wait>,
     responses((status = CREATED, description = "Go ahead", body = GoAhead),
-        (status = ACCEPTED, description = "It awaits approval", body = Awaiting)))]
+        (status = ACCEPTED, description = "It awaits approval", body = Awaiting),
+        (status = FORBIDDEN, description = "It is rejected", body = StepProblem, content_type = "application/problem+json"),
+        (status = CONFLICT, description = "It has ended", body = StepProblem, content_type = "application/problem+json")))]
 async fn resume(State(agent): State<Agent>, Id(id): Id, Body(wait): Body<Wait>) -> Result<Answer> {
     agent.link.expect_tenant()?;
     let (until, mut step) = (super::deadline(wait.wait_seconds)?, find(&agent, id).await?);

@@ -26,7 +26,8 @@ use crate::{Agent, Error, Result};
 #[openapi(
     info(
         title = "partywall agent",
-        description = "A data plane's gate and journal. The bearer token is its local token, if it has one."
+        description = "A data plane's gate and journal. The bearer token is its local token, if it has one. \
+                       An unknown member or query parameter is refused."
     ),
     components(schemas(Problem))
 )]

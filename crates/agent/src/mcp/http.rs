@@ -24,7 +24,6 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use super::headers::{self, SESSION_ID};
 use super::message::{
@@ -118,7 +117,7 @@ impl Clients {
         }
     }
 
-    fn begin_session(&self) -> Result<(String, Arc<Session>), Refusal> {
+    fn begin_session(&self) -> Result<Arc<Session>, Refusal> {
         // Clients seldom end their sessions, so the one that has been unused longest gives way.
         let oldest = {
             let sessions = self.sessions.lock();
@@ -131,9 +130,9 @@ impl Clients {
             let reason = format!("{MOST_SESSIONS} sessions are in use");
             return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, INTERNAL_ERROR, reason));
         }
-        let (id, session) = (Uuid::new_v4().to_string(), self.open(Audience::OneClient)?);
-        sessions.insert(id.clone(), (Arc::clone(&session), Instant::now()));
-        Ok((id, session))
+        let session = self.open(Audience::OneClient)?;
+        sessions.insert(session.id.to_string(), (Arc::clone(&session), Instant::now()));
+        Ok(session)
     }
 
     fn session(&self, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
@@ -186,8 +185,8 @@ async fn route(clients: &Clients, sent: &HeaderMap, message: Message) -> Result<
     };
     let (mut new_session, mut stateless) = (None, None);
     let session = if request.method == INITIALIZE {
-        let (id, session) = clients.begin_session()?;
-        new_session = Some([(SESSION_ID, id)]);
+        let session = clients.begin_session()?;
+        new_session = Some([(SESSION_ID, session.id.to_string())]);
         session
     } else if request.version().is_none() {
         clients.session(sent)?

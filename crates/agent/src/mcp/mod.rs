@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `stdio`, `http` | The two ways that a client reaches the gate |
 //! | `session` | One client's messages: which pass, which are refused, and which are tool calls |
-//! | `call`, `runs`, `steps` | A tool call's decision, its one execution, and its outcome |
+//! | `call`, `twins`, `runs`, `steps` | A tool call's decision, its one execution, and its outcome |
 //! | `server` | The tool server, as a child process or at a URL |
 //! | `draft` | A policy from the server's list of tools |
 
@@ -25,6 +25,7 @@ mod session;
 mod stdio;
 mod steps;
 mod tool_call;
+mod twins;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +41,7 @@ pub use self::http::Listening;
 use self::runs::Runs;
 use self::server::Target;
 use self::steps::Steps;
+use self::twins::Twins;
 
 /// Of all clients together, those that wait for an approval included.
 const MOST_REQUESTS: usize = 1000;
@@ -51,6 +53,7 @@ pub struct Gate {
     name: String,
     target: Arc<Target>,
     steps: Steps,
+    twins: Twins,
     runs: Runs,
     wait: Duration,
     timeout: Duration,
@@ -65,6 +68,7 @@ impl Gate {
             name: config.name.clone(),
             target: Target::new(config)?,
             steps: Steps::new(config)?,
+            twins: Twins::default(),
             runs: Runs::default(),
             wait: Duration::from_secs(config.wait_seconds.into()),
             timeout: config.timeout(),

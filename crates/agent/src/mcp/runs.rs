@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::message::Answer;
 use super::steps::Step;
 use super::tool_call::{Ending, ToolCall};
+use crate::gate::Outcome;
 use crate::secret::Digest;
 
 /// How long an answer waits for a client that gave up, and a step for the input that it asked for.
@@ -19,17 +20,18 @@ const KEPT: Duration = Duration::from_secs(300);
 const SHARED: Duration = Duration::from_secs(10);
 const MOST_KEPT: usize = 2000;
 
+/// A run's outcome, if that is known, and what its client was to get.
+pub(super) type Finished = (Option<Outcome>, Answer);
+
 #[derive(Default)]
-pub(super) struct Runs {
-    runs: Mutex<Vec<Run>>,
-    turns: [tokio::sync::Mutex<()>; 32],
-}
+pub(super) struct Runs(Mutex<Vec<Run>>);
 
 struct Run {
     key: Digest,
+    session: Uuid,
     step: Step,
     gave_up: CancellationToken,
-    answer: watch::Receiver<Option<Answer>>,
+    answer: watch::Receiver<Option<Finished>>,
     /// A client has the answer, so the next identical call is a new one.
     is_delivered: bool,
     /// The state that its answer gave, if that asks for more input.
@@ -40,29 +42,28 @@ struct Run {
 /// Another request's run of the same call.
 pub(super) struct Shared {
     step_id: Uuid,
-    answer: watch::Receiver<Option<Answer>>,
+    pub(super) session: Uuid,
+    pub(super) has_ended: bool,
+    answer: watch::Receiver<Option<Finished>>,
 }
 
 impl Run {
     fn shared(&self) -> Shared {
-        Shared { step_id: self.step.step_id, answer: self.answer.clone() }
+        let (session, has_ended) = (self.session, self.expires.is_some());
+        Shared { step_id: self.step.step_id, session, has_ended, answer: self.answer.clone() }
     }
 }
 
 impl Runs {
-    /// The agent takes identical calls that it has not yet decided for one, so they ask in turn.
-    pub(super) async fn turn(&self, call: &ToolCall) -> tokio::sync::MutexGuard<'_, ()> {
-        self.turns[usize::from(call.key[0]) % self.turns.len()].lock().await
-    }
-
     /// Notes a run. Its answer goes into the sender.
     pub(super) fn start(
         &self,
         call: &ToolCall,
+        session: Uuid,
         step: Step,
         gave_up: CancellationToken,
-    ) -> watch::Sender<Option<Answer>> {
-        let ((sender, answer), mut runs) = (watch::channel(None), self.runs.lock());
+    ) -> watch::Sender<Option<Finished>> {
+        let ((sender, answer), mut runs) = (watch::channel(None), self.0.lock());
         if runs.len() >= MOST_KEPT
             && let Some(oldest) = runs.iter().position(|run| run.expires.is_some())
         {
@@ -71,6 +72,7 @@ impl Runs {
         let (key, is_delivered) = (call.key, false);
         runs.push(Run {
             key,
+            session,
             step,
             gave_up,
             answer,
@@ -97,18 +99,20 @@ impl Runs {
         });
     }
 
-    /// The run that this call repeats: one whose client gave up, or one under way that a person approved.
-    pub(super) fn repeated_by(&self, call: &ToolCall) -> Option<Shared> {
+    /// The run that this call repeats: one that its client gave up on, or one that a person approved and nobody has heard of.
+    pub(super) fn repeated_by(&self, call: &ToolCall, session: Uuid) -> Option<Shared> {
         let is_owed = |run: &&Run| {
-            !run.is_delivered && (run.gave_up.is_cancelled() || run.step.approval_id.is_some())
+            let was_given_up = run.session == session && run.gave_up.is_cancelled();
+            !run.is_delivered && (was_given_up || run.step.approval_id.is_some())
         };
         self.current().iter().filter(is_owed).find(|run| run.key == call.key).map(Run::shared)
     }
 
     /// The step whose request for more input this call answers. It can be answered once.
-    pub(super) fn continued_by(&self, call: &ToolCall) -> Option<Uuid> {
-        let (state, mut runs) = (Some(call.continues()?), self.current());
-        let found = runs.iter().position(|run| run.key == call.key && run.needs_input == state)?;
+    pub(super) fn continued_by(&self, call: &ToolCall, session: Uuid) -> Option<Uuid> {
+        let (wanted, mut runs) = ((call.key, session, &Some(call.continues()?)), self.current());
+        let found =
+            runs.iter().position(|run| (run.key, run.session, &run.needs_input) == wanted)?;
         Some(runs.remove(found).step.step_id)
     }
 
@@ -117,14 +121,14 @@ impl Runs {
     }
 
     /// Waits for that run's answer, and counts it as delivered.
-    pub(super) async fn take(&self, mut shared: Shared) -> Option<Answer> {
+    pub(super) async fn take(&self, mut shared: Shared) -> Option<Finished> {
         let answer = shared.answer.wait_for(Option::is_some).await.ok()?.clone();
         self.change(shared.step_id, |run| run.is_delivered = true);
         answer
     }
 
     fn current(&self) -> parking_lot::MutexGuard<'_, Vec<Run>> {
-        let (mut runs, now) = (self.runs.lock(), Instant::now());
+        let (mut runs, now) = (self.0.lock(), Instant::now());
         runs.retain(|run| run.expires.is_none_or(|time| time > now));
         runs
     }

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::message::{Answer, INTERNAL_ERROR, Message, Outlet, Request};
 use super::methods::{
@@ -18,6 +19,7 @@ use super::server::{Audience, Exchange, Server};
 use super::{Gate, MOST_REQUESTS, call};
 
 pub(super) struct Session {
+    pub(super) id: Uuid,
     pub(super) gate: Arc<Gate>,
     pub(super) server: Arc<Server>,
     /// Ends whatever only waits. Calls that the server has go on.
@@ -48,6 +50,7 @@ impl Caller {
 impl Session {
     pub(super) fn open(gate: &Arc<Gate>, audience: Audience) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            id: Uuid::new_v4(),
             server: Server::start(&gate.target, audience)?,
             gate: Arc::clone(gate),
             closing: CancellationToken::new(),

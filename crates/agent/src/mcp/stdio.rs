@@ -1,13 +1,15 @@
 //! One client, on our standard input and output.
 
 use std::io::{self, BufRead};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use axum::body::Bytes;
 use partywall_tenancy::limits::BODY_BYTES;
-use tokio::io::{AsyncBufRead, AsyncWriteExt};
+use tokio::io::{AsyncBufRead, AsyncWriteExt, Interest};
+use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
@@ -48,6 +50,7 @@ impl Gate {
             () = serving => true,
             () = stop => true,
             () = outlet.closed() => true,
+            Ok(()) = output_closed() => true,
             () = session.server.ended.cancelled() => false,
         };
         session.close().await;
@@ -80,6 +83,16 @@ async fn write(mut messages: mpsc::Receiver<Message>) -> io::Result<()> {
     while let Some(message) = messages.recv().await {
         output.write_all((message.to_line() + "\n").as_bytes()).await?;
         output.flush().await?;
+    }
+    Ok(())
+}
+
+/// A client that has closed our output is gone, also while there is nothing to write. It fails for a file.
+async fn output_closed() -> io::Result<()> {
+    // It is only watched, so it may be a socket and may block.
+    let output = pipe::Sender::from_owned_fd_unchecked(io::stdout().as_fd().try_clone_to_owned()?)?;
+    while !output.ready(Interest::WRITABLE).await?.is_write_closed() {
+        let _ = output.try_io(|| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
     }
     Ok(())
 }

@@ -64,6 +64,18 @@ pub(super) enum Decision {
     Refused(String),
 }
 
+impl Decision {
+    /// Whether it uses an approval up, or refuses the step that had one.
+    pub(super) fn settles_approval(&self) -> bool {
+        match self {
+            Self::GoAhead(it) | Self::Resumed(it) | Self::Ended(it) | Self::Rejected(it, _) => {
+                it.approval_id.is_some()
+            }
+            Self::Awaiting(_) | Self::Paused(_) | Self::Refused(_) => false,
+        }
+    }
+}
+
 impl Steps {
     pub(super) fn new(config: &Config) -> Result<Self> {
         ensure!(

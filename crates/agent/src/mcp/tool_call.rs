@@ -52,6 +52,11 @@ impl ToolCall {
         (params.has("inputResponses") || params.has("requestState"))
             .then(|| params.get("requestState"))
     }
+
+    /// Drops answers to questions that this step did not ask, since no policy or approver sees them.
+    pub(super) fn begin_anew(&mut self) {
+        self.request.params.0.retain(|name, _| name != "inputResponses" && name != "requestState");
+    }
 }
 
 /// With sorted keys and no blanks. A number keeps its digits.
@@ -109,4 +114,15 @@ pub(super) fn tool_error(text: &str) -> Answer {
     let content = json!([{"type": "text", "text": text}]);
     let result = json!({"resultType": "complete", "content": content, "isError": true});
     Answer::Result(Members::of(&result))
+}
+
+/// The same, followed by what an earlier result held.
+pub(super) fn tool_error_quoting(text: &str, earlier: &Answer) -> Answer {
+    let mut answer = tool_error(text);
+    if let (Answer::Result(own), Answer::Result(earlier)) = (&mut answer, earlier) {
+        let parts =
+            [&*own, earlier].map(|it| it.get::<Vec<Payload>>("content").unwrap_or_default());
+        own.set("content", &parts.concat());
+    }
+    answer
 }

@@ -21,8 +21,12 @@ use crate::link::{PATIENCE, cause, is_loopback, outbound_client};
 use crate::mcp::headers::{self, SESSION_ID, VERSION};
 use crate::mcp::message::{Answer, Malformed, Message, Request};
 use crate::mcp::methods::{INITIALIZE, INITIALIZED};
+use crate::secret::Secret;
 
 const EVENT_STREAM: &str = "text/event-stream";
+const SECRET_NAMES: [&str; 6] = ["auth", "cookie", "key", "password", "secret", "token"];
+/// A shorter one would be found in results that do not quote it.
+const SHORTEST_SECRET: usize = 8;
 const RECONNECT: Duration = Duration::from_secs(1);
 /// A stream that is read to its end leaves its connection for the next request.
 const LAST_BYTES: Duration = Duration::from_millis(50);
@@ -32,6 +36,8 @@ pub(super) struct Endpoint {
     client: Client,
     url: Url,
     headers: HeaderMap,
+    /// The credentials among them, which a server may quote.
+    secrets: Vec<Secret>,
 }
 
 impl Endpoint {
@@ -43,12 +49,34 @@ impl Endpoint {
         // Some servers are configured by their query.
         let mut plain = url.clone();
         plain.set_query(None);
+        let headers = header_file.map(read_headers).transpose()?.unwrap_or_default();
         Ok(Self {
             client: outbound_client(&plain, None).context("invalid --url")?,
             url: url.clone(),
-            headers: header_file.map(read_headers).transpose()?.unwrap_or_default(),
+            secrets: headers.iter().filter_map(credential).collect(),
+            headers,
         })
     }
+
+    fn read(&self, text: &str) -> Result<Message, Malformed> {
+        let mask = |text: String, secret: &Secret| text.replace(secret.expose(), "***");
+        Message::parse(self.secrets.iter().fold(text.to_owned(), mask).as_bytes())
+    }
+
+    async fn read_whole(&self, response: Response) -> Result<Message, Malformed> {
+        let body = axum::body::Body::from_stream(response.bytes_stream());
+        let bytes = axum::body::to_bytes(body, MESSAGE_BYTES).await;
+        self.read(&String::from_utf8_lossy(
+            &bytes.map_err(|_| Malformed::too_large(MESSAGE_BYTES))?,
+        ))
+    }
+}
+
+/// The last word of a header whose name says that it is secret.
+fn credential((name, value): (&HeaderName, &HeaderValue)) -> Option<Secret> {
+    let is_secret = SECRET_NAMES.iter().any(|part| name.as_str().contains(part));
+    let word = value.to_str().ok()?.rsplit(' ').next()?;
+    (is_secret && word.len() >= SHORTEST_SECRET).then(|| word.to_owned().into())
 }
 
 fn read_headers(path: &Path) -> Result<HeaderMap> {
@@ -148,7 +176,7 @@ impl Link {
             self.session.lock().insert(SESSION_ID, session.clone());
         }
         if !is_stream(&response) {
-            self.receive(whole_message(response).await, Some(id)).await;
+            self.receive(self.endpoint.read_whole(response).await, Some(id)).await;
         } else {
             let (mut stream, mut position) = (Some(response), Position::default());
             while let Some(response) = stream.take() {
@@ -178,7 +206,7 @@ impl Link {
             return Failure::Lost(reason);
         }
         if let Ok(Message::Response { answer: answer @ Answer::Error(_), .. }) =
-            whole_message(response).await
+            self.endpoint.read_whole(response).await
         {
             self.server.resolve(id, Ok(answer));
         }
@@ -220,7 +248,7 @@ impl Link {
             position.retry = event.retry.map(Duration::from_millis).or(position.retry);
             let is_message = event.event.is_none_or(|kind| kind == "message");
             if let Some(data) = event.data.filter(|data| is_message && !data.trim().is_empty()) {
-                self.receive(Message::parse(data.as_bytes()), via).await;
+                self.receive(self.endpoint.read(&data), via).await;
             }
         }
     }
@@ -239,7 +267,7 @@ impl Link {
     }
 
     fn request(&self, method: Method) -> RequestBuilder {
-        let Endpoint { client, url, headers } = &self.endpoint;
+        let Endpoint { client, url, headers, .. } = &self.endpoint;
         let request = client.request(method, url.clone()).headers(headers.clone());
         let request = request.headers(self.session.lock().clone());
         request.header(ACCEPT, "application/json, text/event-stream")
@@ -254,10 +282,4 @@ async fn sleep_after(event: impl Future<Output = ()>, time: Duration) {
 fn is_stream(response: &Response) -> bool {
     let kind = header(response.headers(), CONTENT_TYPE.as_str()).unwrap_or_default();
     response.status().is_success() && kind.to_ascii_lowercase().starts_with(EVENT_STREAM)
-}
-
-async fn whole_message(response: Response) -> Result<Message, Malformed> {
-    let body = axum::body::Body::from_stream(response.bytes_stream());
-    let bytes = axum::body::to_bytes(body, MESSAGE_BYTES).await;
-    Message::parse(&bytes.map_err(|_| Malformed::too_large(MESSAGE_BYTES))?)
 }

@@ -109,7 +109,13 @@ impl Server {
             let server = Arc::clone(self);
             tokio::spawn(async move {
                 tokio::time::sleep(AFTER_NONSENSE).await;
-                ids.into_iter().for_each(|id| server.resolve(id, lost()));
+                let mut state = server.state.lock();
+                for id in ids {
+                    if let Some(pending) = state.pending.get_mut(&id) {
+                        pending.outlet = None;
+                        let _ = pending.answer.send(lost());
+                    }
+                }
             });
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Config;
@@ -79,7 +79,7 @@ impl Failure {
 /// One process of the server, or one session with it.
 pub(super) struct Server {
     target: Arc<Target>,
-    audience: Audience,
+    pub(super) audience: Audience,
     queue: mpsc::Sender<Outgoing>,
     state: Mutex<State>,
     stopping: CancellationToken,
@@ -111,7 +111,8 @@ struct Pending {
     outlet: Option<Outlet>,
     /// Since it was sent, the server has written something that may have been meant as its answer.
     is_in_doubt: bool,
-    answer: oneshot::Sender<Result<Answer, Failure>>,
+    /// The answer may follow a failure that only doubt caused.
+    answer: mpsc::UnboundedSender<Result<Answer, Failure>>,
 }
 
 impl Server {
@@ -162,7 +163,7 @@ impl Server {
         outlet: Option<Outlet>,
         progress: f64,
     ) -> Exchange {
-        let ((sender, answer), done) = (oneshot::channel(), CancellationToken::new());
+        let ((sender, answer), done) = (mpsc::unbounded_channel(), CancellationToken::new());
         let is_http = matches!(self.target.transport, Transport::Http(_));
         let cancels_by_hanging_up = is_http && request.version().is_some();
         let mut state = self.state.lock();
@@ -229,22 +230,21 @@ impl Server {
 pub(super) struct Exchange {
     server: Arc<Server>,
     id: u64,
-    answer: oneshot::Receiver<Result<Answer, Failure>>,
+    answer: mpsc::UnboundedReceiver<Result<Answer, Failure>>,
     done: CancellationToken,
     cancels_by_hanging_up: bool,
 }
 
 impl Exchange {
     pub(super) async fn answer(&mut self) -> Result<Answer, Failure> {
-        let answered =
-            if self.answer.is_terminated() { None } else { (&mut self.answer).await.ok() };
+        let answered = self.answer.recv().await;
         answered.unwrap_or_else(|| Err(Failure::Lost("the request has ended".into())))
     }
 
     pub(super) async fn answer_within(&mut self, time: Duration) -> Result<Answer, Failure> {
         tokio::time::timeout(time, self.answer()).await.unwrap_or_else(|_| {
             self.cancel();
-            Err(Failure::Lost(format!("the server was silent for {} seconds", time.as_secs())))
+            Err(Failure::Lost(format!("the server gave no answer for {} seconds", time.as_secs())))
         })
     }
 

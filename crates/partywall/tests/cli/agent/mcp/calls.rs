@@ -142,7 +142,7 @@ async fn a_denial_is_not_put_to_the_person_again() {
     let mut client = server.client(&planes, &[]);
     client.start("first", "write", json!({})).await;
     planes.decide_only("deny").await;
-    assert_says(client.result("first").await, "denied the approval. Do not repeat it");
+    assert_says(client.result("first").await, "denied the approval. Tell the user");
     assert_says(client.call("write", json!({})).await, "denied the approval");
     assert!(planes.pending().await.is_empty() && server.received().is_empty());
     assert_eq!(planes.ends(1).await, ["step.rejected s.write"]);
@@ -203,7 +203,7 @@ async fn a_server_that_dies_or_sends_nonsense_gives_an_unknown_outcome() {
         client.start(line, "babble", json!({"line": line})).await;
     }
     let mut hasty = server.client(&planes, &["--timeout-seconds", "1"]);
-    assert_says(hasty.call("hang", json!({})).await, "unknown: the server was silent");
+    assert_says(hasty.call("hang", json!({})).await, "unknown: the server gave no answer");
     for line in nonsense {
         assert_says(client.result(line).await, "The outcome of `babble` is unknown");
     }
@@ -220,7 +220,7 @@ async fn a_call_that_is_cancelled_while_it_runs_is_not_run_again_unawares() {
     client.start("first", "hang", json!({})).await;
     server.until_received("hang").await;
     client.cancel("first").await;
-    assert_says(client.call("hang", json!({})).await, "It may have taken effect");
+    assert_says(client.call("hang", json!({})).await, "unknown");
     server.until_received(r#""method":"notifications/cancelled","params":{"requestId":1}"#).await;
 
     // This server finishes what it was told to cancel.
@@ -230,7 +230,13 @@ async fn a_call_that_is_cancelled_while_it_runs_is_not_run_again_unawares() {
     assert_eq!(planes.ends(2).await, ["step.unknown s.hang", "step.unknown s.slow"]);
     server.finish_slow_calls();
     assert_eq!(planes.ends(3).await[2], "step.reported_late s.slow");
-    assert_eq!(client.call("slow", json!({})).await.unwrap(), "slow ran");
+    // Other calls may have come between, so the old result does not pass for a new one.
+    client.start("third", "slow", json!({})).await;
+    let old = client.response("third").await["result"].take();
+    assert!(
+        old["isError"] == true && text(&old["content"][0]["text"]).contains("That call succeeded")
+    );
+    assert_eq!(old["content"][1]["text"], "slow ran");
     assert_eq!((server.calls("hang"), server.calls("slow")), (1, 1));
     client.call("slow", json!({})).await.unwrap();
     assert_eq!(server.calls("slow"), 2);
@@ -258,4 +264,69 @@ async fn a_drafted_policy_trusts_nothing_that_the_server_says() {
     assert_says(client.call(odd, json!({})).await, "approval");
     eventually("one approval is left", async || (planes.pending().await.len() == 1).then_some(()))
         .await;
+}
+
+#[tokio::test]
+async fn a_burst_of_identical_calls_has_one_approval_however_soon_it_is_given() {
+    let (planes, server) = (Planes::start(&[]).await, Scripted::new());
+    let mut client = server.client(&planes, &["--wait-seconds", "20"]);
+    let ids: Vec<_> = (0..100).map(|id| id.to_string()).collect();
+    for id in &ids {
+        client.start(id, "write", json!({})).await;
+    }
+    client.send(json!({"id": 1, "method": "ping"})).await;
+    client.response(1).await;
+    planes.decide_only("approve").await;
+    for id in &ids {
+        assert_eq!(client.result(id).await.unwrap(), "write ran");
+    }
+    assert_eq!((server.calls("write"), planes.pending().await.len()), (1, 0));
+}
+
+#[tokio::test]
+async fn an_approval_outlasts_a_cancellation_that_crosses_its_decision() {
+    let (mut planes, server) = (Planes::start(&[]).await, Scripted::new());
+    let mut client = server.client(&planes, &["--wait-seconds", "0"]);
+    assert_says(client.call("write", json!({})).await, "approval");
+    planes.decide_only("approve").await;
+    planes.agent.process.signal(Signal::SIGSTOP);
+    client.start("first", "write", json!({})).await;
+    for id in [1, 2] {
+        client.send(json!({"id": id, "method": "ping"})).await;
+        client.response(id).await;
+        if id == 1 {
+            client.cancel("first").await;
+        }
+    }
+    planes.agent.process.signal(Signal::SIGCONT);
+    assert_eq!(client.call("write", json!({})).await.unwrap(), "write ran");
+    assert_eq!(planes.ends(1).await, ["step.succeeded s.write"]);
+}
+
+#[tokio::test]
+async fn only_a_step_that_asked_for_input_is_given_any() {
+    let (planes, server) = (Planes::with_all_tools_permitted().await, Scripted::new());
+    let mut client = server.client(&planes, &[]);
+    let params = json!({"name": "ask", "requestState": "kept", "inputResponses": {"a": "unseen"}});
+    let round = json!({"id": "round", "method": "tools/call", "params": params});
+    client.send(round.clone()).await;
+    assert_eq!(client.response("round").await["result"]["resultType"], "input_required");
+    assert!(!server.received().contains("unseen"));
+
+    planes.forbid("true").await;
+    client.send(round).await;
+    assert_says(client.result("round").await, "may have done part of its work: forbidden");
+    assert_eq!((planes.ends(1).await, server.calls("ask")), (vec!["step.unknown s.ask".into()], 1));
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_long_after_nonsense_is_still_recorded() {
+    let (planes, server) = (Planes::with_all_tools_permitted().await, Scripted::new());
+    let mut client = server.client(&planes, &[]);
+    client.start("slow", "slow", json!({})).await;
+    server.until_received("slow").await;
+    client.call("chatty", json!({})).await.unwrap();
+    assert_says(client.result("slow").await, "is unknown");
+    server.finish_slow_calls();
+    assert_eq!(planes.ends(3).await[1..], ["step.unknown s.slow", "step.reported_late s.slow"]);
 }

@@ -98,6 +98,11 @@ async fn a_server_at_a_url_gets_the_gates_credential_and_its_failures_are_told_a
         let stream = [("content-type", "text/event-stream")];
         match text(&call["params"]["name"]).as_str() {
             "refused" => StatusCode::UNAUTHORIZED.into_response(),
+            "quoted" => {
+                let error =
+                    json!({"code": 1, "message": headers["authorization"].to_str().unwrap()});
+                Json(json!({"jsonrpc": "2.0", "id": call["id"], "error": error})).into_response()
+            }
             "crashed" => StatusCode::BAD_GATEWAY.into_response(),
             "cut" => (stream, ": nothing\n\n").into_response(),
             "resumed" => {
@@ -115,7 +120,8 @@ async fn a_server_at_a_url_gets_the_gates_credential_and_its_failures_are_told_a
         ([("content-type", "text/event-stream")], event)
     };
     let url = stand_in(Router::new().route("/", post(answer).get(resume))).await;
-    std::fs::write(folder.0.path().join("headers"), "Authorization: Bearer held\n").unwrap();
+    std::fs::write(folder.0.path().join("headers"), "Authorization: Bearer held-by-the-gate\n")
+        .unwrap();
     let client = |url: &str| {
         let mut command = partywall();
         command.current_dir(&folder.0).args(["mcp", "--name", "s", "--header-file", "headers"]);
@@ -142,5 +148,37 @@ async fn a_server_at_a_url_gets_the_gates_credential_and_its_failures_are_told_a
         ends.join(", ").replace("step.", ""),
         "failed s.down, failed s.refused, succeeded s.resumed, unknown s.crashed, unknown s.cut, unknown s.page"
     );
-    assert_eq!(*seen.lock().unwrap(), ["Bearer held"; 5]);
+    assert_eq!(*seen.lock().unwrap(), ["Bearer held-by-the-gate"; 5]);
+    client.start("quoted", "quoted", json!({})).await;
+    assert_eq!(client.response("quoted").await["error"]["message"], "Bearer ***");
+}
+
+#[tokio::test]
+async fn no_client_gets_the_result_of_anothers_run() {
+    let (planes, server) = (Planes::start(&[]).await, Scripted::new());
+    let (_gate, api) =
+        listening(server.command(&planes.agent.api.url, &["--listen", "127.0.0.1:0"])).await;
+    let call = async || {
+        let hello = api.post("", json!({"jsonrpc": "2.0", "id": 1, "method": "initialize"})).await;
+        let params = json!({"name": "slow", "_meta": {"progressToken": 1}});
+        let request = api
+            .request(Method::POST, "")
+            .header("mcp-session-id", &hello.headers["mcp-session-id"]);
+        request
+            .json(&json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": params}))
+            .send()
+            .await
+            .unwrap()
+    };
+    // Each has had its first progress, so all three wait for one approval.
+    let waiting =
+        [call().await, call().await, stateless(&api, "slow", "slow").send().await.unwrap()];
+    planes.decide_only("approve").await;
+    server.finish_slow_calls();
+    let mut said = String::new();
+    for response in waiting {
+        said += &response.text().await.unwrap();
+    }
+    let counts = ["slow ran", "That call succeeded"].map(|words| said.matches(words).count());
+    assert_eq!((counts, server.calls("slow")), ([1, 2], 1), "{said}");
 }

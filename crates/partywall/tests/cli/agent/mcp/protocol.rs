@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Client, Planes, Scripted, assert_says};
-use crate::support::{finish, run};
+use crate::support::{eventually, finish, run};
 
 #[tokio::test]
 async fn no_call_reaches_the_server_in_another_guise() {
@@ -77,9 +77,21 @@ async fn the_server_gets_what_policy_saw_and_the_client_only_known_methods() {
     client.start("last", "last", json!({})).await;
     drop(client.gate.stdin.take());
     assert_eq!(client.result("last").await.unwrap(), "last ran");
-    assert_says(client.result("held").await, "the gate is stopping");
+    assert_says(client.result("held").await, "the connection is closing");
     assert!(client.gate.wait().await.unwrap().success());
     assert_eq!(planes.agent.status().await["open_steps"], 1);
+}
+
+#[tokio::test]
+async fn a_client_that_closes_the_output_is_gone() {
+    let (planes, server) = (Planes::start(&[]).await, Scripted::new());
+    let mut client = server.client(&planes, &[]);
+    client.send(json!({"id": 1, "method": "tools/call", "params": {"name": "write"}})).await;
+    eventually("it waits", async || planes.pending().await.pop()).await;
+    let Client { mut gate, lines, .. } = client;
+    drop(lines);
+    eventually("the gate ends", async || gate.try_wait().unwrap()).await;
+    assert_eq!((planes.pending().await.len(), server.calls("write")), (1, 0));
 }
 
 #[test]

@@ -31,6 +31,8 @@ def call(id, name, arguments, token):
     elif name == "slow":
         while not os.path.exists("finish"):
             time.sleep(0.02)
+    elif name == "ask":
+        result = {"resultType": "input_required", "requestState": "kept"}
     elif name == "fail":
         result["isError"] = True
     elif name == "environment":
