@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::Fleet;
-use crate::gate::{Lanes, Standings};
+use crate::gate::{Lanes, Profiles};
 use crate::http::observe::Metrics;
 use crate::identity::{Keys, Verifier};
 use crate::policy::Engine;
@@ -25,7 +25,7 @@ pub(crate) struct Parts {
     pub(crate) keys: Arc<Keys>,
     pub(crate) verifier: Verifier,
     pub(crate) engine: Engine,
-    pub(crate) standings: Standings,
+    pub(crate) profiles: Profiles,
     pub(crate) lanes: Lanes,
     /// The most of each kind of object that a tenant may store.
     pub(crate) most_stored: Option<Amount>,

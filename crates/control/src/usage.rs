@@ -88,7 +88,7 @@ pub(crate) async fn entitlement(caller: &Caller) -> Result<EntitlementUse> {
     for row in work.query(SQL, &[]).await? {
         used.insert(column(&row, "metric")?, column(&row, "quantity")?);
     }
-    let entitlement = work.standing.tenant.entitlement.clone();
+    let entitlement = work.profile.tenant.entitlement.clone();
     let stored = Stored::count(&mut work).await?;
     work.commit_unrecorded().await?;
     Ok(EntitlementUse { entitlement, used, stored })

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::{
     declaration::Declaration,
     evidence::{Outcome, Probe, Record},
-    guard::{Posture, Standing},
+    guard::{PlaneResult, Posture},
     ladder::Plane,
     words::Lines,
     yaml::Day,
@@ -40,12 +40,12 @@ pub fn draft(known: &Declaration, record: &Record, today: Day) -> String {
             known.file
         ));
     }
-    for (plane, standing) in &posture.planes {
-        let level = standing.evidenced;
+    for (plane, result) in &posture.planes {
+        let level = result.evidenced;
         text.add("#");
         text.add(format!("# {plane}{level}: {}.", plane.rungs()[usize::from(level)]));
-        let ran = |level, outcome| level <= standing.evidenced + 1 || outcome != Outcome::Missing;
-        for it in standing.evidence.iter().filter(|it| ran(it.level, it.seen.outcome)) {
+        let ran = |level, outcome| level <= result.evidenced + 1 || outcome != Outcome::Missing;
+        for it in result.evidence.iter().filter(|it| ran(it.level, it.seen.outcome)) {
             text.add(format!(
                 "#   {plane}{} {} {}: {}",
                 it.level, it.probe, it.seen.outcome, it.seen.summary
@@ -61,10 +61,10 @@ pub fn draft(known: &Declaration, record: &Record, today: Day) -> String {
     text.add(format!("  target:  {}", flow(&mut targets.into_iter())));
     text.add(format!("  reviewed: \"{today}\""));
     let gaps = targets.iter().filter_map(|(plane, target)| {
-        let standing = &posture.planes[plane];
-        let lacking = standing.lacking(*plane, *target).map(|it| it.probe).join(", ");
+        let result = &posture.planes[plane];
+        let lacking = result.lacking(*plane, *target).map(|it| it.probe).join(", ");
         let gap = format!("{plane}{target} still needs: {lacking}.");
-        (*target > standing.evidenced && !lacking.is_empty())
+        (*target > result.evidenced && !lacking.is_empty())
             .then(|| format!("    {plane}: {}", quoted(&gap)))
     });
     for (index, gap) in gaps.enumerate() {
@@ -78,14 +78,14 @@ pub fn draft(known: &Declaration, record: &Record, today: Day) -> String {
 
 /// The highest level for which the service passed every probe of its own, so that what is left is
 /// mostly to declare and to review.
-fn target(plane: Plane, standing: &Standing) -> u8 {
+fn target(plane: Plane, result: &PlaneResult) -> u8 {
     let is_near = |level: &u8| {
-        let own = standing.evidence.iter().filter(|it| it.level == *level).collect_vec();
+        let own = result.evidence.iter().filter(|it| it.level == *level).collect_vec();
         own.iter().any(|it| it.seen.outcome == Outcome::Passed)
             && own.iter().all(|it| it.seen.outcome != Outcome::Failed)
     };
     let near = (0..=plane.top()).rfind(is_near).unwrap_or(0);
-    near.max(standing.evidenced).max(standing.target.unwrap_or(0))
+    near.max(result.evidenced).max(result.target.unwrap_or(0))
 }
 
 /// A JSON string is a YAML one.

@@ -25,8 +25,8 @@ pub struct Posture {
     pub(crate) reviewed: Option<Day>,
     /// The day on which the probes ran. `None` if nothing was probed.
     pub(crate) probed: Option<Day>,
-    pub(crate) planes: BTreeMap<Plane, Standing>,
-    pub(crate) exceptions: Vec<ExceptionStanding>,
+    pub(crate) planes: BTreeMap<Plane, PlaneResult>,
+    pub(crate) exceptions: Vec<ExceptionResult>,
     pub(crate) problems: Vec<Remark>,
     pub(crate) notes: Vec<Remark>,
     pub(crate) threats: Vec<Threat>,
@@ -37,7 +37,7 @@ pub struct Posture {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Standing {
+pub(crate) struct PlaneResult {
     pub declared: u8,
     pub evidenced: u8,
     /// The level that would be evidenced if every review were signed.
@@ -74,10 +74,10 @@ pub(crate) struct Evidence {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct ExceptionStanding {
+pub(crate) struct ExceptionResult {
     pub tenants: String,
     pub reason: Option<Text>,
-    pub planes: BTreeMap<Plane, Standing>,
+    pub planes: BTreeMap<Plane, PlaneResult>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -96,7 +96,7 @@ pub(crate) struct Horizons {
     pub promised_days: Option<u32>,
 }
 
-impl Standing {
+impl PlaneResult {
     pub(crate) fn holds(&self) -> bool {
         matches!(self.status, Status::Holds | Status::Downgrade)
     }
@@ -142,24 +142,24 @@ impl Posture {
         today: Day,
     ) -> Self {
         let (tenancy, judge) = (&declaration.tenancy, Judge { declaration, record, today });
-        let standing = |plane| {
+        let result = |plane| {
             let before = previous.map(|previous| previous.current()[plane]);
-            let standing = judge.standing(plane, declaration.current()[plane], before, None);
+            let result = judge.result(plane, declaration.current()[plane], before, None);
             let target = tenancy.target.as_ref().map(|target| target.0[plane]);
-            (plane, Standing { target, gap: tenancy.gap.get(&plane).cloned(), ..standing })
+            (plane, PlaneResult { target, gap: tenancy.gap.get(&plane).cloned(), ..result })
         };
-        let planes = BTreeMap::from(Plane::ALL.map(standing));
+        let planes = BTreeMap::from(Plane::ALL.map(result));
         let exceptions: Vec<_> = (tenancy.placement_exceptions.iter())
             .map(|exception| {
                 let tenants = exception.label();
                 let mut earlier = previous.iter().flat_map(|it| &it.tenancy.placement_exceptions);
                 let earlier = earlier.find(|it| it.label() == tenants).map(|it| it.levels());
-                let standing = |(plane, level)| {
+                let result = |(plane, level)| {
                     let before = earlier.as_ref().map(|levels| levels[plane]);
-                    (plane, judge.standing(plane, level, before, Some(&tenants)))
+                    (plane, judge.result(plane, level, before, Some(&tenants)))
                 };
-                let planes = exception.levels().0.into_iter().map(standing).collect();
-                ExceptionStanding { tenants, reason: exception.reason.clone(), planes }
+                let planes = exception.levels().0.into_iter().map(result).collect();
+                ExceptionResult { tenants, reason: exception.reason.clone(), planes }
             })
             .collect();
 
@@ -172,12 +172,12 @@ impl Posture {
             );
             problems.push(Remark { at: declaration.file.clone(), message });
         }
-        let mut standings =
+        let mut results =
             planes.values().chain(exceptions.iter().flat_map(|it| it.planes.values()));
         let enforcement = planes[&Plane::E].held();
         Self {
             version: 1,
-            conformant: problems.is_empty() && standings.all(Standing::holds),
+            conformant: problems.is_empty() && results.all(PlaneResult::holds),
             service: declaration.service(),
             today,
             reviewed: tenancy.reviewed,
@@ -200,8 +200,8 @@ impl Posture {
         }
     }
 
-    pub(crate) fn levels(&self, of: impl Fn(&Standing) -> u8) -> Levels {
-        Levels(self.planes.iter().map(|(plane, standing)| (*plane, of(standing))).collect())
+    pub(crate) fn levels(&self, of: impl Fn(&PlaneResult) -> u8) -> Levels {
+        Levels(self.planes.iter().map(|(plane, result)| (*plane, of(result))).collect())
     }
 }
 
@@ -212,13 +212,13 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    fn standing(
+    fn result(
         &self,
         plane: Plane,
         declared: u8,
         previous: Option<u8>,
         tenants: Option<&str>,
-    ) -> Standing {
+    ) -> PlaneResult {
         let evidence: Vec<_> = (0..=plane.top())
             .flat_map(|level| Probe::added_at(plane, level).iter().map(move |it| (level, *it)))
             .map(|(level, probe)| self.evidence(level, probe, tenants))
@@ -244,7 +244,7 @@ impl Judge<'_> {
             Some(before) if declared < before => Status::Downgrade,
             _ => Status::Holds,
         };
-        Standing {
+        PlaneResult {
             declared,
             evidenced,
             with_review,

@@ -17,7 +17,7 @@ pub(crate) use self::of_step::{
     Asked, AskingTask, EXPIRED, StepApproval, ask, was_denied, withdraw,
 };
 use crate::dispatch::{TURN, parking};
-use crate::gate::{Action, Caller, Standing};
+use crate::gate::{Action, Caller, Profile};
 use crate::http::page::{Order, Page, Paging, ordered};
 use crate::plane::Plane;
 use crate::record::{Record, Time, record};
@@ -58,7 +58,7 @@ record! {
 
 impl Approval {
     /// Why the caller is too close to the request to decide it, if so.
-    pub(crate) fn conflict_of_interest(&self, decider: &Standing) -> Option<String> {
+    pub(crate) fn conflict_of_interest(&self, decider: &Profile) -> Option<String> {
         let among =
             |names: &[String], name: &str| names.iter().any(|it| fold_name(it) == fold_name(name));
         let (subject, origin) = (decider.principal.subject(), &decider.origin);
@@ -173,7 +173,7 @@ pub(crate) async fn decide(
     work.take_turn(TURN).await?;
     let asked =
         Approval::found(&work.query(approvals!("AND id = $2 FOR NO KEY UPDATE"), &[&id]).await?)?;
-    if let Some(conflict) = asked.conflict_of_interest(&work.standing) {
+    if let Some(conflict) = asked.conflict_of_interest(&work.profile) {
         return Err(work.deny(&conflict).await);
     }
     let over = |state: &str| {
@@ -185,7 +185,7 @@ pub(crate) async fn decide(
         return Err(over(&asked.state));
     }
     let state = if approve { "approved" } else { "denied" };
-    let (decider, issued_by) = (work.subject(), work.standing.origin.issued_by());
+    let (decider, issued_by) = (work.subject(), work.profile.origin.issued_by());
     let rows = work
         .query(
             SQL,
@@ -197,7 +197,7 @@ pub(crate) async fn decide(
                 &issued_by,
                 &asked.graph_id,
                 &asked.graph_name,
-                &work.standing.origin.name.clone(),
+                &work.profile.origin.name.clone(),
             ],
         )
         .await?;
@@ -222,7 +222,7 @@ pub(crate) async fn decide(
         "step_id": asked.step_id,
         "task_id": asked.task_id,
         "action": asked.action,
-        "credential_id": caller.credential_id().filter(|_| work.standing.origin.is_credential),
+        "credential_id": caller.credential_id().filter(|_| work.profile.origin.is_credential),
         "issued_by": issued_by,
     });
     let (action, input) = (&asked.action, asked.input.as_ref());

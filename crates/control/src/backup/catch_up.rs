@@ -133,11 +133,11 @@ pub(super) async fn catch_up(restored: &mut Client, replaced: Option<&Client>) -
     }
     for tenant in tenants(&new, SERVED).await? {
         let (id, mut revoked) = (tenant.as_str(), 0);
-        for (old, (standing, revoke)) in
+        for (old, (profile, revoke)) in
             replaced.into_iter().flat_map(|old| RIGHTS.map(|it| (old, it)))
         {
             revoked += new
-                .execute(revoke, &[&id, &old.query_scalar::<String, _>(standing, &[&id]).await?])
+                .execute(revoke, &[&id, &old.query_scalar::<String, _>(profile, &[&id]).await?])
                 .await?;
         }
         for (old, (found, stop)) in replaced.into_iter().flat_map(|old| STOPPED.map(|it| (old, it)))

@@ -68,7 +68,7 @@ pub(crate) async fn retry(caller: &Caller, id: Uuid, retry: &Retry) -> Result<Ta
         return Err(Error::conflict("the task's graph was cancelled"));
     }
     let repeated = reopen_steps(&mut work, id, retry).await?;
-    let params: [&dyn Param; _] = [&id, &work.subject(), &work.standing.origin.other_names()];
+    let params: [&dyn Param; _] = [&id, &work.subject(), &work.profile.origin.other_names()];
     work.query(READY, &params).await?;
     dependents::restore(&mut work, id).await?;
     let retried = TaskDetail::found(&work.query(graphs::TASK, &[&id]).await?)?;

@@ -29,7 +29,7 @@ pub(crate) struct Statement {
 pub(crate) async fn state(work: &mut Work, statements: Vec<Statement>) -> Result<()> {
     let envelope = |it: Statement| Envelope {
         event_id: Uuid::now_v7(),
-        tenant_id: work.standing.principal.tenant().clone(),
+        tenant_id: work.profile.principal.tenant().clone(),
         business_instance_id: it.instance,
         correlation_id: it.correlation_id,
         event_type: it.event_type.into(),

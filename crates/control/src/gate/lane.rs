@@ -59,7 +59,7 @@ impl Lanes {
         }
     }
 
-    /// `known` gives a new lane its limits, since an idle one is dropped sooner than a caller's standing.
+    /// `known` gives a new lane its limits, since an idle one is dropped sooner than a caller's profile.
     pub(crate) fn of(&self, tenant: &TenantId, known: Option<&Limits>) -> Arc<Lane> {
         let sizes = &self.sizes;
         self.lanes.get_with(tenant.key(()), || {

@@ -5,8 +5,8 @@ mod action;
 mod lane;
 mod mark;
 mod pace;
+mod profile;
 mod session;
-mod standing;
 mod work;
 
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use uuid::Uuid;
 pub(crate) use self::action::{Action, Mark};
 pub(crate) use self::lane::{Lane, Lanes};
 pub(crate) use self::pace::{Pace, Traffic};
-use self::standing::CallerKey;
-pub(crate) use self::standing::{REVISION, Standing, Standings, Unparsed, new_revision, revise};
+use self::profile::CallerKey;
+pub(crate) use self::profile::{Profile, Profiles, REVISION, Unparsed, new_revision, revise};
 pub(crate) use self::work::Work;
 use crate::audit::Entry;
 use crate::http::extract::bearer;
@@ -70,9 +70,9 @@ enum Select {
 
 /// A decision that allowed an action.
 struct Permit {
-    standing: Arc<Standing>,
+    profile: Arc<Profile>,
     reason: String,
-    /// Whether the standing was read for this decision, and so needs no confirming.
+    /// Whether the profile was read for this decision, and so needs no confirming.
     live: bool,
 }
 
@@ -85,13 +85,13 @@ impl Caller {
         // The tenant is not verified yet, but only a token that was verified before has an entry under its digest.
         let tenant = Issuer::named_by(token)?.1;
         let key = tenant.key(digest(token.as_bytes()));
-        let known = plane.standings.of(&key, &tenant);
+        let known = plane.profiles.of(&key, &tenant);
         let verified = match &known {
             Some(known) if plane.verifier.still_trusts(&known.verified) => {
                 Arc::clone(&known.verified)
             }
             _ => {
-                plane.standings.forget(&key);
+                plane.profiles.forget(&key);
                 Arc::new(plane.verifier.verify(&plane.pool, token).await?)
             }
         };
@@ -123,7 +123,7 @@ impl Caller {
         plane: &Plane,
         verified: Arc<Verified>,
         key: CallerKey,
-        known: Option<&Standing>,
+        known: Option<&Profile>,
         request: Option<RequestId>,
     ) -> Result<Self> {
         tracing::Span::current().record("tenant_id", verified.principal.tenant().as_str());
@@ -176,25 +176,25 @@ impl Caller {
         Ok(self.confirmed_read(action, resource, Select::Page(sql), params).await?.0)
     }
 
-    /// Rows that were read under a standing that has since changed are thrown away, and the action is decided again.
+    /// Rows that were read under a profile that has since changed are thrown away, and the action is decided again.
     async fn confirmed_read(
         &self,
         action: Action,
         resource: &str,
         select: Select,
         params: &[&dyn Param],
-    ) -> Result<(Vec<Row>, Arc<Standing>)> {
+    ) -> Result<(Vec<Row>, Arc<Profile>)> {
         let mut live = false;
         loop {
             let permit = self.permit(action, resource, live).await?;
-            let (share, principal) = (self.share().await?, &permit.standing.principal);
+            let (share, principal) = (self.share().await?, &permit.profile.principal);
             let read = match select {
                 Select::Rows(sql) => share.read(principal, sql, params).await?,
                 Select::Page(sql) => share.page(principal, sql, params).await?,
             };
             if permit.holds_at(read.revision) {
                 account::rows(&read.rows).await?;
-                return Ok((read.rows, permit.standing));
+                return Ok((read.rows, permit.profile));
             }
             live = true;
         }
@@ -205,21 +205,21 @@ impl Caller {
         Ok(self.begin_after(action, resource, |_| async { Ok(()) }).await?.0)
     }
 
-    /// The same, after slow work that needs only the standing, and so should hold no connection.
+    /// The same, after slow work that needs only the profile, and so should hold no connection.
     pub(crate) async fn begin_after<T, F: Future<Output = Result<T>>>(
         &self,
         action: Action,
         resource: &str,
-        prepare: impl Fn(Arc<Standing>) -> F,
+        prepare: impl Fn(Arc<Profile>) -> F,
     ) -> Result<(Work, T)> {
         let mut live = false;
         loop {
             let permit = self.permit(action, resource, live).await?;
-            let prepared = prepare(Arc::clone(&permit.standing)).await?;
-            let transaction = self.share().await?.begin(&permit.standing.principal).await?;
+            let prepared = prepare(Arc::clone(&permit.profile)).await?;
+            let transaction = self.share().await?.begin(&permit.profile.principal).await?;
             if permit.holds_at(transaction.revision()) {
-                let entry = self.entry(&permit.standing, action, resource, permit.reason);
-                let mut work = Work::new(self.plane.clone(), transaction, permit.standing, entry);
+                let entry = self.entry(&permit.profile, action, resource, permit.reason);
+                let mut work = Work::new(self.plane.clone(), transaction, permit.profile, entry);
                 work.expect_marked_record().await?;
                 return Ok((work, prepared));
             }
@@ -227,8 +227,8 @@ impl Caller {
         }
     }
 
-    /// Decides, for an action that needs nothing from the database but the caller's standing.
-    pub(crate) async fn standing_for(&self, action: Action) -> Result<Arc<Standing>> {
+    /// Decides, for an action that needs nothing from the database but the caller's profile.
+    pub(crate) async fn standing_for(&self, action: Action) -> Result<Arc<Profile>> {
         Ok(self.confirmed_read(action, "", Select::Rows("SELECT"), &[]).await?.1)
     }
 
@@ -239,10 +239,10 @@ impl Caller {
         mut page: Page<T>,
         id: impl Fn(&T) -> String,
     ) -> Result<Page<T>> {
-        let standing = self.permit(action, "", false).await?.standing;
-        if self.plane.engine.has_a_say(&standing.tenant.rules, action.name()) {
+        let profile = self.permit(action, "", false).await?.profile;
+        if self.plane.engine.has_a_say(&profile.tenant.rules, action.name()) {
             for item in std::mem::take(&mut page.items) {
-                if self.decide(&standing, action, &id(&item)).await?.allowed {
+                if self.decide(&profile, action, &id(&item)).await?.allowed {
                     page.items.push(item);
                 }
             }
@@ -266,8 +266,8 @@ impl Caller {
         Ok(self.plane.pool.holding((self.lane.connection().await?, account::Clock::start())))
     }
 
-    fn known(&self) -> Option<Arc<Standing>> {
-        self.plane.standings.of(&self.key, self.tenant())
+    fn known(&self) -> Option<Arc<Profile>> {
+        self.plane.profiles.of(&self.key, self.tenant())
     }
 
     /// Fails if the token no longer stands.
@@ -283,74 +283,74 @@ impl Caller {
     async fn permit(&self, action: Action, resource: &str, live: bool) -> Result<Permit> {
         if !live
             && !action.is(Mark::Live)
-            && let Some(standing) = self.known()
+            && let Some(profile) = self.known()
             && let Ok(Ruling { allowed: true, reason, .. }) =
-                self.decide(&standing, action, resource).await
+                self.decide(&profile, action, resource).await
         {
-            return Ok(Permit { standing, reason, live: false });
+            return Ok(Permit { profile, reason, live: false });
         }
         // Nothing is refused on what is cached.
-        let standing = self.look_up().await?;
-        let ruling = self.decide(&standing, action, resource).await?;
+        let profile = self.look_up().await?;
+        let ruling = self.decide(&profile, action, resource).await?;
         if ruling.allowed {
-            return Ok(Permit { standing, reason: ruling.reason, live: true });
+            return Ok(Permit { profile, reason: ruling.reason, live: true });
         }
         let denial = Entry {
             decision: Verdict::Deny,
-            ..self.entry(&standing, action, resource, ruling.reason)
+            ..self.entry(&profile, action, resource, ruling.reason)
         };
-        let transaction = self.share().await?.begin(&standing.principal).await?;
+        let transaction = self.share().await?.begin(&profile.principal).await?;
         denial.commit(transaction).await?;
         Err(Error::forbidden(denial.reason))
     }
 
-    async fn look_up(&self) -> Result<Arc<Standing>> {
+    async fn look_up(&self) -> Result<Arc<Profile>> {
         let share = (self.lane.connection().await?, account::Clock::start());
-        let standing = Standing::load(&self.plane, &self.verified).await;
-        let standing = Arc::new(standing.inspect_err(|_| self.plane.standings.forget(&self.key))?);
+        let profile = Profile::load(&self.plane, &self.verified).await;
+        let profile = Arc::new(profile.inspect_err(|_| self.plane.profiles.forget(&self.key))?);
         drop(share);
         // After the revision was read, so that the keys are never older than it says.
         self.plane.verifier.confirm(&self.plane.pool, &self.verified).await?;
-        self.lane.follow(&standing.tenant.entitlement.limits);
-        self.plane.standings.remember(self.key.clone(), &standing);
-        Ok(standing)
+        self.lane.follow(&profile.tenant.entitlement.limits);
+        self.plane.profiles.remember(self.key.clone(), &profile);
+        Ok(profile)
     }
 
-    async fn decide(&self, standing: &Standing, action: Action, resource: &str) -> Result<Ruling> {
+    async fn decide(&self, profile: &Profile, action: Action, resource: &str) -> Result<Ruling> {
         if let Some(fleet) = &self.plane.fleet {
-            fleet.admit(&standing.tenant.entitlement, action.name())?;
+            fleet.admit(&profile.tenant.entitlement, action.name())?;
         }
-        let scope = standing.principal.scope();
+        let scope = profile.principal.scope();
         let narrowed = scope.is_narrowed();
-        let (engine, rules) = (&self.plane.engine, &standing.tenant.rules);
-        Ok(if !action.roles().contains(&standing.role) {
+        let (engine, rules) = (&self.plane.engine, &profile.tenant.rules);
+        Ok(if !action.roles().contains(&profile.role) {
             Ruling::deny(format!(
                 "the role `{}` does not include `{}`",
-                standing.role,
+                profile.role,
                 action.name()
             ))
         } else if narrowed && action.is(Mark::Whole) {
             Ruling::deny(format!("`{}` needs a credential for the whole tenant", action.name()))
         } else if action.is(Mark::Exempt) || !engine.has_a_say(rules, action.name()) {
-            Ruling::by_role(standing.role)
+            Ruling::by_role(profile.role)
         } else {
-            engine.decide(rules, &Question::of_action(standing, action, resource)).await?
+            engine.decide(rules, &Question::of_action(profile, action, resource)).await?
         })
     }
 
-    fn entry(&self, standing: &Standing, action: Action, resource: &str, reason: String) -> Entry {
+    fn entry(&self, profile: &Profile, action: Action, resource: &str, reason: String) -> Entry {
         Entry {
-            business_instance_id: standing.principal.scope().business_instance_id.clone(),
-            actor_name: standing.origin.name.clone(),
+            business_instance_id: profile.principal.scope().business_instance_id.clone(),
+            actor_name: profile.origin.name.clone(),
             request_id: self.request_id,
             reason,
-            ..Entry::new(standing.principal.subject(), action.name(), resource)
+            ..Entry::new(profile.principal.subject(), action.name(), resource)
         }
     }
 }
 
 impl Permit {
     fn holds_at(&self, revision: Option<i64>) -> bool {
-        self.live || revision == Some(self.standing.tenant.revision)
+        self.live || revision == Some(self.profile.tenant.revision)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use partywall_store::{Param, Row, Transaction};
 use partywall_tenancy::{InstanceId, Mark, Verdict};
 
-use super::{Standing, account};
+use super::{Profile, account};
 use crate::audit::Entry;
 use crate::plane::Plane;
 use crate::{Error, Metric, Result};
@@ -14,7 +14,7 @@ use crate::{Error, Metric, Result};
 pub(crate) struct Work {
     plane: Plane,
     pub(crate) transaction: Transaction,
-    pub(crate) standing: Arc<Standing>,
+    pub(crate) profile: Arc<Profile>,
     /// What [`Work::commit`] records. A service adds what it knows.
     pub(crate) entry: Entry,
     /// It has stored an event that a trigger waits for.
@@ -25,10 +25,10 @@ impl Work {
     pub(super) fn new(
         plane: Plane,
         transaction: Transaction,
-        standing: Arc<Standing>,
+        profile: Arc<Profile>,
         entry: Entry,
     ) -> Self {
-        Self { plane, transaction, standing, entry, wakes_clock: false }
+        Self { plane, transaction, profile, entry, wakes_clock: false }
     }
 
     /// `$1` is the tenant.
@@ -55,7 +55,7 @@ impl Work {
 
     /// Lifts a credential's narrowing for the statements that follow, or puts it back.
     pub(crate) async fn reach_whole_tenant(&mut self, lifted: bool) -> Result<()> {
-        let own = &self.standing.principal;
+        let own = &self.profile.principal;
         if own.scope().is_narrowed() {
             let whole = self.plane.keys.current().act_for(own.tenant().clone(), "metering");
             self.transaction.rebind(if lifted { &whole } else { own }).await?;
@@ -68,21 +68,21 @@ impl Work {
     }
 
     pub(crate) fn subject(&self) -> String {
-        self.standing.principal.subject().to_owned()
+        self.profile.principal.subject().to_owned()
     }
 
     /// The makers of a credential or user that the caller makes.
     pub(crate) fn as_maker(&self) -> Vec<String> {
-        self.standing.origin.passed_on(self.standing.principal.subject())
+        self.profile.origin.passed_on(self.profile.principal.subject())
     }
 
     /// The one instance that the credential is held to.
     pub(crate) fn instance(&self) -> Option<InstanceId> {
-        self.standing.principal.scope().business_instance_id.clone()
+        self.profile.principal.scope().business_instance_id.clone()
     }
 
     pub(crate) fn quota(&self, metric: Metric) -> Option<i64> {
-        self.plane.fleet.as_ref()?.quota(&self.standing.tenant.entitlement, metric)
+        self.plane.fleet.as_ref()?.quota(&self.profile.tenant.entitlement, metric)
     }
 
     /// How long a new approval may be decided and used.

@@ -67,7 +67,7 @@ pub(crate) async fn submit(
         cause.triggers = column(parent, "triggers")?;
         cause.traceparent = cause.traceparent.or(column(parent, "traceparent")?);
     }
-    let makers = work.standing.origin.other_names();
+    let makers = work.profile.origin.other_names();
     let graphs = graphs.into_iter().map(|graph| (graph, cause.clone())).collect();
     let stored = store(&mut work, graphs, makers).await?;
     if work.entry.resources.is_empty() {
@@ -105,7 +105,7 @@ pub(crate) async fn store(
         };
         let head = GraphHead {
             id: plan.origin.graph_id,
-            tenant_id: work.standing.principal.tenant().clone(),
+            tenant_id: work.profile.principal.tenant().clone(),
             business_instance_id: plan.graph.business_instance_id.clone(),
             name: plan.name().to_owned(),
             workflow: plan.graph.workflow.clone(),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use partywall_store::Param;
 use uuid::Uuid;
 
-use crate::gate::{Action, Caller, Standing};
+use crate::gate::{Action, Caller, Profile};
 use crate::http::page::{Page, Paging, paged};
 use crate::record::{Time, record};
 use crate::{Error, Result, approvals};
@@ -59,14 +59,14 @@ const SQL: &str = paged!(concat!(
 /// Leaves out the approvals and events that the caller may not read.
 pub(crate) async fn timeline(
     caller: &Caller,
-    standing: &Standing,
+    profile: &Profile,
     graph: Uuid,
     paging: &Paging,
 ) -> Result<Page<Moment>> {
     let (at, tie) = paging.after_name().split_once('/').unzip();
     let at = at.map(str::parse::<Timestamp>).transpose();
     let at = at.map_err(|_| Error::malformed("the cursor must be that of an earlier page"))?;
-    let may = async |action, resource: &str| caller.may(standing, action, resource).await;
+    let may = async |action, resource: &str| caller.may(profile, action, resource).await;
     let (approvals, events) =
         (may(Action::ApprovalRead, "").await, may(Action::EventRead, "").await);
     let params: [&dyn Param; _] = [&graph, &at, &tie, &paging.fetch()?, &approvals, &events];

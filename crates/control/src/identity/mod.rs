@@ -50,13 +50,13 @@ pub(crate) struct Identity {
 }
 
 pub(crate) async fn identity(caller: &Caller) -> Result<Identity> {
-    let standing = caller.standing_for(Action::IdentityRead).await?;
+    let profile = caller.standing_for(Action::IdentityRead).await?;
     Ok(Identity {
-        scope: standing.principal.scope().clone(),
-        tenant_name: standing.tenant.name.clone(),
-        issuer: standing.principal.issuer().to_owned(),
-        subject: standing.principal.subject().to_owned(),
-        role: standing.role,
+        scope: profile.principal.scope().clone(),
+        tenant_name: profile.tenant.name.clone(),
+        issuer: profile.principal.issuer().to_owned(),
+        subject: profile.principal.subject().to_owned(),
+        role: profile.role,
     })
 }
 

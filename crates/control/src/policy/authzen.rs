@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 
 use super::question::{Party, Properties, Verb};
 use super::{Question, cost};
-use crate::gate::{Action, Caller, Standing, account};
+use crate::gate::{Action, Caller, Profile, account};
 use crate::plane::Plane;
 use crate::{Body, Error, Result};
 
@@ -137,19 +137,19 @@ fn check(question: &Question) -> Result<(), Invalid> {
 /// The questions of one request, which share a limit on their cost.
 struct Asking<'a> {
     caller: &'a Caller,
-    standing: Arc<Standing>,
+    profile: Arc<Profile>,
     spent: u64,
 }
 
 impl<'a> Asking<'a> {
     async fn start(caller: &'a Caller) -> Result<Self> {
-        Ok(Self { caller, standing: caller.standing_for(Action::PolicyEvaluate).await?, spent: 0 })
+        Ok(Self { caller, profile: caller.standing_for(Action::PolicyEvaluate).await?, spent: 0 })
     }
 
     async fn answer(&mut self, question: Question) -> Result<Answer> {
         check(&question).map_err(|invalid| Error::malformed(invalid.to_string()))?;
         let (rules, question) =
-            (&self.standing.tenant.rules, question.asked_by(self.caller.tenant()));
+            (&self.profile.tenant.rules, question.asked_by(self.caller.tenant()));
         let cost = rules.cost(&question);
         self.spent = self.spent.saturating_add(cost);
         if cost > cost::MOST || self.spent > cost::MOST_IN_BATCH {

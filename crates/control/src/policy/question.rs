@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::gate::{Action, Standing};
+use crate::gate::{Action, Profile};
 
 pub(super) type Properties = Map<String, Value>;
 
@@ -49,16 +49,16 @@ impl Question {
     pub(crate) const STEP: &str = "step";
     pub(crate) const CROSS_TENANT_READ: &str = "cross_tenant.read";
 
-    pub(crate) fn of_action(standing: &Standing, action: Action, resource: &str) -> Self {
-        let resource = (action.resource_kind(), resource, standing.principal.tenant());
+    pub(crate) fn of_action(profile: &Profile, action: Action, resource: &str) -> Self {
+        let resource = (action.resource_kind(), resource, profile.principal.tenant());
         Self {
-            by_role: Some(standing.role),
-            ..Self::new(standing, action.name(), resource, json!({}))
+            by_role: Some(profile.role),
+            ..Self::new(profile, action.name(), resource, json!({}))
         }
     }
 
     pub(crate) fn of_step(
-        standing: &Standing,
+        profile: &Profile,
         step: &StepRequest,
         input: &Exact,
         approved: bool,
@@ -70,8 +70,8 @@ impl Question {
             "on_behalf_of": step.on_behalf_of,
             "tool": step.tool,
         });
-        let resource = (Self::STEP, &*step.step_id.to_string(), standing.principal.tenant());
-        let mut question = Self::new(standing, Self::STEP, resource, context);
+        let resource = (Self::STEP, &*step.step_id.to_string(), profile.principal.tenant());
+        let mut question = Self::new(profile, Self::STEP, resource, context);
         if input.value.is_object() {
             question.context.insert("input".into(), input.value.clone());
             question.beyond_doubles = input.beyond_doubles;
@@ -98,7 +98,7 @@ impl Question {
     }
 
     /// Put to the policies of `owner`, about a reader from another tenant.
-    pub(crate) fn of_grant(reader: &Standing, owner: &TenantId, kind: &str, id: &str) -> Self {
+    pub(crate) fn of_grant(reader: &Profile, owner: &TenantId, kind: &str, id: &str) -> Self {
         Self::new(reader, Self::CROSS_TENANT_READ, (kind, id, owner), json!({}))
     }
 
@@ -113,18 +113,18 @@ impl Question {
     }
 
     fn new(
-        standing: &Standing,
+        profile: &Profile,
         action: &str,
         (kind, id, owner): (&str, &str, &TenantId),
         context: Value,
     ) -> Self {
-        let scope = standing.principal.scope();
+        let scope = profile.principal.scope();
         let subject = Party {
-            kind: if standing.role == Role::DataPlane { "service" } else { "user" }.into(),
-            id: standing.principal.subject().into(),
+            kind: if profile.role == Role::DataPlane { "service" } else { "user" }.into(),
+            id: profile.principal.subject().into(),
             properties: properties(json!({
                 "tenant_id": scope.tenant_id,
-                "role": standing.role,
+                "role": profile.role,
                 "business_instance_id": scope.business_instance_id,
                 "domain_packs": scope.domain_packs,
             })),

@@ -123,7 +123,7 @@ pub(super) async fn publish(caller: &Caller, id: &str, mut new: NewVersion) -> R
             .deny("this id is the platform's; change its settings, or choose another id")
             .await);
     }
-    if let Some(packs) = &work.standing.principal.scope().domain_packs
+    if let Some(packs) = &work.profile.principal.scope().domain_packs
         && !new.domain_pack.as_ref().is_some_and(|pack| packs.contains(pack))
     {
         return Err(work

@@ -21,7 +21,7 @@ use self::sockets::Sockets;
 use crate::console::SignInLinks;
 use crate::console::operator::Door;
 use crate::database::{Database, STALL};
-use crate::gate::{Lanes, REVISION, Standings};
+use crate::gate::{Lanes, Profiles, REVISION};
 use crate::http::observe::Metrics;
 use crate::identity::{Keys, Verifier};
 use crate::plane::{Parts, Plane};
@@ -238,7 +238,7 @@ fn plane(
         verifier: Verifier::new(Arc::clone(&keys)),
         keys,
         engine: Engine::new(config.pdp_url.as_ref(), config.pdp_token.clone())?,
-        standings: Standings::new(),
+        profiles: Profiles::new(),
         lanes: Lanes::new(config, sockets),
         most_stored: config.most_stored(),
         metrics: Arc::new(Metrics::new()),

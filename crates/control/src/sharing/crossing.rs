@@ -49,7 +49,7 @@ pub(super) async fn is_neighbour(
 ) -> Result<bool> {
     work.transaction.rebind(&acting_for(caller, other)).await?;
     let found = work.transaction.revision().is_some();
-    work.transaction.rebind(&work.standing.principal).await?;
+    work.transaction.rebind(&work.profile.principal).await?;
     Ok(found)
 }
 
@@ -60,7 +60,7 @@ pub(super) async fn read(caller: &Caller, grantor: &TenantId, id: Uuid) -> Resul
         WHERE tenant_id = $1 AND id = $2 AND grantee = $3 AND revoked_at IS NULL AND coalesce(expires_at > now(), true)";
     let plane = caller.plane();
     let mut work = caller.begin(Action::GrantUse, &id.to_string()).await?;
-    let (reader, owner) = (Arc::clone(&work.standing), acting_for(caller, grantor));
+    let (reader, owner) = (Arc::clone(&work.profile), acting_for(caller, grantor));
     let transaction = &mut work.transaction;
     transaction.rebind(&owner).await?;
     let grant = Grant::found(&transaction.query(GRANT, &[&id, &caller.tenant().as_str()]).await?)?;

@@ -19,7 +19,7 @@ use utoipa_axum::routes;
 
 pub(crate) use self::task::left_undone;
 use crate::approvals::StepApproval;
-use crate::gate::{Action, Caller, Standing, Work, account};
+use crate::gate::{Action, Caller, Profile, Work, account};
 use crate::plane::Plane;
 use crate::policy::Question;
 use crate::{Body, Result, audit};
@@ -77,7 +77,7 @@ async fn decide_now(caller: &Caller, request: &StepRequest) -> Result<StepDecisi
         None => None,
     };
     let input = &request.validate()?;
-    let assess = |standing| assess(caller.plane(), standing, request, input);
+    let assess = |profile| assess(caller.plane(), profile, request, input);
     let (mut work, assessment) =
         caller.begin_after(Action::StepDecide, &request.step_id.to_string(), assess).await?;
     let (Judged { mut decision, is_new }, memo) = match request.lease {
@@ -120,13 +120,13 @@ async fn describe(work: &mut Work, request: &StepRequest, decision: &StepDecisio
 /// An approval is needed exactly when it would turn the answer. Any engine can be asked that.
 async fn assess(
     plane: &Plane,
-    standing: Arc<Standing>,
+    profile: Arc<Profile>,
     request: &StepRequest,
     input: &Exact,
 ) -> Result<Assessment> {
     let ask = async |approved| {
-        let question = Question::of_step(&standing, request, input, approved);
-        plane.engine.decide(&standing.tenant.rules, &question).await
+        let question = Question::of_step(&profile, request, input, approved);
+        plane.engine.decide(&profile.tenant.rules, &question).await
     };
     let without = ask(false).await?;
     if without.allowed {

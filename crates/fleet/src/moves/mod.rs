@@ -4,13 +4,13 @@
 //! resumes it. One commit in the source decides it: from then on the source refuses the tenant's writes
 //! for good, and only after that does the target take any. Before it the fence is a lock, which dies with the command.
 
-mod books;
 mod compare;
 mod cutover;
 mod progress;
 mod record;
 mod replication;
 mod terms;
+mod writes;
 
 use anyhow::{Context, Result, bail, ensure};
 use partywall_control::erasure::clear_statistics;
@@ -140,7 +140,7 @@ impl FleetFile {
             let target = Side::open(to, tenant).await?;
             if begun.is_some() || target.is(tenant, "arriving").await? {
                 replication.unsubscribe(&target).await?;
-                books::turn_away(&target, tenant).await?;
+                writes::turn_away(&target, tenant).await?;
             }
             Ok::<_, anyhow::Error>(target)
         };
@@ -148,7 +148,7 @@ impl FleetFile {
         // Also when the target is gone, since the slot would fill the source's disk.
         if begun.is_some() {
             replication.withdraw(&source).await?;
-            books::close(&source.sql, tenant, "abandoned").await?;
+            writes::close(&source.sql, tenant, "abandoned").await?;
         }
         let target = cleared.with_context(|| {
             format!("`{}` may keep a partial copy; abandon the move again when it is back", to.name)
@@ -208,10 +208,10 @@ impl Mover<'_> {
         replication.unsubscribe(target).await?;
         replication.withdraw(source).await?;
         tracing::info!("removing the old copy from `{}`", source.cell.name);
-        books::remove_copy(source, inventory, tenant).await?;
+        writes::remove_copy(source, inventory, tenant).await?;
         clear_statistics(&source.sql, inventory, tenant).await?;
-        books::close(&source.sql, tenant, "done").await?;
-        books::copy_moves(&source.sql, &target.sql, tenant).await?;
+        writes::close(&source.sql, tenant, "done").await?;
+        writes::copy_moves(&source.sql, &target.sql, tenant).await?;
         Move::latest(&target.sql, tenant).await
     }
 }

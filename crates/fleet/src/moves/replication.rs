@@ -12,7 +12,7 @@ use url::form_urlencoded::byte_serialize;
 use uuid::Uuid;
 
 use super::progress::{self, POLL, STALL};
-use super::{Mover, Side, books};
+use super::{Mover, Side, writes};
 
 /// The parameters of a URL that say where a server is and how to trust it. All others may hold a login.
 const ADDRESSING: [&str; 6] =
@@ -52,7 +52,7 @@ impl Replication {
         } else {
             self.unsubscribe(target).await?;
             self.withdraw(source).await?;
-            books::remove_copy(target, &mover.inventory, mover.tenant).await?;
+            writes::remove_copy(target, &mover.inventory, mover.tenant).await?;
             self.start(mover).await?;
         }
         progress::await_tables(target, name).await?;

@@ -43,7 +43,7 @@ impl Consumer {
         about: &mut About,
     ) -> Self {
         let (declaration, tenancy) = (&service.declaration, &service.declaration.tenancy);
-        let posture = standing(service, today, about);
+        let posture = result(service, today, about);
         let own = all.iter().filter(|it| it.consumers.contains(&service.name)).collect_vec();
         let current = posture.as_ref().filter(|_| service.unfit(today).is_none());
         let horizon_of = |placement: &super::Placement| {
@@ -104,7 +104,7 @@ impl Service {
 }
 
 /// The service's posture by its own evidence record, if it has one. What an old one found lacking still counts.
-fn standing(service: &Service, today: Day, about: &mut About) -> Option<Posture> {
+fn result(service: &Service, today: Day, about: &mut About) -> Option<Posture> {
     match service.unfit(today) {
         Some(unfit @ Unfit::Old { .. }) => about.review("old-evidence", unfit.to_string()),
         Some(unfit) => about.fails("no-evidence", unfit.to_string()),

@@ -8,7 +8,7 @@ use partywall_page::{
 use super::SCOPE;
 use crate::{
     evidence::Outcome,
-    guard::{Posture, Standing, Status},
+    guard::{PlaneResult, Posture, Status},
     ladder::Plane,
 };
 
@@ -34,7 +34,7 @@ pub(crate) fn prose(message: &str) -> Markup {
 impl Posture {
     pub fn to_html(&self) -> String {
         let exceptions = self.exceptions.iter().map(|it| (Some(&it.tenants), &it.planes));
-        let standings: Vec<_> = std::iter::once((None, &self.planes))
+        let results: Vec<_> = std::iter::once((None, &self.planes))
             .chain(exceptions)
             .flat_map(|(whose, planes)| planes.iter().map(move |(plane, it)| (whose, *plane, it)))
             .collect();
@@ -48,7 +48,7 @@ impl Posture {
                 (notice(Tone::Bad, html! {
                     strong { "Not conformant." }
                     ul {
-                        @for (whose, plane, it) in standings.iter().filter(|(.., it)| !it.holds()) {
+                        @for (whose, plane, it) in results.iter().filter(|(.., it)| !it.holds()) {
                             li { (title(*plane, *whose)) ", " (it.sentence(*plane)) "." }
                         }
                         @for it in &self.problems { li { code { (it.at) } " " (prose(&it.message)) } }
@@ -82,7 +82,7 @@ impl Posture {
             }))
             (section("Evidence", html! {
                 p.lede { "Mechanical evidence comes from a probe. Adversarial evidence also needs a person's dated review." }
-                @for (whose, plane, it) in &standings { (evidence(&title(*plane, *whose), *plane, it)) }
+                @for (whose, plane, it) in &results { (evidence(&title(*plane, *whose), *plane, it)) }
             }))
         };
         report(&format!("Tenancy posture of {}", self.service), STYLES, body)
@@ -128,19 +128,19 @@ fn title(plane: Plane, tenants: Option<&String>) -> String {
     plane.name().to_owned() + &tenants.map(|it| format!(" for {it}")).unwrap_or_default()
 }
 
-fn ladder(plane: Plane, standing: &Standing) -> Markup {
-    let tone = match standing.status {
+fn ladder(plane: Plane, result: &PlaneResult) -> Markup {
+    let tone = match result.status {
         Status::Holds => Tone::Good,
         Status::Downgrade => Tone::Warn,
         Status::Regression | Status::Overclaim => Tone::Bad,
     };
     html! {
         div.card.ladder {
-            h3 { (plane.name()) (badge(tone, standing.status.to_string())) }
+            h3 { (plane.name()) (badge(tone, result.status.to_string())) }
             ol {
                 @for (level, meaning) in (0..).zip(plane.rungs()) {
-                    @let (is_held, marks) = (level <= standing.evidenced, standing.marks(level));
-                    li.rung.held[level == standing.evidenced].below[level < standing.evidenced].unearned[!is_held && level <= standing.declared] {
+                    @let (is_held, marks) = (level <= result.evidenced, result.marks(level));
+                    li.rung.held[level == result.evidenced].below[level < result.evidenced].unearned[!is_held && level <= result.declared] {
                         b { (plane.to_string()) (level) } " " (meaning)
                         @if !marks.is_empty() { div.marks { @for mark in marks { span.(mark) { (mark) } " " } } }
                     }
@@ -150,9 +150,9 @@ fn ladder(plane: Plane, standing: &Standing) -> Markup {
     }
 }
 
-fn evidence(title: &str, plane: Plane, standing: &Standing) -> Markup {
+fn evidence(title: &str, plane: Plane, result: &PlaneResult) -> Markup {
     let rows = html! {
-        @for it in standing.shown() {
+        @for it in result.shown() {
             @let tone = match it.seen.outcome {
                 Outcome::Passed => Tone::Good,
                 Outcome::Failed => Tone::Bad,
@@ -173,10 +173,10 @@ fn evidence(title: &str, plane: Plane, standing: &Standing) -> Markup {
     html! {
         h3 { (title) }
         p.lede {
-            (standing.sentence(plane)) "."
-            @if let Some(gap) = &standing.gap { " Gap: " (gap.0) }
-            @if standing.shown().next().is_none() { " This level needs only the declaration." }
+            (result.sentence(plane)) "."
+            @if let Some(gap) = &result.gap { " Gap: " (gap.0) }
+            @if result.shown().next().is_none() { " This level needs only the declaration." }
         }
-        @if standing.shown().next().is_some() { (stacked(title, &["Evidence", "Result", "What was seen", "Date"], rows)) }
+        @if result.shown().next().is_some() { (stacked(title, &["Evidence", "Result", "What was seen", "Date"], rows)) }
     }
 }

@@ -4,7 +4,7 @@ pub(crate) mod html;
 mod text;
 
 use crate::{
-    guard::{Posture, Standing, Status},
+    guard::{PlaneResult, Posture, Status},
     ladder::Plane,
 };
 
@@ -12,7 +12,7 @@ use crate::{
 pub(crate) const SCOPE: &str = "The levels cover the primary datastore. Caches, queues, search \
     indexes and background jobs are outside them, and need an assessment of their own.";
 
-impl Standing {
+impl PlaneResult {
     /// The status in a sentence, which names the level that still holds.
     pub(crate) fn sentence(&self, plane: Plane) -> String {
         let Self { declared, evidenced, with_review, .. } = *self;

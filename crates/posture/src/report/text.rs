@@ -3,7 +3,7 @@
 use super::SCOPE;
 use crate::{
     evidence::{Outcome, Probe},
-    guard::{Evidence, Posture, Standing},
+    guard::{Evidence, PlaneResult, Posture},
     ladder::Plane,
     words::{Lines, count},
 };
@@ -15,14 +15,13 @@ impl Posture {
         let exceptions =
             self.exceptions.iter().map(|it| (format!(" for {}", it.tenants), &it.planes));
         for (whose, planes) in std::iter::once((String::new(), &self.planes)).chain(exceptions) {
-            for (plane, standing) in planes {
+            for (plane, result) in planes {
                 text.add(format!(
                     "{:<14} {}",
                     format!("{}{whose}", plane.name()),
-                    standing.sentence(*plane)
+                    result.sentence(*plane)
                 ));
-                for evidence in
-                    standing.lacking(*plane, standing.declared).filter(|_| !standing.holds())
+                for evidence in result.lacking(*plane, result.declared).filter(|_| !result.holds())
                 {
                     add_evidence(&mut text, *plane, evidence);
                 }
@@ -30,10 +29,10 @@ impl Posture {
                     it.seen.outcome == Outcome::Passed
                         && !it.seen.details.is_empty()
                         && !it.probe.is_review()
-                        && Probe::needed_for(*plane, standing.declared)
+                        && Probe::needed_for(*plane, result.declared)
                             .any(|(_, probe)| probe == it.probe)
                 };
-                for evidence in standing.evidence.iter().filter(is_limited) {
+                for evidence in result.evidence.iter().filter(is_limited) {
                     add_evidence(&mut text, *plane, evidence);
                 }
             }
@@ -50,19 +49,19 @@ impl Posture {
         if !self.outside.is_empty() {
             text.add(format!("Outside them here: {}.", itertools::join(&self.outside, "; ")));
         }
-        for (plane, standing) in &self.planes {
-            text.heading(format!("{} ({plane}): {}", plane.name(), standing.sentence(*plane)));
-            ladder(&mut text, *plane, standing);
+        for (plane, result) in &self.planes {
+            text.heading(format!("{} ({plane}): {}", plane.name(), result.sentence(*plane)));
+            ladder(&mut text, *plane, result);
         }
         for exception in &self.exceptions {
-            for (plane, standing) in &exception.planes {
+            for (plane, result) in &exception.planes {
                 text.heading(format!(
                     "{} for {}: {}",
                     plane.name(),
                     exception.tenants,
-                    standing.sentence(*plane)
+                    result.sentence(*plane)
                 ));
-                ladder(&mut text, *plane, standing);
+                ladder(&mut text, *plane, result);
             }
         }
         text.heading(format!("Threats at E{}", self.planes[&Plane::E].held()));
@@ -110,17 +109,14 @@ impl Posture {
     }
 }
 
-fn ladder(text: &mut Lines, plane: Plane, standing: &Standing) {
+fn ladder(text: &mut Lines, plane: Plane, result: &PlaneResult) {
     for (level, meaning) in (0..).zip(plane.rungs()) {
-        let marks = standing.marks(level).join(", ");
+        let marks = result.marks(level).join(", ");
         let marks = if marks.is_empty() { marks } else { format!("  <- {marks}") };
         text.add(format!("  {plane}{level} {meaning}{marks}"));
-        standing
-            .shown()
-            .filter(|it| it.level == level)
-            .for_each(|it| add_evidence(text, plane, it));
+        result.shown().filter(|it| it.level == level).for_each(|it| add_evidence(text, plane, it));
     }
-    if let Some(gap) = &standing.gap {
+    if let Some(gap) = &result.gap {
         text.add(format!("  Gap: {gap}"));
     }
 }
@@ -133,7 +129,7 @@ fn add_evidence(text: &mut Lines, plane: Plane, evidence: &Evidence) {
     seen.details.iter().for_each(|detail| text.add(format!("             {detail}")));
 }
 
-impl Standing {
+impl PlaneResult {
     /// What this level is to the service.
     pub(super) fn marks(&self, level: u8) -> Vec<&'static str> {
         let marks = [

@@ -119,7 +119,7 @@ async fn all(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Resul
         @for it in &page.items {
             tr id={ "approval-" (it.id) } {
                 th.wrap scope="row" { a href=(path(it.id)) { (exact(&it.action)) } span.under { (it.graph_name.as_ref().unwrap_or(&it.correlation_id)) } }
-                td { (standing(it)) }
+                td { (profile(it)) }
                 td.wrap data-label="Asked by" { (requesters(it)) }
                 td.wrap data-label="Decided by" { (or_dash(it.decided_by.as_ref())) }
                 td { (age(it.requested_at.0)) }
@@ -138,7 +138,7 @@ async fn all(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Resul
     Ok(listing(false, list, pager(&here, page.next.as_deref())).live(true))
 }
 
-fn standing(approval: &Approval) -> Markup {
+fn profile(approval: &Approval) -> Markup {
     match approval.state.as_str() {
         "pending" => badge(Tone::Warn, "waiting"),
         other => state(other),
@@ -206,11 +206,11 @@ fn input(approval: &Approval) -> Markup {
 fn choice(visitor: &Visitor, approval: &Approval, may_decide: bool) -> Markup {
     let action = exact(&approval.action);
     html! {
-        @if approval.requesters.iter().any(|it| it == visitor.standing.principal.subject()) {
+        @if approval.requesters.iter().any(|it| it == visitor.profile.principal.subject()) {
             p.muted { "You asked for this step, so somebody else must decide." }
         } @else if !may_decide {
             p.muted { "An approver or an administrator decides." }
-        } @else if let Some(conflict) = approval.conflict_of_interest(&visitor.standing) {
+        } @else if let Some(conflict) = approval.conflict_of_interest(&visitor.profile) {
             p.muted { (sentence(&conflict)) }
         } @else {
             form.actions method="post" action={ (path(approval.id)) "/approve" } {
@@ -239,7 +239,7 @@ async fn decide<const APPROVE: bool>(
     let was_approved = approval.state != "denied";
     let words = match &approval.decided_by {
         // The second click of two.
-        Some(by) if by == visitor.standing.principal.subject() && was_approved == APPROVE => {
+        Some(by) if by == visitor.profile.principal.subject() && was_approved == APPROVE => {
             return Ok(Redirect::to(&path(id)).into_response());
         }
         Some(by) => {
@@ -334,6 +334,6 @@ async fn page(visitor: &Visitor, approval: &Approval, news: Markup) -> Result<Vi
     };
     let is_open = is_pending
         || (["approved", "used"].contains(&approval.state.as_str()) && endings.is_empty());
-    let view = View::new(exact(&approval.action), body).state(standing(approval));
+    let view = View::new(exact(&approval.action), body).state(profile(approval));
     Ok(view.under(SECTION.label, SECTION.path).live(is_open))
 }

@@ -37,7 +37,7 @@ pub(super) use self::oidc::redirect_uri;
 use super::Section;
 use super::browser::{self, FormToken};
 use super::view::{Frame, doorway};
-use crate::gate::{Action, Caller, Mark, Standing};
+use crate::gate::{Action, Caller, Mark, Profile};
 use crate::http::extract::bearer;
 use crate::plane::Plane;
 use crate::{Error, Result};
@@ -89,7 +89,7 @@ pub(crate) fn router(plane: &Plane) -> Router<Plane> {
 #[from_request(via(Extension))]
 struct Visitor {
     caller: Caller,
-    standing: Arc<Standing>,
+    profile: Arc<Profile>,
     form: FormToken,
     cookie: Option<String>,
 }
@@ -100,23 +100,23 @@ impl Visitor {
         // A proxy in front may use the header for a password of its own, so only `Bearer` counts.
         if let Ok(token) = bearer(&request.headers) {
             let caller = Caller::authenticate(plane, token, id).await?;
-            let standing = caller.standing_for(Action::SessionRead).await?;
-            return Ok(Some(Self { caller, standing, form: FormToken::of(token), cookie: None }));
+            let profile = caller.standing_for(Action::SessionRead).await?;
+            return Ok(Some(Self { caller, profile, form: FormToken::of(token), cookie: None }));
         }
         let Some(cookie) = session::slot(plane, "session")?.read(&request.headers) else {
             return Ok(None);
         };
         let caller = Caller::of_session(plane, &cookie, id).await?;
-        let standing = caller.in_session(&cookie).await?;
-        Ok(Some(Self { caller, standing, form: FormToken::of(&cookie), cookie: Some(cookie) }))
+        let profile = caller.in_session(&cookie).await?;
+        Ok(Some(Self { caller, profile, form: FormToken::of(&cookie), cookie: Some(cookie) }))
     }
 
     async fn may(&self, action: Action, resource: &str) -> bool {
-        self.caller.may(&self.standing, action, resource).await
+        self.caller.may(&self.profile, action, resource).await
     }
 
     async fn frame(&self, path: String) -> Frame {
-        let (principal, role) = (&self.standing.principal, self.standing.role);
+        let (principal, role) = (&self.profile.principal, self.profile.role);
         let mut sections = Vec::new();
         let is_narrowed = principal.scope().is_narrowed();
         let is_open = |action: Action| {
@@ -132,7 +132,7 @@ impl Visitor {
         };
         Frame {
             home: HOME,
-            owner: (self.standing.tenant.name.clone(), scope),
+            owner: (self.profile.tenant.name.clone(), scope),
             sections,
             visitor: html! {
                 strong title=(principal.subject()) { (principal.subject()) }

@@ -20,7 +20,7 @@ pub(super) async fn of_graph(
     let (here, is_latest) = (graphs::path(graph.id), before.is_none());
     let paging = Paging { limit: None, after: before };
     let page =
-        crate::graphs::timeline(&visitor.caller, &visitor.standing, graph.id, &paging).await?;
+        crate::graphs::timeline(&visitor.caller, &visitor.profile, graph.id, &paging).await?;
     let list = html! {
         ol.history.card #timeline {
             @if page.next.is_none() {

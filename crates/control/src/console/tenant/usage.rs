@@ -68,7 +68,7 @@ async fn show(visitor: Visitor, Query(period): Query<Period>) -> Result<View> {
     let days = daily(&visitor, month.last_of_month().min(today)).await?;
     let (plan, fleet) = (&current.entitlement, &visitor.caller.plane().fleet);
     let quota = |metric| fleet.as_ref().and_then(|fleet| fleet.quota(plan, metric));
-    let instance = visitor.standing.principal.scope().business_instance_id.as_ref();
+    let instance = visitor.profile.principal.scope().business_instance_id.as_ref();
     let limit = |limit: Option<i64>| html! { (limit.map_or_else(|| "No limit".into(), number)) };
     let link = |month: Date| format!("{}?month={}", SECTION.path, month.strftime("%Y-%m"));
     let (earlier, later) = (month.saturating_sub(1.month()), month.saturating_add(1.month()));

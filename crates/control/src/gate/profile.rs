@@ -40,12 +40,12 @@ const IDLE: Duration = Duration::from_secs(3600);
 pub(super) type CallerKey = TenantKey<[u8; 32]>;
 
 /// A caller's entry does not hold its tenant's, so only the latest of a tenant's policies stay in memory.
-pub(crate) struct Standings {
+pub(crate) struct Profiles {
     callers: Cache<CallerKey, Arc<Rights>>,
-    tenants: Cache<TenantKey, Arc<TenantStanding>>,
+    tenants: Cache<TenantKey, Arc<TenantProfile>>,
 }
 
-impl Standings {
+impl Profiles {
     pub(crate) fn new() -> Self {
         let weight = |bytes: usize| u32::try_from(ENTRY_BYTES + bytes).unwrap_or(u32::MAX);
         Self {
@@ -56,7 +56,7 @@ impl Standings {
                 .build(),
             tenants: Cache::builder()
                 .max_capacity(TENANTS_BYTES)
-                .weigher(move |_, tenant: &Arc<TenantStanding>| weight(tenant.rules.bytes()))
+                .weigher(move |_, tenant: &Arc<TenantProfile>| weight(tenant.rules.bytes()))
                 .eviction_policy(EvictionPolicy::lru())
                 .time_to_idle(IDLE)
                 .build(),
@@ -64,15 +64,15 @@ impl Standings {
     }
 
     /// Nothing, if the tenant is known to have changed since the caller was looked up.
-    pub(super) fn of(&self, key: &CallerKey, tenant: &TenantId) -> Option<Arc<Standing>> {
+    pub(super) fn of(&self, key: &CallerKey, tenant: &TenantId) -> Option<Arc<Profile>> {
         let (rights, tenant) = (self.callers.get(key)?, self.tenants.get(&tenant.key(()))?);
-        (rights.revision == tenant.revision).then(|| Arc::new(Standing { rights, tenant }))
+        (rights.revision == tenant.revision).then(|| Arc::new(Profile { rights, tenant }))
     }
 
-    pub(super) fn remember(&self, key: CallerKey, standing: &Standing) {
+    pub(super) fn remember(&self, key: CallerKey, profile: &Profile) {
         // Nobody will come with its key again.
-        if !standing.verified.is_own_work() {
-            self.callers.insert(key, Arc::clone(&standing.rights));
+        if !profile.verified.is_own_work() {
+            self.callers.insert(key, Arc::clone(&profile.rights));
         }
     }
 
@@ -81,7 +81,7 @@ impl Standings {
     }
 }
 
-pub(crate) struct TenantStanding {
+pub(crate) struct TenantProfile {
     pub(crate) revision: i64,
     pub(crate) name: String,
     pub(crate) entitlement: Entitlement,
@@ -106,12 +106,12 @@ impl Rights {
     }
 }
 
-pub(crate) struct Standing {
+pub(crate) struct Profile {
     rights: Arc<Rights>,
-    pub(crate) tenant: Arc<TenantStanding>,
+    pub(crate) tenant: Arc<TenantProfile>,
 }
 
-impl Deref for Standing {
+impl Deref for Profile {
     type Target = Rights;
 
     fn deref(&self) -> &Rights {
@@ -121,7 +121,7 @@ impl Deref for Standing {
 
 /// A tenant as it was read. Parsing its policies takes long, and needs no transaction.
 pub(crate) struct Unparsed {
-    tenant: TenantStanding,
+    tenant: TenantProfile,
     /// Absent if those of this revision are parsed already.
     texts: Option<Texts>,
 }
@@ -140,16 +140,16 @@ impl Unparsed {
         let Some(row) = rows.first() else { return Ok(None) };
         let (entitlement, revision) = (entitlement(row)?, column(row, "revision")?);
         // Read after the revision, so they are never older than it says.
-        let (rules, texts) = match plane.standings.tenants.get(&entitlement.tenant_id.key(())) {
+        let (rules, texts) = match plane.profiles.tenants.get(&entitlement.tenant_id.key(())) {
             Some(known) if known.revision == revision => (known.rules.clone(), None),
             _ => (Rules::default(), Some(plane.engine.read(transaction).await?)),
         };
-        let tenant = TenantStanding { revision, name: column(row, "name")?, entitlement, rules };
+        let tenant = TenantProfile { revision, name: column(row, "name")?, entitlement, rules };
         Ok(Some(Self { tenant, texts }))
     }
 
-    pub(crate) async fn parse(self, plane: &Plane) -> Result<Arc<TenantStanding>> {
-        let (Self { mut tenant, texts }, cache) = (self, &plane.standings.tenants);
+    pub(crate) async fn parse(self, plane: &Plane) -> Result<Arc<TenantProfile>> {
+        let (Self { mut tenant, texts }, cache) = (self, &plane.profiles.tenants);
         if let Some(texts) = texts {
             tenant.rules = plane.engine.parse(&tenant.entitlement.tenant_id, texts).await?;
         }
@@ -170,7 +170,7 @@ fn entitlement(row: &Row) -> Result<Entitlement> {
     })
 }
 
-impl Standing {
+impl Profile {
     pub(super) async fn load(plane: &Plane, token: &Arc<Verified>) -> Result<Self> {
         const CREDENTIAL: &str = "
             SELECT subject, role, business_instance_id, domain_packs, makers FROM identity.credentials
@@ -191,7 +191,7 @@ impl Standing {
         let mut transaction = plane.pool.begin(verified).await?;
         let tenant = Unparsed::read(plane, &mut transaction).await?;
         if tenant.is_none() {
-            plane.standings.tenants.invalidate(&verified.tenant().key(()));
+            plane.profiles.tenants.invalidate(&verified.tenant().key(()));
         }
         // After the revision was read, so that a departure which that revision records is seen.
         crate::presence::expect_here(plane, &mut transaction).await?;
@@ -227,7 +227,7 @@ impl Standing {
 
 /// Makes every replica forget what it has cached about the transaction's tenant.
 ///
-/// Whatever adds to a standing calls it too, or a restore could take that away and leave the revision.
+/// Whatever adds to a profile calls it too, or a restore could take that away and leave the revision.
 pub(crate) async fn revise(transaction: &mut Transaction) -> Result<()> {
     let sql = concat!(new_revision!(), " WHERE tenant_id = $1 RETURNING revision");
     if transaction.query(sql, &[]).await?.is_empty() { Err(Error::not_found()) } else { Ok(()) }
