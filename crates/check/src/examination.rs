@@ -61,7 +61,15 @@ async fn prove_and_witness<'a>(
     });
     let actors = obligations.iter().map(|own| (own.actor.login, own.actor.role)).unique();
     let staff = actors.filter(|(login, role)| model.may_be_staff(schema, login, role));
+    let joins = |place: usize| proofs[place].takeovers.iter().any(|own| own.joining.is_some());
+    let unserved = obligations.iter().enumerate().filter_map(|(place, own)| match own.thing {
+        Thing::Function(function) if model.may_be_unserved(schema, function) && !joins(place) => {
+            Some((place, &function.name))
+        }
+        _ => None,
+    });
     let mut examiner = Examiner {
+        unserved: unserved.collect(),
         schema,
         model,
         staff: staff.map(|(login, role)| Actor { login, role }).collect(),
@@ -72,9 +80,12 @@ async fn prove_and_witness<'a>(
         forgeable: IndexMap::new(),
         misses: HashMap::new(),
     };
-    // What any tenant can do says nothing about a role that may be staff's, so those come last.
+    // What any tenant can do says nothing about a role that may be staff's, or a function that
+    // may be unserved, so those come last.
     let order = obligations.iter().zip(proofs.iter().enumerate());
-    let order = order.sorted_by_key(|(own, _)| examiner.staff.contains(&own.actor));
+    let order = order.sorted_by_key(|(own, (place, _))| {
+        (examiner.staff.contains(&own.actor), examiner.unserved.contains_key(place))
+    });
     let order = order.map(|(_, proof)| proof).collect_vec();
     // What matters only while something else does not leak waits for all the rest.
     for may_be_moot in [false, true] {
@@ -109,6 +120,8 @@ struct Examiner<'a> {
     model: &'a Model<'a>,
     /// The actors that may be meant for staff.
     staff: Vec<Actor<'a>>,
+    /// By the place of their obligations, the functions that the API may not serve.
+    unserved: HashMap<usize, &'a Name>,
     runner: Runner<'a>,
     has_database: bool,
     ledger: Ledger,
@@ -123,6 +136,12 @@ impl<'a> Examiner<'a> {
     /// The finding with the question that it should carry, if any.
     fn asking(&self, place: usize, mut finding: Finding) -> Finding {
         let actor = self.accounts[place].obligation.actor;
+        if let Some(function) = self.unserved.get(&place)
+            && !finding.is_takeover
+            && !self.ledger.has_like(&finding)
+        {
+            finding.asks = Some((Topic::UnservedFunctions, function.to_string()));
+        }
         if self.staff.contains(&actor) && finding.asks.is_none() && !self.ledger.has_like(&finding)
         {
             finding.asks = Some((Topic::StaffRoles, actor.role.to_owned()));

@@ -474,6 +474,9 @@ pub(crate) struct Function {
     pub settings: Settings,
     /// For SQL and PL/pgSQL functions, `pg_get_functiondef`; empty for any other.
     pub definition: String,
+    /// The lines of its comment that start with `@`, which tell PostGraphile how to serve it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
 }
 
 impl Function {

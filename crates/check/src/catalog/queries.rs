@@ -373,7 +373,9 @@ pub(super) fn functions() -> String {
                 WHERE aggfnoid = p.oid AND step <> 0) AS steps,
             format_type(prorettype, NULL) AS returns, proretset AS returns_set, {settings} AS settings,
             CASE WHEN prolang IN (SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql'))
-                THEN pg_get_functiondef(p.oid) ELSE '' END AS definition
+                THEN pg_get_functiondef(p.oid) ELSE '' END AS definition,
+            ARRAY(SELECT line FROM pg_description, string_to_table(description, chr(10)) line
+                WHERE objoid = p.oid AND classoid = 'pg_proc'::regclass AND starts_with(line, '@')) AS tags
         FROM pg_proc p WHERE (pronamespace IN {OURS}) IS TRUE AND (SELECT count(*) = 0 FROM pg_depend
             WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'i')",
         name = name("pg_proc", "pro", "p.oid"),

@@ -1,6 +1,6 @@
 //! What an API lets a caller name, and what it runs before each request.
 
-use super::{Model, Topic};
+use super::{Model, Topic, names};
 use crate::{
     Access,
     catalog::{Function, Privilege, Relation, Schema, Service},
@@ -33,7 +33,7 @@ impl<'a> Hook<'a> {
     }
 }
 
-impl Model<'_> {
+impl<'a> Model<'a> {
     /// Whether a caller can name what is in this schema. `None` if nothing says.
     pub(crate) fn serves(&self, schema: &Schema, namespace: &str) -> Option<bool> {
         match &self.served {
@@ -45,7 +45,21 @@ impl Model<'_> {
         }
     }
 
-    /// The same for one way to use a relation. Storage and Realtime serve tables of their own.
+    /// Whether its comment asks the API to leave it out. Nobody is asked about one that makes members.
+    pub(crate) fn may_be_unserved(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
+        let is_omitted = |own: &Function| own.tags.iter().any(|tag| names::omits_function(tag));
+        // A declaration names every overload.
+        is_omitted(function)
+            && function.returns != "trigger"
+            && schema.functions(&function.name).all(is_omitted)
+            && !self.answers.denies(&(Topic::UnservedFunctions, function.name.to_string()))
+            && {
+                let summary = self.program.summary(schema, function);
+                !self.links.iter().any(|link| summary.writes(link.table))
+            }
+    }
+
+    /// The same as `serves` for one way to use a relation. Storage and Realtime serve tables of their own.
     pub(crate) fn serves_table(
         &self,
         schema: &Schema,

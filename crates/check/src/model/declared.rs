@@ -127,6 +127,8 @@ pub enum Topic {
     PersonalTenants,
     /// Anybody may change and delete the objects of these buckets.
     WritableBuckets,
+    /// No caller can name these functions. They run only inside other functions, policies and triggers.
+    UnservedFunctions,
 }
 
 impl Topic {
@@ -146,7 +148,9 @@ impl Topic {
                 (Self::PublicRows, "some rows")
             }
             Self::PublicRows | Self::SharedRows => (Self::PublicRows, ""),
-            Self::TrustedSettings => (self, setting_and_value(subject).0),
+            Self::TrustedSettings => {
+                (self, super::names::setting_family(setting_and_value(subject).0))
+            }
             Self::StaffRoles | Self::StaffMarks | Self::SharedKeys | Self::OrdinaryRoles => {
                 (self, subject)
             }
@@ -222,6 +226,10 @@ impl Topic {
             Self::UnservedSchemas => (
                 format!("Is the schema {subjects} left out of those that the API serves?"),
                 "The API does not serve this schema.",
+            ),
+            Self::UnservedFunctions => (
+                format!("Does the API keep callers from naming these functions: {subjects}?"),
+                "The API does not serve these functions.",
             ),
             Self::PublicRows | Self::SharedRows => (
                 format!("Are these rows meant to be read outside their tenant: {subjects}?"),

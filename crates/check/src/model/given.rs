@@ -108,7 +108,7 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             });
             found.next()
         }
-        Topic::PublicResults | Topic::PublicTenants => {
+        Topic::PublicResults | Topic::PublicTenants | Topic::UnservedFunctions => {
             let is_meant = |name: &&Name| {
                 let (wanted, whole) = (typed.replace('"', ""), name.to_string().replace('"', ""));
                 [&whole, &name.name].iter().any(|own| own.eq_ignore_ascii_case(&wanted))
@@ -116,8 +116,10 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             let functions = schema.catalog.functions.iter().map(|function| &function.name);
             let mut functions =
                 functions.filter(is_meant).sorted_by_key(|own| own.to_string() != typed);
-            let may_be_table = answer.topic == Topic::PublicTenants;
-            let relation = table(typed)?.filter(|own| may_be_table || !own.is_table());
+            let relation = table(typed)?.filter(|own| match answer.topic {
+                Topic::PublicResults => !own.is_table(),
+                topic => topic == Topic::PublicTenants,
+            });
             relation.map(|own| &own.name).or_else(|| functions.next()).map(ToString::to_string)
         }
         _ => table(typed)?.map(|table| table.name.to_string()),

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Model, Subject, Topic, names};
 use crate::{
-    catalog::{Command, Name, Policy, Relation, Schema},
+    catalog::{Command, Name, Policy, Privilege, Relation, Schema},
     program::{Follow, Uses, clauses, parse},
 };
 
@@ -187,12 +187,21 @@ impl<'a> Finder<'_, 'a> {
         clauses::expression(&if on_row.is_empty() { "true".into() } else { on_row.join(" AND ") })
     }
 
+    /// Whether the author chose an anonymous role for the policy or the table. Supabase grants it every table.
+    fn names_visitors(&self, table: &Relation, policy: &Policy) -> bool {
+        let grants = table.grants.iter().filter(|own| {
+            !self.schema.is_supabase && own.privileges.iter().eq(&[Privilege::Select])
+        });
+        let mut roles = policy.roles.iter().chain(grants.map(|own| &own.grantee));
+        roles.any(|role| names::is_anonymous_role(role))
+    }
+
     fn may_be_meant(&self, table: &Relation, policy: &Policy, sql: &str, test: &Test) -> bool {
         let (model, columns) = (self.model, parse::columns(sql, table));
         if sql == "true" {
             let is_directory = model.is_root(table) || names::is_users_table(&table.name.name);
             // Beside rows that are published by their state, a table for visitors is likely meant too.
-            let is_for_visitors = policy.roles.iter().any(|role| names::is_anonymous_role(role))
+            let is_for_visitors = self.names_visitors(table, policy)
                 && self.found.values().flatten().any(|own| own.condition != "true");
             return policy.command.is_some()
                 && (is_directory

@@ -244,3 +244,57 @@ async fn what_only_a_setting_opens_is_asked_about_as_that_setting() {
         assert!(report.questions[0].declaration.contains("app.bypass"), "{schema}");
     }
 }
+
+#[tokio::test]
+async fn a_function_that_the_api_is_told_to_leave_out() {
+    let function = |body: &str, comment: &str| {
+        format!(
+            "{TEAMS} create function f(team uuid) returns setof text language sql security definer set search_path = ''
+                as $$ {body} $$; comment on function f is E'{comment}';"
+        )
+    };
+    let read = "select body from public.pages where team_id = team";
+    let faults = [
+        "create function g(team uuid) returns setof text language sql as 'select public.f(team)'",
+        &*format!(
+            "create function g(team uuid) returns setof text {DEFINER} as 'select public.f(team)'"
+        ),
+        "create view bodies with (security_invoker) as select f('00000000-0000-4000-8000-000000000001')",
+    ];
+    let declaration = r#"unserved_functions = ["public.f"]"#;
+    assert_asked(&function(read, "@omit\\nFor triggers."), declaration, &faults).await;
+
+    assert_plain(&function(read, "@omit filter")).await;
+    let join = "insert into public.seats values (team, auth.uid()) returning 'joined'";
+    assert_plain(&function(join, "@omit")).await;
+}
+
+#[tokio::test]
+async fn an_open_table_that_is_granted_to_visitors_beside_published_rows() {
+    let schema = |grant: &str| {
+        notes()
+            + &format!(
+                "create role anon; alter table notes add published boolean;
+                create policy shown on notes for select using (published);
+                create table icons (tenant_id text not null, body text); alter table icons enable row level security;
+                create policy see on icons for select using (true); grant {grant};"
+            )
+    };
+    let faults = ["grant delete on icons to app; create policy p on icons for delete using (true)"];
+    assert_asked(&schema("select on icons to anon, app"), r#""public.icons""#, &faults).await;
+    assert_plain(&schema("select on icons to app")).await;
+}
+
+#[tokio::test]
+async fn the_settings_of_one_feature_share_a_question() {
+    let policy = |(table, setting)| {
+        format!(
+            "create policy p on {table} for select using (current_setting('app.{setting}', true) = 'on');"
+        )
+    };
+    let policies = [("a", "bulk_export_rows"), ("b", "bulk_export_files"), ("c", "bulk_import")];
+    let schema = tables(&["a", "b", "c"], &format!("tenant_id = {TENANT}"));
+    let report = plain(&(schema + &policies.map(policy).concat())).await;
+    let sizes: Vec<_> = report.questions.iter().map(|own| own.subjects().len()).collect();
+    assert_eq!(sizes, [2, 1], "{:#?}", report.questions);
+}

@@ -1,7 +1,7 @@
 //! Running a function: by name, behind an operator, as a trigger, or as the check of a domain.
 
 use crate::{
-    Access, Assumption, Rule,
+    Access, Assumption, Rule, Topic,
     catalog::{Command, Function, FunctionKind, Privilege, Relation},
     duties::{Actor, Obligation, Right, Thing},
     prove::{
@@ -75,6 +75,10 @@ fn is_trusted(language: &str) -> bool {
     language.starts_with("pl") && !language.ends_with('u')
 }
 
+fn is_unserved(prover: &Prover, function: &Function) -> bool {
+    prover.model.answers.has(&(Topic::UnservedFunctions, function.name.to_string()))
+}
+
 /// Whether all that the function can do is within its caller's own reach, and so has obligations of its own.
 fn adds_nothing<'a>(prover: &Prover<'a>, role: &str, function: &'a Function) -> bool {
     let (schema, summary) = (prover.schema, prover.model.program.summary(prover.schema, function));
@@ -82,6 +86,7 @@ fn adds_nothing<'a>(prover: &Prover<'a>, role: &str, function: &'a Function) -> 
     let mut names = summary.relations.keys().copied().chain(functions.map(|own| &own.name));
     let sends_more = summary.unknown.is_some() || !summary.sets.is_empty();
     !function.definer
+        && !summary.functions.iter().any(|own| is_unserved(prover, own))
         && names.all(|name| {
             schema.may_use(role, &name.schema)
                 && prover.model.serves(schema, &name.schema) == Some(true)
@@ -110,7 +115,7 @@ fn aggregate<'a>(prover: &Prover<'a>, actor: Actor<'a>, aggregate: &'a Function)
     let mut proof = Proof::proved("its steps do only what its caller could do without it");
     for step in aggregate.steps.iter().flat_map(|name| schema.functions(name)) {
         if !step.extension
-            && !schema.may_call(actor.role, step)
+            && (!schema.may_call(actor.role, step) || is_unserved(prover, step))
             && !adds_nothing(prover, actor.role, step)
         {
             let deed = format!(

@@ -1,4 +1,4 @@
-//! What is in a schema that the API does not serve can be reached only through something that it does.
+//! What the API does not serve can be reached only through something that it does.
 
 use crate::{
     Assumption, Rule, Topic,
@@ -14,6 +14,13 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
             if schema.is_platforms(&own.name.schema, &own.owner) =>
         {
             return Some(Proof::exempt(Assumption::PlatformBehaves));
+        }
+        // A trigger function is not named in a call, so leaving it out of an API changes nothing.
+        (Thing::Function(own), Right::Privilege(_))
+            if own.returns != "trigger"
+                && model.is_declared(Topic::UnservedFunctions, &own.name) =>
+        {
+            return Some(Proof::exempt(Assumption::Declared));
         }
         (Thing::Function(own), Right::Privilege(_)) => {
             (&own.name, model.serves(schema, &own.name.schema))
