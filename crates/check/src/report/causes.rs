@@ -8,9 +8,9 @@ use itertools::Itertools;
 use super::count;
 use crate::{
     Class, Finding, Report, Rule,
-    catalog::{Function, PUBLIC, Relation, Schema},
+    catalog::{Command, Function, Name, PUBLIC, Privilege, Relation, Schema},
     model::Model,
-    program::{Uses, parse},
+    program::{Follow, Uses, clauses, parse},
 };
 
 /// What several findings may come from.
@@ -26,8 +26,10 @@ pub(crate) enum Root {
     Test(String),
     /// A table and one of its policies.
     Policy(String, String),
-    /// A table in which a tenant writes rows that are not its own.
+    /// A table in which a tenant writes rows that are not its own, or a view or function through which it does.
     WritableTable(String),
+    /// A table that a role may read in full, so that a function which reads it shows no more.
+    ReadableTable(String),
     /// The right to make temporary objects, beside functions that look there first.
     TemporaryObjects,
     /// `EXECUTE` that the platform grants on each new function.
@@ -56,7 +58,6 @@ pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
                 let shared = table.and_then(|own| shared_root(schema, model, own, &policy));
                 Some(shared.unwrap_or(Root::Policy(object, policy)))
             }
-            (Rule::CascadeCrossesTenants, _) => Some(Root::WritableTable(object)),
             (
                 Rule::TruncateGranted
                 | Rule::DdlPrivilegeGranted
@@ -65,11 +66,103 @@ pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
                 _,
             ) => Some(Root::Privilege(finding.rule, finding.role.clone())),
             (Rule::DefinerFunctionLeaks, _) => {
-                functions.get(&object).into_iter().flatten().find_map(|own| of_definer(schema, own))
+                let named = |name: &String| functions.get(name).into_iter().flatten();
+                let role = finding.role.as_deref().unwrap_or_default();
+                let is_open = |own: &&&Function| {
+                    schema.may_call(role, own)
+                        && model.serves(schema, &own.name.schema) != Some(false)
+                };
+                // One that no caller can name leaks for the reason that its callers are open.
+                let callers = finding.affects.iter().flat_map(named).filter(is_open);
+                let root = match named(&object).any(|own| is_open(&own)) {
+                    true => named(&object).find_map(|own| of_definer(schema, own)),
+                    false => {
+                        callers.map(|own| of_definer(schema, own)).all_equal_value().ok().flatten()
+                    }
+                };
+                root.or_else(|| {
+                    let tables = named(&object).map(|own| open_table(schema, model, role, own));
+                    let table = tables.collect::<Option<Vec<_>>>()?.pop()?;
+                    Some(Root::ReadableTable(table.name.to_string()))
+                })
             }
             _ => None,
         };
     }
+    trace_to_helpers(schema, model, findings);
+}
+
+/// A helper that leaks as one policy's whole test is also the cause where it is a part of the test.
+fn trace_to_helpers<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [Finding]) {
+    let helpers = findings.iter().filter_map(|own| match &own.root {
+        Some(Root::Helper(name)) if own.asks.is_none() => Some(name.clone()),
+        _ => None,
+    });
+    let helpers = helpers.collect_vec();
+    let functions = schema.catalog.functions.iter();
+    let helpers = functions.filter(|own| helpers.contains(&own.name.to_string())).collect_vec();
+    for finding in findings.iter_mut().filter(|own| !own.is_takeover && !own.writes()) {
+        let (Some(Root::Policy(..) | Root::Test(_)), Some(table), Some(policy)) =
+            (&finding.root, schema.reported(&finding.object), &finding.part)
+        else {
+            continue;
+        };
+        if let Some(helper) = helpers.iter().find(|own| rests_on(schema, model, table, policy, own))
+        {
+            finding.root = Some(Root::Helper(helper.name.to_string()));
+        }
+    }
+}
+
+/// Whether each way through the policy calls the helper, is one of the helper's own, or is asked about apart.
+fn rests_on<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    table: &Relation,
+    policy: &str,
+    helper: &'a Function,
+) -> bool {
+    let policy = table.policies.iter().find(|own| own.name == policy);
+    let Some(sql) = policy.and_then(|own| own.using.as_ref()) else { return false };
+    let calls = |uses: &Uses, name: &Name| uses.functions.iter().any(|own| own.name == *name);
+    let calls_helper = |sql: &String| {
+        let uses = Uses::of_expression(schema, sql);
+        calls(&model.program.summarize(schema, uses, Follow::All), &helper.name)
+    };
+    let inside = model.program.summary(schema, helper);
+    let is_helpers_own = |sql: &String| {
+        let test = plain_test(schema, model, table, sql);
+        matches!(test, Some(Some(own)) if calls(&inside, own))
+    };
+    let sources = model.publications(table).iter().flat_map(|own| &own.sources);
+    let is_published = |sql: &String| sources.clone().any(|(_, own)| own == sql);
+    let ways = clauses::alternatives(sql);
+    ways.iter().any(calls_helper)
+        && ways.iter().all(|own| calls_helper(own) || is_helpers_own(own) || is_published(own))
+}
+
+/// A table that the function reads, if it writes nothing and `role` may itself read all that it does.
+fn open_table<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    role: &str,
+    function: &'a Function,
+) -> Option<&'a Relation> {
+    let summary = model.program.summary(schema, function);
+    let is_open = |table: &Relation| {
+        let policies = schema.policies(role, table, Command::Select);
+        let admits_all = policies.iter().all(|own| own.permissive)
+            && policies.iter().any(|own| own.using.as_deref() == Some("true"));
+        schema.reaches(role, table, Privilege::Select)
+            && schema.may(role, table, Privilege::Select)
+            && model.serves_table(schema, table, Privilege::Select) == Some(true)
+            && (!table.row_security || admits_all)
+    };
+    let mut tables = summary.relations.values().map(|(own, _)| *own).filter(|own| own.is_table());
+    let is_covered = summary.unknown.is_none()
+        && summary.commands().all(|(_, own)| own == Command::Select)
+        && tables.clone().all(is_open);
+    tables.find(|own| is_covered && model.is_owned(own))
 }
 
 /// The function to which the policy leaves everything, by giving it the key or comparing the two,
@@ -82,8 +175,19 @@ fn shared_root<'a>(
 ) -> Option<Root> {
     let policy = table.policies.iter().find(|own| own.name == policy)?;
     let sql = policy.using.iter().chain(&policy.check).all_equal_value().ok()?;
+    let helper = plain_test(schema, model, table, sql)?;
+    Some(helper.map_or_else(|| Root::Test(sql.clone()), |own| Root::Helper(own.to_string())))
+}
+
+/// `None` unless `sql` tests the key alone. Otherwise the function that decides it, if one does.
+fn plain_test<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    table: &Relation,
+    sql: &str,
+) -> Option<Option<&'a Name>> {
     let uses = Uses::of_expression(schema, sql);
-    let function = uses.functions.iter().map(|own| &own.name).all_equal_value().ok();
+    let function = uses.functions.iter().map(|&own| &own.name).all_equal_value().ok();
     let columns = parse::columns(sql, table);
     if columns.is_empty() || !columns.iter().all(|name| model.is_key(table, name)) {
         return None;
@@ -92,8 +196,7 @@ fn shared_root<'a>(
         && !parse::words(sql)
             .iter()
             .any(|word| ["or", "not", "is", "<>", "coalesce", "case"].contains(&&**word));
-    let helper = function.filter(|own| is_plain && !schema.is_platform_schema(&own.schema));
-    Some(helper.map_or_else(|| Root::Test(sql.clone()), |own| Root::Helper(own.to_string())))
+    Some(function.filter(|own| is_plain && !schema.is_platform_schema(&own.schema)))
 }
 
 fn of_definer(schema: &Schema, function: &Function) -> Option<Root> {
@@ -141,13 +244,13 @@ impl Root {
             }
             Self::TemporaryObjects => format!("temporary objects reach {others} in the same way"),
             Self::DefaultGrant => format!(
-                "it was revoked from PUBLIC, but Supabase grants each new function to anon and authenticated, as for {others}"
+                "the call was revoked from PUBLIC, but Supabase grants each new function to anon and authenticated, as for {others}"
             ),
             Self::RowArgument => {
                 format!("it trusts a row that its caller can make up, as with {others}")
             }
             Self::Privilege(..) => format!("the same goes for {others}"),
-            Self::Policy(..) | Self::WritableTable(_) => return None,
+            Self::Policy(..) | Self::WritableTable(_) | Self::ReadableTable(_) => return None,
         })
     }
 }
@@ -155,13 +258,11 @@ impl Root {
 impl Report {
     /// Makes `findings` anew from `each`, which is ranked.
     pub(super) fn join_causes(&mut self) {
-        // What follows from writing a table goes beneath the worst leak that writes it.
-        let writes = |own: &&Finding| own.actions.iter().any(|(_, action)| action != "read");
-        let writers = self.each.iter().enumerate().rev().filter(|(_, own)| {
+        // What follows from writing or reading a table goes beneath the worst leak that does that.
+        let leaks = self.each.iter().enumerate().rev().filter(|(_, own)| {
             own.class == Class::Leak
                 && own.asks.is_none()
                 && own.accepted.is_none()
-                && writes(own)
                 && matches!(
                     own.rule,
                     Rule::PolicyAdmitsOtherTenant
@@ -169,30 +270,45 @@ impl Report {
                         | Rule::RowSecurityOff
                         | Rule::SharedRowWritable
                         | Rule::ViewBypassesPolicies
+                        | Rule::DefinerFunctionLeaks
                 )
         });
-        let writers: HashMap<_, _> = writers.map(|(place, own)| (&own.object, place)).collect();
+        let [writers, readers] = [Finding::writes, Finding::reads].map(|does| {
+            let leaks = leaks.clone().filter(|(_, own)| does(own));
+            leaks.map(|(place, own)| (&own.object, place)).collect::<HashMap<_, _>>()
+        });
         let mut causes = IndexMap::<_, Vec<&Finding>>::new();
         let key = |place: usize| {
             let own = &self.each[place];
             (own.root.as_ref().ok_or(place), own.class, &own.question, &own.accepted)
         };
         for (place, finding) in self.each.iter().enumerate() {
-            let writer = match &finding.root {
+            let first = match &finding.root {
                 Some(Root::WritableTable(table)) if finding.accepted.is_none() => {
-                    writers.get(table).or_else(|| {
-                        // A cascade may start further up, at tables and views that all leak.
-                        let starts = finding.affects.iter().map(|own| writers.get(own));
-                        let starts = starts.collect::<Option<Vec<_>>>()?.into_iter();
-                        starts.min().filter(|_| finding.rule == Rule::CascadeCrossesTenants)
-                    })
+                    // A cascade may start further up than the table whose change it carries.
+                    let is_cascade = finding.rule == Rule::CascadeCrossesTenants;
+                    let tables = [table].into_iter().chain(is_cascade.then_some(&finding.object));
+                    tables.filter_map(|own| writers.get(own)).min()
+                }
+                Some(Root::ReadableTable(table)) if finding.accepted.is_none() => {
+                    readers.get(table)
                 }
                 _ => None,
             };
-            let lead = writer.copied().filter(|writer| *writer < place).unwrap_or(place);
+            let lead = first.copied().filter(|first| *first < place).unwrap_or(place);
             causes.entry(key(lead)).or_default().push(finding);
         }
         self.findings = causes.into_values().map(|all| joined(&all)).collect();
+    }
+}
+
+impl Finding {
+    fn writes(&self) -> bool {
+        self.actions.iter().any(|(_, action)| action != "read")
+    }
+
+    fn reads(&self) -> bool {
+        self.actions.iter().any(|(_, action)| action == "read")
     }
 }
 

@@ -29,7 +29,12 @@ fn finding(claim: &Claim, class: Class, deed: &str) -> Finding {
 }
 
 pub(crate) fn leak(claim: &Claim) -> Finding {
-    finding(claim, Class::Leak, &claim.deed)
+    let mut leak = finding(claim, Class::Leak, &claim.deed);
+    if claim.rule == Rule::CascadeCrossesTenants {
+        let start = claim.affects.first().unwrap_or(&claim.object);
+        leak.root.get_or_insert_with(|| Root::WritableTable(start.clone()));
+    }
+    leak
 }
 
 fn doubt(claim: &Claim, why: &str, keeps_rule: bool) -> Finding {

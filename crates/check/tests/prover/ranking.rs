@@ -179,3 +179,66 @@ async fn a_flag_that_an_earlier_write_happens_to_store_is_no_mark_of_staff() {
     assert_eq!(leaks(&plain(&schema("c.folder_id = f.id")).await)[0], (Severity::High, false));
     assert_eq!(leaks(&plain(&schema("c.pinned")).await)[0], (Severity::Critical, false));
 }
+
+/// Each serious finding's object, with the objects of those beneath it.
+fn causes(report: &Report) -> Vec<String> {
+    let objects = |lead: &Finding| {
+        let rest = lead.same_cause.iter().filter(|own| own.class == Class::Leak);
+        let names = [lead].into_iter().chain(rest).map(|own| own.object.replace("public.", ""));
+        names.unique().join(" ")
+    };
+    serious(report).into_iter().map(objects).collect()
+}
+
+#[tokio::test]
+async fn a_helper_is_one_cause_also_where_it_is_part_of_a_test() {
+    let schema = tables(&["a", "b", "c", "d"], &format!("tenant_id = {TENANT}"))
+        + &format!(
+            "create function mine(tenant text) returns boolean language sql stable return tenant = {TENANT};
+            create function sees(tenant text) returns boolean language sql stable return mine(tenant) or tenant <> {TENANT};
+            create policy p on a for select using (sees(tenant_id));
+            create policy p on b for select using (mine(tenant_id) or sees(tenant_id));
+            create policy p on c for select using (sees(tenant_id) and body is not null);
+            create policy p on d for select using (sees(tenant_id) or (body is null and {TENANT} is not null));"
+        );
+    assert_eq!(causes(&plain(&schema).await), ["a b c", "d"]);
+}
+
+#[tokio::test]
+async fn a_function_that_reads_an_open_table_is_told_beneath_it() {
+    let schema = format!(
+        "{TEAMS} alter table teams add name text; create policy p on pages for select using (true);
+        create function bodies(team uuid) returns setof text language sql {DEFINER}
+            as 'select body from public.pages where team_id = team';
+        create function names() returns setof text language sql {DEFINER}
+            as 'select name from public.pages join public.teams t on t.id = team_id';"
+    );
+    assert_eq!(causes(&plain(&schema).await), ["pages bodies", "names"]);
+}
+
+#[tokio::test]
+async fn a_function_behind_an_open_one_shares_its_cause() {
+    let schema = format!(
+        "{TEAMS} create schema private;
+        create function private.bodies(team uuid) returns setof text language sql {DEFINER}
+            as 'select body from public.pages where team_id = team';
+        create function outside(team uuid) returns setof text language sql {DEFINER} as 'select private.bodies(team)';
+        create function other(team uuid) returns setof text language sql {DEFINER}
+            as 'select body from public.pages where team_id = team';
+        revoke all on function private.bodies, outside, other from public;"
+    );
+    assert_eq!(causes(&plain(&schema).await), ["private.bodies other"]);
+}
+
+#[tokio::test]
+async fn a_lesser_leak_on_its_way_does_not_set_a_cascade_apart() {
+    let schema = format!(
+        "{TEAMS} create table drafts (id uuid primary key, page_id uuid not null references pages on delete cascade);
+        create table lines (draft_id uuid references drafts on delete set null, body text);
+        alter table drafts enable row level security; alter table lines enable row level security;
+        create policy p on drafts for insert to authenticated with check (true);
+        create view open_pages as select id from pages; revoke all on open_pages from anon;
+        alter policy own on pages using (false);"
+    );
+    assert_eq!(causes(&plain(&schema).await), ["open_pages drafts pages"]);
+}
