@@ -242,3 +242,18 @@ async fn a_lesser_leak_on_its_way_does_not_set_a_cascade_apart() {
     );
     assert_eq!(causes(&plain(&schema).await), ["open_pages drafts pages"]);
 }
+
+#[tokio::test]
+async fn naming_ones_own_membership_of_another_tenant_is_only_a_reference() {
+    let schema = |test: &str| {
+        format!(
+            "{TEAMS} alter table seats add id uuid not null unique default gen_random_uuid(), add role text;
+            create table votes (team_id uuid not null references teams, seat_id uuid not null references seats (id));
+            alter table votes enable row level security;
+            create policy p on votes for insert to authenticated with check (team_id in (select my_teams())
+                and exists (select from seats s where s.id = seat_id and s.user_id = auth.uid() and {test}));"
+        )
+    };
+    assert_eq!(leaks(&plain(&schema("true")).await), [(Severity::Medium, false)]);
+    assert_eq!(leaks(&plain(&schema("s.role = 'admin'")).await), [(Severity::High, false)]);
+}

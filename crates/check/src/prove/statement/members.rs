@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Claim, Examination, Harm, blame::blame};
 use crate::{
-    Rule, Topic,
+    Rule, Severity, Topic,
     catalog::Column,
     logic::{Answer, Formula},
     model::{Link, names},
@@ -123,10 +123,46 @@ impl<'a> Examination<'_, 'a> {
             ];
             if !machine.impossible(&goals) {
                 let goal = self.attempt.machine.algebra.and(goals);
+                let known = self.proof.suspicions.len();
                 self.decide(effect, Harm::Borrow(other), &[goal]);
-                return;
+                if !self.only_refers(effect, (other, link), goal) {
+                    return;
+                }
+                let deed = format!(
+                    "{} can make a row of {} refer to its user's row of {} in another tenant",
+                    self.attempt.actor, self.attempt.machine.rows[row].table.name, link.table.name
+                );
+                let found = self.proof.suspicions[known..].iter_mut();
+                for claim in found.flat_map(|own| &mut own.candidates).map(|own| &mut own.claim) {
+                    (claim.severity, claim.action) = (Severity::Medium, "refer");
+                    claim.deed.clone_from(&deed);
+                }
             }
         }
+    }
+
+    /// Whether the written row names the membership, and all that is asked is that it is the user's.
+    /// No rank is borrowed then, so it is a reference across the wall like any other.
+    fn only_refers(
+        &mut self,
+        effect: &Effect<'a>,
+        (membership, link): (RowId, &Link),
+        goal: Formula,
+    ) -> bool {
+        let Action::Write { new: Some(new), .. } = effect.action else { return false };
+        let machine = &mut self.attempt.machine;
+        let (searched, term) = (machine.searched_terms(), machine.rows[membership].term);
+        let columns = link.table.columns.iter().map(|own| &own.name);
+        let tested = columns.filter(|own| searched.contains(&machine.algebra.field(term, own)));
+        let model = self.prover.model;
+        let tested = tested.filter(|own| *own != link.column && !model.is_key(link.table, own));
+        let tested = tested.collect_vec();
+        let table = machine.rows[new].table;
+        table.foreign_keys.iter().filter(|key| key.parent == link.table.name).any(|key| {
+            let refers = machine.world().refers(new, key, membership);
+            tested.iter().all(|own| key.parent_columns.contains(own))
+                && machine.impossible(&[goal, !refers])
+        })
     }
 
     /// A membership whose state nothing reads goes on counting after a removal, and before an acceptance.
