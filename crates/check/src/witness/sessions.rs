@@ -49,6 +49,11 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    /// Whether a row breaks a constraint by itself, whatever other rows there are.
+    pub(super) fn is_about_values(&self) -> bool {
+        [SqlState::NOT_NULL_VIOLATION, SqlState::CHECK_VIOLATION].contains(&self.code)
+    }
+
     /// Whether it says more about the machine, or about a setting that is missing, than about the rows.
     pub(super) fn is_accident(&self) -> bool {
         [SqlState::LOCK_NOT_AVAILABLE, SqlState::UNDEFINED_OBJECT].contains(&self.code)

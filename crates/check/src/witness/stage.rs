@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
+use tokio_postgres::error::SqlState;
 
 use super::{
     Choice, Oracle, Outcome, Scenario, SeedId,
@@ -9,11 +10,11 @@ use super::{
     run::{Run, Setback, execute, steadily_differ},
     script::{Script, Seeding},
     search::{Refusal, settle},
-    sessions::{Powers, Sessions},
+    sessions::{Failure, Powers, Sessions},
 };
 use crate::{
-    catalog::{Command, Relation, RelationKind},
-    program::Uses,
+    catalog::{Command, Function, Relation, RelationKind},
+    program::{Uses, parse},
 };
 
 /// How often the rows are changed after a collision.
@@ -26,11 +27,14 @@ pub(super) struct Stage<'s, 'p, 'a> {
     sessions: &'s mut Sessions<'a>,
     powers: Powers,
     seeding: Seeding,
+    /// Why the rows could not be stored while triggers were on.
+    refusal: Option<Failure>,
 }
 
 impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
     pub(super) async fn new(plan: Plan<'p, 'a>, sessions: &'s mut Sessions<'a>) -> Result<Self> {
-        Ok(Self { plan, powers: sessions.powers().await?, sessions, seeding: Seeding::Plain })
+        let powers = sessions.powers().await?;
+        Ok(Self { plan, powers, sessions, seeding: Seeding::Plain, refusal: None })
     }
 
     pub(super) fn script(&self, left_out: &[SeedId]) -> Script {
@@ -40,7 +44,8 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
     /// The same rows and values under another attack and oracle.
     pub(super) fn recast<'t>(&'t mut self, scenario: &'t Scenario<'a>) -> Stage<'t, 't, 'a> {
         let plan = Plan { scenario, ..self.plan.clone() };
-        Stage { plan, sessions: self.sessions, powers: self.powers, seeding: self.seeding }
+        let (powers, seeding, refusal) = (self.powers, self.seeding, self.refusal.clone());
+        Stage { plan, sessions: self.sessions, powers, seeding, refusal }
     }
 
     /// Runs the script as it is. Gives nothing if the rows cannot be stored.
@@ -134,15 +139,47 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
                 Err(setback) => *setback,
             };
             repairs += 1;
-            if self.seeding == Seeding::Plain && self.plan.has_side_effects() {
+            if failure.code == SqlState::RAISE_EXCEPTION
+                && matches!(rows[..], [only] if self.is_forbidden(only))
+            {
+                return Ok(Err(failure.message));
+            } else if self.seeding == Seeding::Plain && self.plan.has_side_effects() {
                 self.seeding =
                     if self.powers.superuser { Seeding::Replica } else { Seeding::Upsert };
+                self.refusal = Some(failure);
             } else if repairs > MOST_REPAIRS
                 || !self.plan.repair_seed(&rows, &failure, self.sessions).await?
             {
                 return Ok(Err(failure.message));
             }
         }
+    }
+
+    /// Whether the trigger that refused the row is as good as a check on values that the scenario
+    /// fixes. Any other may only have missed a session, a related row or a better value of ours.
+    fn is_forbidden(&self, row: SeedId) -> bool {
+        let (plan, table) = (&self.plan, self.plan.rows[row].table);
+        let (schema, program) = (plan.known.schema, &plan.known.model.program);
+        let is_fixed = |name: &str| {
+            let choice = plan.cell(row, name).map(|slot| &plan.slots[slot].choice);
+            plan.is_pinned(row, name) && matches!(choice, Some(Choice::Fixed(_) | Choice::Null))
+        };
+        let is_check = |function: &'a Function| {
+            let summary = program.summary(schema, function);
+            let words = parse::loose_words(&function.definition).collect_vec();
+            let columns = table.columns.iter().map(|own| &own.name);
+            let tested = columns.filter(|own| words.contains(&own.to_lowercase())).collect_vec();
+            summary.relations.is_empty()
+                && summary.unknown.is_none()
+                && !tested.is_empty()
+                && tested.into_iter().all(|own| is_fixed(own))
+        };
+        // What only an insert is refused can be had by an update.
+        let mut triggers = table.triggers.iter().filter(|own| own.fires_on(Command::Insert));
+        triggers.clone().next().is_some()
+            && triggers.all(|own| {
+                own.fires_on(Command::Update) && schema.trigger_function(own).is_some_and(is_check)
+            })
     }
 
     fn leaves_database(&self) -> bool {
@@ -186,6 +223,12 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
 
     pub(super) async fn judge(&mut self, run: &Run) -> Result<Outcome> {
         let error = run.failure.as_ref().map(|failure| failure.message.clone());
+        // The attack only trips over what would have kept the rows from being stored.
+        if let Some(refusal) = self.refusal.as_ref().filter(|own| own.is_about_values())
+            && error.as_ref() == Some(&refusal.message)
+        {
+            return Ok(Outcome::NotSeeded(refusal.message.clone()));
+        }
         let shown = match &self.plan.scenario.oracle {
             Oracle::Changes(_) => run.changed(),
             Oracle::Reveals(rows) => match self.depends_on(run, rows).await? {

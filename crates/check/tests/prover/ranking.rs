@@ -257,3 +257,39 @@ async fn naming_ones_own_membership_of_another_tenant_is_only_a_reference() {
     assert_eq!(leaks(&plain(&schema("true")).await), [(Severity::Medium, false)]);
     assert_eq!(leaks(&plain(&schema("s.role = 'admin'")).await), [(Severity::High, false)]);
 }
+
+#[tokio::test]
+async fn a_row_that_a_trigger_forbids_shows_no_leak() {
+    let schema = |events: &str| {
+        format!(
+            "{TEAMS} alter table pages add kind text not null;
+            create policy p on pages for select to authenticated using (kind = 'legacy');
+            create function refuse() returns trigger language plpgsql as $$ begin
+                if new.kind = 'legacy' then raise exception 'not any more'; end if; return new; end $$;
+            create trigger refuse before {events} on pages for each row execute function refuse();"
+        )
+    };
+    assert_eq!(plain(&schema("insert or update")).await.verdict, Verdict::Unproven);
+    assert_eq!(plain(&schema("insert")).await.verdict, Verdict::Leaks);
+}
+
+#[tokio::test]
+async fn an_error_from_a_row_that_could_not_be_stored_shows_no_leak() {
+    let schema = format!(
+        "{TEAMS} create table copies (id uuid primary key, body text not null); revoke all on copies from anon, authenticated;
+        create function copy_all() returns void language sql {DEFINER}
+            as 'insert into public.copies select id, body from public.pages on conflict do nothing';"
+    );
+    let is_read =
+        |own: &&Finding| own.object == "public.copy_all" && own.message.contains("can read");
+    let report = plain(&schema).await;
+    let read = serious(&report).into_iter().find(is_read).unwrap();
+    assert!(read.message.contains("the call's errors tell"), "{}", read.message);
+
+    let copied = format!(
+        "{schema} create function copy_one() returns trigger language plpgsql {DEFINER}
+            as $$ begin insert into public.copies values (new.id, new.body); return new; end $$;
+        create trigger copy_one after insert on pages for each row execute function copy_one();"
+    );
+    assert!(!serious(&plain(&copied).await).iter().any(is_read));
+}

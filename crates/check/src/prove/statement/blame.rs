@@ -92,12 +92,15 @@ pub(super) fn blame<'a>(
             None,
             format!("{} carries a change to {} past row security", ident(&key.name), parent.name),
         ),
-        (_, _, Via::Definer(function), _) => (
-            Rule::DefinerFunctionLeaks,
-            function.name.to_string(),
-            None,
-            format!("{} runs as {}", function.signature(), ident(&function.owner)),
-        ),
+        (_, _, Via::Definer(function), called) => {
+            let is_silent = matches!(called, Entry::Call(own) if own.returns == "void");
+            let shown = match harm {
+                Harm::Read(_) if is_silent => ", and the call's errors tell of those rows",
+                _ => "",
+            };
+            let how = format!("{} runs as {}{shown}", function.signature(), ident(&function.owner));
+            (Rule::DefinerFunctionLeaks, function.name.to_string(), None, how)
+        }
         (Harm::Peek(_), ..) => (
             Rule::ViewNotBarrier,
             entry.clone(),
