@@ -85,13 +85,14 @@ fn adds_nothing<'a>(prover: &Prover<'a>, role: &str, function: &'a Function) -> 
     let functions = summary.functions.iter().filter(|own| own.returns != "trigger");
     let mut names = summary.relations.keys().copied().chain(functions.map(|own| &own.name));
     let sends_more = summary.unknown.is_some() || !summary.sets.is_empty();
-    !function.definer
-        && !summary.functions.iter().any(|own| is_unserved(prover, own))
+    let reaches_further = function.definer
+        || summary.functions.iter().any(|own| is_unserved(prover, own))
+        || (sends_more && prover.model.access == Access::Api);
+    !reaches_further
         && names.all(|name| {
             schema.may_use(role, &name.schema)
                 && prover.model.serves(schema, &name.schema) == Some(true)
         })
-        && !(sends_more && prover.model.access == Access::Api)
 }
 
 /// The role can put the function on a table of its own, and so choose the rows that it is given.
