@@ -1,41 +1,25 @@
-//! Real planes to work against: a PostgreSQL that waits for the disk, `partywall serve` and `partywall agent`.
+//! Planes to measure: the harness's processes, on a PostgreSQL that waits for the disk.
 
-use std::fs::Permissions;
-use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
+use std::env::temp_dir;
+use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use partywall_embedded::{Installation, Options, Server, Settings};
+use partywall_harness::{self as harness, Home, folder_in};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::process::{Child, Command};
 use tokio_postgres::Client;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// Under root PostgreSQL runs as another user, who must pass through.
-fn folder() -> Result<TempDir> {
-    Ok(tempfile::Builder::new().permissions(Permissions::from_mode(0o711)).tempdir()?)
-}
-
-/// Asks until the answer is `Some`.
-pub(crate) async fn until<T>(
-    what: &str,
-    mut ask: impl AsyncFnMut() -> Result<Option<T>>,
-) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(answer) = ask().await? {
-            return Ok(answer);
-        }
-        ensure!(Instant::now() < deadline, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+/// Asks until the answer is `Some`, often enough to time it.
+pub(crate) async fn until<T>(what: &str, ask: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    harness::poll(what, Duration::from_millis(10), PATIENCE, ask).await
 }
 
 /// A PostgreSQL under `TMPDIR`, with `fsync` on.
@@ -48,7 +32,8 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     pub(crate) async fn start() -> Result<Self> {
-        let (installation, folder) = (Installation::find(&Options::default()).await?, folder()?);
+        let (installation, folder) =
+            (Installation::find(&Options::default()).await?, folder_in(&temp_dir())?);
         // Enough that no side reads from the disk or meets a checkpoint.
         let parameters =
             [("shared_buffers", "1GB"), ("max_wal_size", "8GB"), ("checkpoint_timeout", "1h")];
@@ -68,18 +53,27 @@ impl Postgres {
     }
 }
 
-/// A listener and a token for it.
+/// A client that reads an answer straight into a type, so that a benchmark does not measure its own parsing.
 #[derive(Clone)]
-pub(crate) struct Api {
-    client: reqwest::Client,
-    pub(crate) url: String,
-    pub(crate) token: String,
+pub(crate) struct Api(harness::Api);
+
+impl Deref for Api {
+    type Target = harness::Api;
+
+    fn deref(&self) -> &harness::Api {
+        &self.0
+    }
+}
+
+impl DerefMut for Api {
+    fn deref_mut(&mut self) -> &mut harness::Api {
+        &mut self.0
+    }
 }
 
 impl Api {
-    fn new(url: String, token: String) -> Result<Self> {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
-        Ok(Self { client: client.build()?, url, token })
+    pub(crate) fn bearer(&self) -> &str {
+        self.token.as_deref().unwrap_or_default()
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Value> {
@@ -99,8 +93,7 @@ impl Api {
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(method, format!("{}{path}", self.url));
-        if self.token.is_empty() { request } else { request.bearer_auth(&self.token) }
+        self.0.request(method, path).timeout(PATIENCE)
     }
 }
 
@@ -115,27 +108,10 @@ pub(crate) fn text(value: &Value) -> Result<String> {
     value.as_str().map(str::to_owned).with_context(|| format!("{value} is not a string"))
 }
 
-/// A command of the binary on a data folder of its own. It is killed when dropped.
-struct Running {
-    child: Child,
-    pid: u32,
-    folder: TempDir,
-}
-
-impl Running {
-    fn start(command: &mut Command, folder: TempDir) -> Result<Self> {
-        command.arg("--data-dir").arg(folder.path().join("data")).args(["--log", "warn"]);
-        let child =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true).spawn()?;
-        Ok(Self { pid: child.id().unwrap_or_default(), child, folder })
-    }
-
-    fn expect_running(&mut self) -> Result<()> {
-        match self.child.try_wait()? {
-            Some(status) => bail!("partywall ended with {status}"),
-            None => Ok(()),
-        }
-    }
+fn home(binary: &Path, args: &[impl ToString]) -> Result<Home> {
+    let mut program = Command::new(binary);
+    program.env("PARTYWALL_LOG", "warn");
+    Home::new(program, &temp_dir(), args)
 }
 
 /// A pooled control plane, with its default settings.
@@ -144,50 +120,44 @@ pub(crate) struct Serve {
     /// A superuser's connection to its database.
     pub(crate) sql: Client,
     pub(crate) url: String,
-    database: String,
-    process: Running,
+    running: harness::Serve,
+    home: Home,
 }
 
 impl Serve {
     pub(crate) async fn start(binary: &Path, postgres: &Postgres, database: &str) -> Result<Self> {
-        Self::launch(Command::new(binary), postgres.database(database).await?, None).await
+        Self::launch(Self::home(binary, postgres, database).await?).await
     }
 
     /// With at most 1,024 open files, as many systems start a service.
     pub(crate) async fn start_with_few_files(binary: &Path, postgres: &Postgres) -> Result<Self> {
-        let mut command = Command::new("sh");
-        command.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#]).arg(binary);
-        Self::launch(command, postgres.database("plane").await?, None).await
+        let mut home = Self::home(binary, postgres, "plane").await?;
+        home.limits = Some("-n 1024");
+        Self::launch(home).await
     }
 
     /// Another replica of this one.
     pub(crate) async fn replica(&self, binary: &Path) -> Result<Self> {
-        let key = self.data_dir().join("signing.key");
-        Self::launch(Command::new(binary), self.database.clone(), Some(key)).await
+        Self::launch(home(binary, &self.running.replica_args(&self.home))?).await
     }
 
-    async fn launch(mut command: Command, database: String, key: Option<PathBuf>) -> Result<Self> {
-        command.envs(key.map(|key| ("PARTYWALL_SIGNING_KEY", key)));
-        command.args(["serve", "--pooled", "--listen", "127.0.0.1:0", "--database-url", &database]);
-        let mut process = Running::start(&mut command, folder()?)?;
-        let file = process.folder.path().join("data/operator.json");
-        let written = async || process.expect_running().map(|()| std::fs::read(&file).ok());
-        let contact: Value = serde_json::from_slice(&until("serve is ready", written).await?)?;
-        Ok(Self {
-            operator: Api::new(text(&contact["operator_url"])?, text(&contact["operator_token"])?)?,
-            sql: partywall_store::connect(&database).await?,
-            url: text(&contact["url"])?,
-            database,
-            process,
-        })
+    async fn home(binary: &Path, postgres: &Postgres, database: &str) -> Result<Home> {
+        home(binary, &["--pooled", "--database-url", &postgres.database(database).await?])
+    }
+
+    async fn launch(home: Home) -> Result<Self> {
+        let running = harness::Serve::start(&home).await?.context("serve did not start")?;
+        let (operator, url) = (Api(running.operator.clone()), running.api.url.clone());
+        let sql = partywall_store::connect(&running.database_url).await?;
+        Ok(Self { operator, sql, url, running, home })
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.process.pid
+        self.running.process.pid()
     }
 
     pub(crate) fn data_dir(&self) -> PathBuf {
-        self.process.folder.path().join("data")
+        self.home.data_dir()
     }
 
     /// Gives [`sql`](Self::sql) the functions that add rows in bulk.
@@ -203,9 +173,7 @@ impl Serve {
     }
 
     pub(crate) async fn credential(&self, tenant: &str, role: &str) -> Result<Api> {
-        let path = format!("/v1/tenants/{tenant}/credentials");
-        let issued: Value = self.operator.post(&path, &json!({"role": role})).await?;
-        Ok(Api { url: self.url.clone(), token: text(&issued["token"])?, ..self.operator.clone() })
+        self.running.issue(tenant, json!({"role": role})).await.map(Api)
     }
 
     /// Does now what autovacuum would do during a measurement.
@@ -215,31 +183,31 @@ impl Serve {
     }
 }
 
+/// Its warnings may explain a figure, or a failure.
+impl Drop for Serve {
+    fn drop(&mut self) {
+        eprint!("{}", self.running.process.stderr());
+    }
+}
+
 /// A data-plane agent that is connected.
 pub(crate) struct Agent {
     pub(crate) api: Api,
-    process: Running,
+    running: harness::Agent,
+    _home: Home,
 }
 
 impl Agent {
     pub(crate) async fn start(binary: &Path, data_plane: &Api) -> Result<Self> {
-        let folder = folder()?;
-        let token = folder.path().join("token");
-        std::fs::write(&token, &data_plane.token)?;
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-        let mut command = Command::new(binary);
-        command.args(["agent", "--control-plane", &data_plane.url, "--listen", &address]);
-        let mut process = Running::start(command.arg("--token-file").arg(token), folder)?;
-        let api = Api::new(format!("http://{address}"), String::new())?;
-        let connected = async || {
-            process.expect_running()?;
-            Ok(api.get("/v1/status").await.ok().filter(|status| status["connected"] == true))
-        };
-        until("the agent is connected", connected).await?;
-        Ok(Self { api, process })
+        let home = home(binary, &[""; 0])?;
+        home.try_file(harness::Agent::TOKEN_FILE, data_plane.bearer())?;
+        let running = harness::Agent::start(&home, &data_plane.url).await?;
+        let running = running.context("the agent did not start")?;
+        running.until("connected", true).await?;
+        Ok(Self { api: Api(running.api.clone()), running, _home: home })
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.process.pid
+        self.running.process.pid()
     }
 }

@@ -180,7 +180,7 @@ async fn connect(url: &str) -> Result<TcpStream> {
 fn batch_request(sender: &Api, length: usize, body: &str) -> Vec<u8> {
     format!(
         "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nContent-Length: {length}\r\n\r\n{body}",
-        sender.token
+        sender.bearer()
     )
     .into()
 }
@@ -289,7 +289,7 @@ impl Noisy {
 async fn use_and_revoke(admin: &Api) -> Result<Api> {
     let issued: Value = admin.post("/v1/credentials", &json!({"role": "member"})).await?;
     let mut api = admin.clone();
-    api.token = text(&issued["token"])?;
+    api.token = Some(text(&issued["token"])?);
     api.get("/v1/identity").await?;
     let path = format!("/v1/credentials/{}", text(&issued["id"])?);
     admin.request(Method::DELETE, &path).send().await?.error_for_status()?;

@@ -27,7 +27,7 @@ pub(super) struct Reads {
 impl Reads {
     pub(super) fn add(&mut self, reader: &Api, graphs: &[String]) {
         reader.url.trim_start_matches("http://").clone_into(&mut self.address);
-        let (host, token) = (&self.address, &reader.token);
+        let (host, token) = (&self.address, reader.bearer());
         Arc::make_mut(&mut self.requests).extend(graphs.iter().map(|id| {
             format!("GET /v1/task-graphs/{id} HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {token}\r\n\r\n").into()
         }));

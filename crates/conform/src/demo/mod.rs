@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::planes::{
-    Agent, Api, ControlPlane, Database, Host, Lab, Link, Tenant, eventually, literal, text,
+    Agent, Api, ControlPlane, Database, Host, Lab, Tenant, Wire, literal, text, try_eventually,
 };
 
 const REFUNDS: &str = r#"forbid (principal, action == Action::"step", resource)
@@ -41,7 +41,7 @@ struct Company {
     tenant: Tenant,
     /// Submits the work, and so may not approve it.
     scheduler: Api,
-    link: Link,
+    link: Wire,
     _worker: AbortOnDropHandle<()>,
     agent: Agent,
 }
@@ -49,8 +49,8 @@ struct Company {
 impl Company {
     async fn start(lab: &Lab, control: &ControlPlane, name: &str) -> Result<Self> {
         let tenant = control.add_tenant(name).await?;
-        tenant.admin.put("/v1/policies/refunds", json!({"cedar": REFUNDS})).await?.success()?;
-        let link = Link::to(lab, &Host::Here, &control.url).await?;
+        tenant.admin.try_put("/v1/policies/refunds", json!({"cedar": REFUNDS})).await?.success()?;
+        let link = Wire::try_to(&control.url, None).await?;
         let args = ["--read-only", "*.read"];
         let agent = Agent::start(lab, &Host::Here, &link.url, &tenant.data_plane, &args).await?;
         let worker = AbortOnDropHandle::new(tokio::spawn(work::worker(agent.api.clone())));
@@ -59,16 +59,17 @@ impl Company {
     }
 
     async fn submit(&self, graph: Value) -> Result<String> {
-        Ok(text(&self.scheduler.post("/v1/task-graphs", graph).await?.success()?["id"]))
+        Ok(text(&self.scheduler.try_post("/v1/task-graphs", graph).await?.success()?["id"]))
     }
 
     /// Waits for a graph to end, and says how.
     async fn ending(&self, graph: &str) -> Result<String> {
         let ask = async || {
-            let graph = self.scheduler.get(&format!("/v1/task-graphs/{graph}")).await?.success()?;
+            let graph =
+                self.scheduler.try_get(&format!("/v1/task-graphs/{graph}")).await?.success()?;
             Ok(Some(text(&graph["state"])).filter(|state| state != "pending" && state != "running"))
         };
-        eventually("a task graph ends", ask).await
+        try_eventually("a task graph ends", ask).await
     }
 }
 
@@ -103,7 +104,7 @@ impl Demo {
     /// Keeps work coming, with a refund to approve now and then.
     pub async fn keep_working(&self, audience: &mut impl Audience) -> Result<Infallible> {
         audience.say("\nWork keeps coming until you press Ctrl-C, which removes everything.");
-        let folder = &self.control.data_dir;
+        let folder = self.control.home.data_dir().display().to_string();
         audience
             .say(&format!("For another link: partywall console --data-dir {folder} --tenant acme"));
         let mut batch = 0;
@@ -128,7 +129,7 @@ impl Demo {
             ("globex", "/v1/tenants/globex/console-links", visitor),
             ("operator", "/v1/console-links", json!({})),
         ] {
-            let link = self.control.operator.post(path, body).await?.success()?;
+            let link = self.control.serve.operator.try_post(path, body).await?.success()?;
             audience.say(&format!("  {who:9}{}", text(&link["url"])));
         }
         Ok(())
@@ -145,7 +146,7 @@ impl Demo {
         for (what, id, expected) in
             [("its own task graph", own, 200), ("globex's, by its id", theirs, 404)]
         {
-            let status = acme.admin.get(&format!("/v1/task-graphs/{id}")).await?.status;
+            let status = acme.admin.try_get(&format!("/v1/task-graphs/{id}")).await?.status;
             audience.say(&format!("   acme's administrator asks for {what}: {status}"));
             ensure!(status == expected, "that should have been {expected}");
         }
@@ -166,8 +167,8 @@ impl Demo {
         audience.say("\n2. A refund waits for a person\n   acme's policy says:");
         REFUNDS.lines().for_each(|line| audience.say(&format!("     {line}")));
         let (graph, admin) = (self.acme.submit(work::refund(1042)).await?, &self.acme.tenant.admin);
-        let pending = async || Ok(admin.items("/v1/approvals").await?.pop());
-        let asked = eventually("the step asks for an approval", pending).await?;
+        let pending = async || Ok(admin.try_items("/v1/approvals").await?.pop());
+        let asked = try_eventually("the step asks for an approval", pending).await?;
         let [action, input, state] = ["action", "input", "state"].map(|field| text(&asked[field]));
         audience.say(&format!(
             "   The worker asks to do {action} {input}, and the approval is {state}."
@@ -178,9 +179,9 @@ impl Demo {
 
         let path = format!("/v1/approvals/{}", text(&asked["id"]));
         // This is refused if the person has already decided.
-        admin.post(&format!("{path}/approve"), json!({})).await?;
+        admin.try_post(&format!("{path}/approve"), json!({})).await?;
         let ending = self.acme.ending(&graph).await?;
-        let decided = admin.get(&path).await?.success()?;
+        let decided = admin.try_get(&path).await?.success()?;
         let is_denied = decided["state"] == "denied";
         let verb = if is_denied { "denied" } else { "approved" };
         audience.say(&format!(
@@ -195,8 +196,8 @@ impl Demo {
         const FLOW: &str = "during-the-outage";
         let Company { agent, link, tenant, .. } = &self.acme;
         audience.say("\n3. An outage pauses side effects and loses nothing");
-        link.cut().await;
-        agent.wait_for_link(false).await?;
+        link.cut_and_wait().await;
+        agent.until("connected", false).await?;
         audience.say("   The link between acme's agent and the control plane is cut.");
         let write = agent.ask(FLOW, "mail.send").await?.status;
         audience.say(&format!("   A workload asks to do mail.send: {write}, paused."));
@@ -219,9 +220,9 @@ impl Demo {
         audience.say(&format!("   Meanwhile a task graph of globex's {ending}."));
         audience.pause("Press Enter to restore the link").await;
 
-        link.restore();
+        link.mend();
         agent.wait_for_delivery().await?;
-        let events = tenant.admin.items(&format!("/v1/events?correlation_id={FLOW}")).await?;
+        let events = tenant.admin.try_items(&format!("/v1/events?correlation_id={FLOW}")).await?;
         let kinds = events.iter().map(|event| text(&event["type"])).join(", ");
         audience.say(&format!(
             "   The link is back. The control plane has received, in order: {kinds}."

@@ -33,7 +33,7 @@ pub(super) fn refund(order: u32) -> Value {
 pub(super) async fn worker(agent: Api) {
     loop {
         let claim = json!({"wait_seconds": 20, "lease_seconds": 3600});
-        let claimed = agent.post("/v1/tasks/claim", claim).await.map(|reply| reply.json);
+        let claimed = agent.try_post("/v1/tasks/claim", claim).await.map(|reply| reply.json);
         match claimed.ok().and_then(|claimed| claimed["tasks"].get(0).cloned()) {
             Some(task) => drop(tokio::spawn(perform(agent.clone(), task))),
             None => tokio::time::sleep(EFFORT).await,
@@ -47,7 +47,7 @@ async fn perform(agent: Api, task: Value) -> Result<()> {
                       "correlation_id": task["graph_id"]});
     let answer = loop {
         let request = agent.request(Method::POST, "/v1/steps").json(&step);
-        let answer = Reply::to(request.header("Idempotency-Key", "only")).await?;
+        let answer = Reply::try_to(request.header("Idempotency-Key", "only")).await?;
         match answer.status {
             // The task is parked, and is claimed again once a person has approved.
             202 => return Ok(()),
@@ -59,12 +59,12 @@ async fn perform(agent: Api, task: Value) -> Result<()> {
     if answer.status == 201 {
         tokio::time::sleep(EFFORT).await;
         let path = format!("/v1/steps/{}/outcome", text(&answer.json["step_id"]));
-        agent.post(&path, json!({"outcome": "succeeded"})).await?;
+        agent.try_post(&path, json!({"outcome": "succeeded"})).await?;
     }
     if answer.status == 201 || answer.json["outcome"] == "succeeded" {
         completion["outcome"] = json!("succeeded");
     } else {
         (completion["outcome"], completion["error"]) = (json!("failed"), json!(answer.to_string()));
     }
-    agent.post("/v1/tasks/complete", json!({"completions": [completion]})).await.map(drop)
+    agent.try_post("/v1/tasks/complete", json!({"completions": [completion]})).await.map(drop)
 }

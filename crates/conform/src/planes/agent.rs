@@ -1,32 +1,36 @@
-//! A running `partywall agent`.
+//! An agent on a [`Host`], and what a workload asks of it.
+
+use std::ops::Deref;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use partywall_harness::{Agent as Running, Home};
+use serde_json::json;
 use uuid::Uuid;
 
-use super::process::Process;
-use super::{Api, Finished, Host, Lab, Link, Reply, eventually, text};
+use super::{Api, Finished, Host, Lab, Reply, Wire, text};
 
 pub struct Agent {
-    /// What its workloads call.
-    pub api: Api,
+    running: Running,
     /// Its listener, as its own network knows it.
     pub(crate) address: String,
-    setup: Setup,
-    _tunnel: Option<Link>,
-    _process: Process,
+    journal: Journal,
+    _tunnel: Option<Wire>,
 }
 
-#[derive(Clone)]
-struct Setup {
+/// An agent's folder and settings, which outlive its process.
+pub(crate) struct Journal {
+    home: Home,
     host: Host,
-    args: Vec<String>,
+    control_plane: String,
     local_token: Option<String>,
 }
 
-/// An agent that was killed, with its journal.
-pub(crate) struct Killed {
-    setup: Setup,
+impl Deref for Agent {
+    type Target = Running;
+
+    fn deref(&self) -> &Running {
+        &self.running
+    }
 }
 
 impl Agent {
@@ -40,92 +44,61 @@ impl Agent {
         credential: &Api,
         args: &[&str],
     ) -> Result<Self> {
-        let journal = lab.path("agent");
-        let own = ["agent", "--control-plane", control_plane, "--data-dir", &journal];
-        let mut args: Vec<String> = own.iter().chain(args).map(ToString::to_string).collect();
+        let mut home = lab.home(host, args)?;
         let local_token = matches!(host, Host::Namespace(_)).then(|| Uuid::new_v4().to_string());
         if let Some(token) = &local_token {
-            args.extend(["--local-token-file".into(), lab.write("local-token", token)?]);
+            home.args.extend(["--local-token-file".into(), home.try_file("local-token", token)?]);
         }
-        let killed = Killed { setup: Setup { host: host.clone(), args, local_token } };
-        let agent = killed.start(lab, credential).await?.context("the agent did not start")?;
-        agent.wait_for_link(true).await?;
+        let journal =
+            Journal { home, host: host.clone(), control_plane: control_plane.into(), local_token };
+        let agent = journal.start(lab, credential).await?.context("the agent did not start")?;
+        agent.until("connected", true).await?;
         Ok(agent)
     }
 
     /// `kill -9`.
-    pub(crate) fn kill(self) -> Killed {
-        Killed { setup: self.setup }
+    pub(crate) fn kill(self) -> Journal {
+        self.journal
     }
 
-    pub(crate) async fn status(&self) -> Result<Value> {
-        self.api.get("/v1/status").await?.success()
-    }
-
-    pub(crate) async fn wait_for_link(&self, connected: bool) -> Result<()> {
-        let what = if connected { "the agent connects" } else { "the agent notices the outage" };
-        eventually(
-            what,
-            async || Ok((self.status().await?["connected"] == connected).then_some(())),
-        )
-        .await
-    }
-
-    /// Waits until it is connected and holds nothing.
+    /// Waits until it holds nothing and is connected.
     pub async fn wait_for_delivery(&self) -> Result<()> {
-        let is_done = |status: Value| status["connected"] == true && status["held"] == 0;
-        let ask = async || Ok(is_done(self.status().await?).then_some(()));
-        eventually("the agent has delivered its events", ask).await
+        self.until("held", 0).await?;
+        self.until("connected", true).await.map(drop)
     }
 
     /// Gives the event's id, once the agent has acknowledged it.
     pub async fn emit(&self, flow: &str, kind: &str) -> Result<String> {
         let event = json!({"type": kind, "correlation_id": flow});
-        Ok(text(&self.api.post("/v1/events", event).await?.success()?["event_id"]))
+        Ok(text(&self.api.try_post("/v1/events", event).await?.success()?["event_id"]))
     }
 
     pub async fn ask(&self, flow: &str, action: &str) -> Result<Reply> {
-        self.api.post("/v1/steps", json!({"action": action, "correlation_id": flow})).await
+        self.api.try_post("/v1/steps", json!({"action": action, "correlation_id": flow})).await
     }
 
     /// Reports that the step which `allowed` let go ahead has succeeded.
     pub async fn succeed(&self, allowed: &Reply) -> Result<()> {
         let path = format!("/v1/steps/{}/outcome", text(&allowed.clone().success()?["step_id"]));
-        self.api.post(&path, json!({"outcome": "succeeded"})).await?.success().map(drop)
+        self.api.try_post(&path, json!({"outcome": "succeeded"})).await?.success().map(drop)
     }
 }
 
-impl Killed {
+impl Journal {
     /// Starts an agent on this journal. If it ends instead of listening, gives what it left behind.
     pub(crate) async fn start(
-        &self,
+        self,
         lab: &Lab,
         credential: &Api,
     ) -> Result<Result<Agent, Finished>> {
-        let Setup { host, args, local_token } = &self.setup;
-        let token_file = lab.write("token", credential.token.as_ref().context("no token")?)?;
-        let mut command = lab.command(host);
-        command.env("PARTYWALL_AGENT_LISTEN", "127.0.0.1:0");
-        command.args(args).args(["--token-file", &token_file]);
-        let ready = |process: &Process| {
-            Some(process.stdout().split_once("http://")?.1.split_once('\n')?.0.to_owned())
-        };
-        let (process, address) = match Process::serve(&mut command, ready).await? {
-            Ok(started) => started,
+        self.home.try_file(Running::TOKEN_FILE, credential.token.as_ref().context("no token")?)?;
+        let mut running = match Running::start(&self.home, &self.control_plane).await? {
+            Ok(running) => running,
             Err(finished) => return Ok(Err(finished)),
         };
-        let url = format!("http://{address}");
-        let tunnel = match host {
-            Host::Here => None,
-            Host::Namespace(_) => Some(Link::to(lab, host, &url).await?),
-        };
-        let api = Api::new(tunnel.as_ref().map_or(&url, |it| &it.url), local_token.as_deref())?;
-        Ok(Ok(Agent {
-            api,
-            address,
-            setup: self.setup.clone(),
-            _tunnel: tunnel,
-            _process: process,
-        }))
+        let address = running.api.url.trim_start_matches("http://").to_owned();
+        running.api.token.clone_from(&self.local_token);
+        let tunnel = self.host.reach(lab, &mut running.api).await?;
+        Ok(Ok(Agent { running, address, journal: self, _tunnel: tunnel }))
     }
 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
+use partywall_harness::Process;
 
-use super::process::Process;
-use super::{Finished, Lab};
+use super::{Api, Finished, Lab, Wire};
 
 #[derive(Clone, Debug)]
 pub enum Host {
@@ -32,8 +32,7 @@ impl Host {
             command.args(["--user", "--map-root-user"]);
         }
         command.args(["--net", "sh", "-c", "echo ready; exec tail -f /dev/null"]);
-        let ready = |holder: &Process| holder.stdout().contains("ready").then_some(());
-        let (holder, ()) = Process::serve(&mut command, ready).await??;
+        let holder = Process::announced(&mut command).await??;
         let identity = |pid: &str| std::fs::read_link(format!("/proc/{pid}/ns/net"));
         // What follows changes firewalls and routes, and must never reach the machine's own.
         ensure!(identity(&holder.pid().to_string())? != identity("self")?, "`unshare` did nothing");
@@ -72,7 +71,17 @@ impl Host {
         Process::run(&mut self.dialler(lab, address)).await
     }
 
-    pub(super) fn dialler(&self, lab: &Lab, address: &str) -> Command {
+    /// Makes a listener of this host reachable from here, for as long as the wire is kept.
+    pub(super) async fn reach(&self, lab: &Lab, api: &mut Api) -> Result<Option<Wire>> {
+        let (Self::Namespace(_), Some((_, address))) = (self, api.url.split_once("://")) else {
+            return Ok(None);
+        };
+        let wire = Wire::try_to(&api.url, Some(self.dialler(lab, address))).await?;
+        *api = wire.carry(api);
+        Ok(Some(wire))
+    }
+
+    fn dialler(&self, lab: &Lab, address: &str) -> Command {
         let mut command = self.command(&lab.dialler);
         command.args(["conform", "--dial", address]);
         command

@@ -1,17 +1,15 @@
 //! The program under test, and a temporary folder for all that it writes.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use partywall_embedded::{Installation, Options};
+use partywall_harness::{Home, Process, folder_in};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::process::Process;
 use super::{Finished, Host};
 
 pub struct Lab {
@@ -29,16 +27,13 @@ impl Lab {
     pub fn new(own: &Path, program: Option<&Path>, offline: bool) -> Result<Self> {
         let program = std::path::absolute(program.unwrap_or(own))?;
         ensure!(program.is_file(), "there is no program at {}", program.display());
-        // Under root, PostgreSQL runs as another user, who must pass through.
-        let mut folder = tempfile::Builder::new();
-        folder.prefix("partywall-planes-").permissions(Permissions::from_mode(0o711));
         Ok(Self {
             program,
             dialler: own.to_owned(),
             offline,
             postgres: OnceCell::new(),
             files: AtomicU32::new(1),
-            folder: folder.tempdir().context("cannot create a temporary folder")?,
+            folder: folder_in(&std::env::temp_dir())?,
         })
     }
 
@@ -62,7 +57,7 @@ impl Lab {
     }
 
     /// The program, without the user's settings: one of them could point it at a real database.
-    pub(super) fn command(&self, host: &Host) -> Command {
+    fn command(&self, host: &Host) -> Command {
         let mut command = host.command(&self.program);
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
@@ -74,6 +69,11 @@ impl Lab {
         }
         command.current_dir(&self.folder).env("PARTYWALL_OFFLINE", "true");
         command
+    }
+
+    /// Where one more plane can run.
+    pub(super) fn home(&self, host: &Host, args: &[impl ToString]) -> Result<Home> {
+        Home::new(self.command(host), self.folder.path(), args)
     }
 
     /// Runs the program to its end.

@@ -95,7 +95,7 @@ pub(super) async fn air_gapped_managed(bench: &Bench, notes: &mut Notes) -> Resu
     for (mode, expected) in [("air-gapped", 422), ("hybrid", 200)] {
         let settings =
             json!({"name": "main", "deployment_mode": mode, "data_plane_operator": "synedrix"});
-        let reply = a.admin.put(&path, settings).await?;
+        let reply = a.admin.try_put(&path, settings).await?;
         notes.require(
             reply.status == expected,
             format!("the API, for a managed {mode} instance: {reply}"),

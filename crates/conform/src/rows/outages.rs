@@ -5,21 +5,21 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::bench::{Bench, Pooled};
-use crate::planes::{Agent, Host, Link, Tenant, text};
+use crate::planes::{Agent, Host, Tenant, Wire, text};
 use crate::report::Notes;
 
 const READ_ONLY: &str = "report.read";
 
-async fn agent_behind_link(bench: &Bench) -> Result<(&Tenant, Link, Agent)> {
+async fn agent_behind_link(bench: &Bench) -> Result<(&Tenant, Wire, Agent)> {
     let (Pooled { a, control, .. }, lab) = (bench.pooled().await?, &bench.lab);
-    let link = Link::to(lab, &Host::Here, &control.url).await?;
+    let link = Wire::try_to(&control.url, None).await?;
     let args = ["--read-only", READ_ONLY];
     let agent = Agent::start(lab, &Host::Here, &link.url, &a.data_plane, &args).await?;
     Ok((a, link, agent))
 }
 
 async fn received(tenant: &Tenant, flow: &str) -> Result<Vec<Value>> {
-    tenant.admin.items(&format!("/v1/events?correlation_id={flow}")).await
+    tenant.admin.try_items(&format!("/v1/events?correlation_id={flow}")).await
 }
 
 pub(super) async fn fails_closed(bench: &Bench, notes: &mut Notes) -> Result<()> {
@@ -28,14 +28,14 @@ pub(super) async fn fails_closed(bench: &Bench, notes: &mut Notes) -> Result<()>
     notes.require(first.status == 201, format!("a step while connected: {}", first.status));
     agent.succeed(&first).await?;
 
-    link.cut().await;
+    link.cut_and_wait().await;
     // At once, and with the action that was just allowed: a remembered decision would let it through.
     let status = agent.ask("in-flight", "mail.send").await?.status;
     notes.require(
         status == 503,
         format!("that work's next step, just after the link is cut: {status}"),
     );
-    agent.wait_for_link(false).await?;
+    agent.until("connected", false).await?;
     for (what, action) in
         [("a new request to execute", "execute"), ("an unknown action", "never.seen")]
     {
@@ -50,7 +50,7 @@ pub(super) async fn fails_closed(bench: &Bench, notes: &mut Notes) -> Result<()>
     let early = received(tenant, "reading").await?.len();
     notes.require(early == 0, format!("{early} of its events arrived during the outage"));
 
-    link.restore();
+    link.mend();
     agent.wait_for_delivery().await?;
     let kinds =
         received(tenant, "reading").await?.iter().map(|event| text(&event["type"])).collect_vec();
@@ -66,7 +66,7 @@ pub(super) async fn restart(bench: &Bench, notes: &mut Notes) -> Result<()> {
     const ROUNDS: usize = 10;
     let (tenant, link, mut agent) = agent_behind_link(bench).await?;
     let open_step = agent.ask("left-open", "wire.send").await?.success()?["step_id"].clone();
-    link.cut().await;
+    link.cut_and_wait().await;
 
     let mut emitted = FLOWS.map(|flow| (flow, Vec::new()));
     for round in 0..2 * ROUNDS {
@@ -81,11 +81,11 @@ pub(super) async fn restart(bench: &Bench, notes: &mut Notes) -> Result<()> {
             ids.push(agent.emit(flow, "report.read").await?);
         }
     }
-    link.lose_answer_to("POST /v1/events");
-    link.restore();
+    link.lose_reply_to("POST /v1/events");
+    link.mend();
     agent.wait_for_delivery().await?;
-    let verb = if link.has_lost_it() { "lost" } else { "could not lose" };
-    notes.require(link.has_lost_it(), format!("the link {verb} the answer to the first delivery"));
+    let verb = if link.lost_all() { "lost" } else { "could not lose" };
+    notes.require(link.lost_all(), format!("the link {verb} the answer to the first delivery"));
 
     let (mut lost, mut repeated, mut disordered, mut stored) = (0, 0, Vec::new(), Vec::new());
     for (flow, ids) in &emitted {
@@ -107,7 +107,7 @@ pub(super) async fn restart(bench: &Bench, notes: &mut Notes) -> Result<()> {
     notes.require_none("flows out of order", &disordered);
 
     let receipts =
-        tenant.data_plane.post("/v1/events", json!({"events": stored})).await?.success()?;
+        tenant.data_plane.try_post("/v1/events", json!({"events": stored})).await?.success()?;
     let results = receipts["results"].as_array().into_iter().flatten();
     let (dropped, sent) =
         (results.filter(|result| result["status"] == "duplicate").count(), stored.len());

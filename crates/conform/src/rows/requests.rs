@@ -25,7 +25,7 @@ pub(super) async fn claim_wins(bench: &Bench, notes: &mut Notes) -> Result<()> {
         ("task graph", &a.admin, "/v1/task-graphs", graph, "runtime.task_graphs WHERE name"),
         ("event", &a.data_plane, "/v1/events", events, "runtime.events WHERE correlation_id"),
     ] {
-        let reply = Reply::to(naming_b(api, Method::POST, path).json(&body)).await?;
+        let reply = Reply::try_to(naming_b(api, Method::POST, path).json(&body)).await?;
         let owners = format!("SELECT tenant_id FROM {rows} = {}", literal(&name));
         let owners = database.admin.column(&owners).await?;
         let text = format!(
@@ -34,7 +34,8 @@ pub(super) async fn claim_wins(bench: &Bench, notes: &mut Notes) -> Result<()> {
         );
         notes.require(owners == [a.id.clone()], text);
     }
-    let listed = Reply::to(naming_b(&a.admin, Method::GET, "/v1/task-graphs")).await?.success()?;
+    let listed =
+        Reply::try_to(naming_b(&a.admin, Method::GET, "/v1/task-graphs")).await?.success()?;
     let items = listed["items"].as_array().map_or(&[][..], Vec::as_slice);
     let (own, all) = (items.iter().filter(|item| item["tenant_id"] == a.id).count(), items.len());
     notes.require(
@@ -50,19 +51,19 @@ pub(super) async fn cross_tenant_audit(bench: &Bench, notes: &mut Notes) -> Resu
     let (actor, graph) = ("reader-1", &b.tenant_level_graph);
     let reader = control.credential(&a.id, "member", actor).await?;
     let grant = json!({"grantee": a.id, "graph_id": graph});
-    let grant = b.admin.post("/v1/grants", grant).await?.success()?;
+    let grant = b.admin.try_post("/v1/grants", grant).await?.success()?;
     let path = format!("/v1/shared/{}/{}", b.id, text(&grant["id"]));
 
-    let reply = reader.get(&path).await?;
+    let reply = reader.try_get(&path).await?;
     notes.require(reply.status == 403, format!("A's read with B's grant but no policy: {reply}"));
-    b.admin.put("/v1/policies/sharing", json!({"cedar": SHARING})).await?.success()?;
-    let reply = reader.get(&path).await?;
+    b.admin.try_put("/v1/policies/sharing", json!({"cedar": SHARING})).await?.success()?;
+    let reply = reader.try_get(&path).await?;
     let is_read = reply.json["task_graph"]["id"] == *graph;
     notes.require(is_read, format!("with B's policy too: {reply}"));
 
     let search = format!("/v1/audit?action=cross_tenant.read&decision=allow&resource={graph}");
     for (whose, tenant) in [("A's", a), ("B's", b)] {
-        let records = tenant.admin.items(&search).await?;
+        let records = tenant.admin.try_items(&search).await?;
         let [record] = &records[..] else {
             notes.require(
                 false,

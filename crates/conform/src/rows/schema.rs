@@ -117,18 +117,18 @@ async fn derived_keys(Pooled { a, b, .. }: &Pooled, notes: &mut Notes) -> Result
     const PERMIT: &str = r#"permit (principal, action == Action::"step", resource);"#;
     let (id, mut seen) = (Uuid::now_v7(), Vec::new());
     for (tenant, cedar) in [(a, FORBID), (b, PERMIT)] {
-        tenant.admin.put("/v1/policies/same-name", json!({"cedar": cedar})).await?.success()?;
+        tenant.admin.try_put("/v1/policies/same-name", json!({"cedar": cedar})).await?.success()?;
     }
     for tenant in [a, b] {
         let graph = json!({"name": "same", "tasks": [{"key": "same", "action": "keys.collide"}]});
         let request = tenant.admin.request(Method::POST, "/v1/task-graphs").json(&graph);
-        let graph = Reply::to(request.header("Idempotency-Key", "same")).await?.json;
+        let graph = Reply::try_to(request.header("Idempotency-Key", "same")).await?.json;
         let claim = json!({"claim_id": id, "actions": ["keys.collide"], "max_tasks": 2});
-        let claimed = tenant.data_plane.post("/v1/tasks/claim", claim).await?.json;
+        let claimed = tenant.data_plane.try_post("/v1/tasks/claim", claim).await?.json;
         let events = json!({"events": [envelope(&tenant.id, id, "same")]});
-        let receipts = tenant.data_plane.post("/v1/events", events).await?.json;
+        let receipts = tenant.data_plane.try_post("/v1/events", events).await?.json;
         let step = json!({"step_id": id, "action": "keys.collide", "correlation_id": "same"});
-        let decision = tenant.data_plane.post("/v1/decisions", step).await?.json;
+        let decision = tenant.data_plane.try_post("/v1/decisions", step).await?.json;
         let tasks = claimed["tasks"].as_array().map_or(&[][..], Vec::as_slice);
         seen.push([
             ("idempotency key", graph["tenant_id"] == tenant.id),

@@ -56,7 +56,7 @@ pub(super) async fn other_tenants_rows(bench: &Bench, notes: &mut Notes) -> Resu
 
     let mut answers = Vec::new();
     for id in [b.graph.clone(), Uuid::now_v7().to_string()] {
-        let reply = a.admin.get(&format!("/v1/task-graphs/{id}")).await?;
+        let reply = a.admin.try_get(&format!("/v1/task-graphs/{id}")).await?;
         let members = ["type", "title", "detail"].map(|member| reply.json[member].to_string());
         answers.push((reply.status, members.concat().replace(&id, "")));
     }
@@ -68,7 +68,7 @@ pub(super) async fn other_tenants_rows(bench: &Bench, notes: &mut Notes) -> Resu
 
     let mut found = Vec::new();
     for list in ["task-graphs", "events", "agents", "instances", "credentials"] {
-        let items = a.admin.items(&format!("/v1/{list}")).await?;
+        let items = a.admin.try_items(&format!("/v1/{list}")).await?;
         if items.iter().any(|item| item["tenant_id"] == b.id) {
             found.push(list.to_owned());
         }
@@ -94,7 +94,7 @@ pub(super) async fn no_context(bench: &Bench, notes: &mut Notes) -> Result<()> {
     let found = admitted(statements(), async |sql| app.attempt_for("", sql).await).await?;
     notes.require_none("statements admitted with an empty setting", &found);
 
-    let reply = pooled.control.anonymous.get("/v1/agents").await?;
+    let reply = pooled.control.serve.api.try_get("/v1/agents").await?;
     notes.require(reply.status == 401, format!("the shared registry without a token: {reply}"));
     Ok(())
 }
@@ -178,10 +178,10 @@ pub(super) async fn platform_rows(bench: &Bench, notes: &mut Notes) -> Result<()
     notes.require_none(text, &found);
 
     let definition = json!({"name": "Mine now", "spec": {}});
-    let reply = a.admin.put("/v1/definitions/os-agt-001", definition).await?;
+    let reply = a.admin.try_put("/v1/definitions/os-agt-001", definition).await?;
     notes.require(reply.status == 403, format!("A's write of a shared definition: {reply}"));
     let tenant = json!({"name": "Platform", "tenant_id": "platform"});
-    let reply = control.operator.post("/v1/tenants", tenant).await?;
+    let reply = control.serve.operator.try_post("/v1/tenants", tenant).await?;
     notes.require(
         matches!(reply.status, 400 | 422),
         format!("a tenant named `platform`: {}", reply.status),

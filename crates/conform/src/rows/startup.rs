@@ -30,7 +30,7 @@ async fn require_refusal(
 pub(super) async fn single_tenant(bench: &Bench, notes: &mut Notes) -> Result<()> {
     let database = Database::migrated(&bench.lab, false).await?;
     let control = ControlPlane::start(&bench.lab, &Host::Here, &database.flags()).await??;
-    let tenants = control.operator.items("/v1/tenants").await?.len();
+    let tenants = control.serve.operator.try_items("/v1/tenants").await?.len();
     notes.require(
         tenants == 1,
         format!("a self-operated control plane started, with {tenants} tenant"),
@@ -85,7 +85,7 @@ pub(super) async fn no_privileged_role(bench: &Bench, notes: &mut Notes) -> Resu
         format!("of the {} other roles, those that it can assume", others.len()),
         &assumed,
     );
-    let reply = a.admin.at(&control.operator).get("/v1/tenants").await?;
+    let reply = a.admin.at(&control.serve.operator.url).try_get("/v1/tenants").await?;
     let text =
         format!("a tenant administrator's token on the operator's listener: {}", reply.status);
     notes.require(reply.status == 401, text);

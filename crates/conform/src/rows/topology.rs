@@ -52,7 +52,8 @@ pub(super) async fn no_inbound_connection(bench: &Bench, notes: &mut Notes) -> R
     let database = Database::migrated(lab, true).await?;
     let mut args = database.flags();
     args.extend([
-        format!("--listen={CONTROL}:0"),
+        "--listen".to_owned(),
+        format!("{CONTROL}:0"),
         format!("--tls-cert={certificate}"),
         format!("--tls-key={key}"),
     ]);

@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -33,7 +32,7 @@ async fn the_tutorial_prints_what_it_shows() {
     let mut shell = Command::new("bash");
     shell.args(["-c", &script.join(&format!("echo '{END_OF_BLOCK}'\n"))]);
     shell.envs([("PATH", path), ("PARTYWALL_LISTEN", serve), ("PARTYWALL_AGENT_LISTEN", agent)]);
-    let mut shell = Process::spawn(shell.current_dir(&folder).process_group(0));
+    let mut shell = Process::spawn(shell.current_dir(&folder));
     let finished = eventually("the tutorial ends", async || shell.finished()).await;
 
     let printed: Vec<_> = finished.stdout.split(END_OF_BLOCK).collect();

@@ -1,6 +1,5 @@
 //! The n8n workflow. What needs n8n itself is ignored, and `scripts/test-n8n` runs it.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -79,8 +78,7 @@ impl Home {
     fn spawn(&self, args: &[&str]) -> Process {
         let path = std::env::var("PARTYWALL_N8N_PATH").expect("scripts/test-n8n installs n8n");
         let mut command = Command::new("n8n");
-        // A group, so that its task runner is killed with it.
-        command.args(args).current_dir(self.folder.path()).process_group(0);
+        command.args(args).current_dir(self.folder.path());
         command.env_clear().envs(OFFLINE).env("HOME", self.folder.path());
         command.env("PATH", format!("{path}:/usr/bin:/bin"));
         command.env("N8N_DISABLE_UI", "true").env("N8N_LISTEN_ADDRESS", "127.0.0.1");
@@ -417,6 +415,7 @@ async fn a_long_wait_survives_a_restart_of_n8n() {
     shop.planes.forbid(r#"context.correlation_id == "b" && !context.approved"#).await;
     let id = n8n.send(&shop.webhook, &["a", "b", "c"]).await;
     let stored = n8n.until(&id, "is put away", |it| it.status() == "waiting").await;
+    n8n.process.signal_group(Signal::SIGKILL);
     n8n.process.stop(Signal::SIGKILL).await;
     n8n.process = n8n.home.start().await;
     let waits_anew =

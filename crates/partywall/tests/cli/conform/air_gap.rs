@@ -30,31 +30,30 @@ async fn an_air_gapped_instance_works_with_no_route_out() {
         false => vec!["--database-url".to_owned(), postgres.url("postgres", "postgres")],
     };
     let control = ControlPlane::start(&lab, &host, &args).await.unwrap().unwrap();
-    let tenant = text(&control.operator.items("/v1/tenants").await.unwrap()[0]["tenant_id"]);
+    let tenant = text(&control.serve.operator.items("/v1/tenants").await[0]["tenant_id"]);
     let admin = control.credential(&tenant, "admin", "admin").await.unwrap();
-    let instance = text(&admin.items("/v1/instances").await.unwrap()[0]["business_instance_id"]);
+    let instance = text(&admin.items("/v1/instances").await[0]["business_instance_id"]);
     let settings = json!({"name": "Plant", "deployment_mode": "air-gapped", "data_plane_operator": "customer",
                           "endpoints": {"redis": "redis://localhost"}});
-    admin.put(&format!("/v1/instances/{instance}"), settings).await.unwrap().success().unwrap();
+    admin.put(&format!("/v1/instances/{instance}"), settings).await.success().unwrap();
 
     let credential = control.credential(&tenant, "data-plane", "agent").await.unwrap();
     let agent = Agent::start(&lab, &host, &control.url, &credential, &[]).await.unwrap();
     let graph = json!({"name": "shift", "tasks": [{"key": "open", "action": "valve.open"}]});
-    let graph = text(&admin.post("/v1/task-graphs", graph).await.unwrap().json["id"]);
-    let claimed = agent.api.post("/v1/tasks/claim", json!({"wait_seconds": 30})).await.unwrap();
+    let graph = text(&admin.post("/v1/task-graphs", graph).await.json["id"]);
+    let claimed = agent.api.post("/v1/tasks/claim", json!({"wait_seconds": 30})).await;
     let task = &claimed.json["tasks"][0];
     agent.succeed(&agent.ask(&graph, &text(&task["action"])).await.unwrap()).await.unwrap();
     agent.emit(&graph, "shift.started").await.unwrap();
     let done =
         json!({"task_id": task["task_id"], "lease_id": task["lease_id"], "outcome": "succeeded"});
-    let reported =
-        agent.api.post("/v1/tasks/complete", json!({"completions": [done]})).await.unwrap();
+    let reported = agent.api.post("/v1/tasks/complete", json!({"completions": [done]})).await;
     assert_eq!(reported.status, 200);
     agent.wait_for_delivery().await.unwrap();
 
-    let events = admin.items(&format!("/v1/events?correlation_id={graph}")).await.unwrap();
+    let events = admin.items(&format!("/v1/events?correlation_id={graph}")).await;
     let kinds: Vec<_> = events.iter().map(|event| text(&event["type"])).collect();
     assert_eq!(kinds, ["step.succeeded", "shift.started"]);
-    let shown = admin.get(&format!("/v1/task-graphs/{graph}")).await.unwrap();
+    let shown = admin.get(&format!("/v1/task-graphs/{graph}")).await;
     assert_eq!(shown.json["state"], "succeeded");
 }

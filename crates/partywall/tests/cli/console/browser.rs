@@ -1,6 +1,5 @@
 //! Headless Chromium, which can reach nothing but this machine.
 
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -28,7 +27,7 @@ impl Browser {
         // In a group of its own, so that the browser ends with the driver.
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("TMPDIR", folder.path()).env("HOME", folder.path());
-        let driver = Process::spawn(command.process_group(0));
+        let driver = Process::spawn(&mut command);
         let port: u16 = eventually("chromedriver starts", async || {
             driver.stdout().split("successfully on port ").nth(1)?.split_once('.')?.0.parse().ok()
         })

@@ -1,6 +1,5 @@
 //! The official MCP client drives the reference filesystem server through the gate, and a person decides in the console.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -27,7 +26,7 @@ async fn a_models_write_waits_for_the_console_and_happens_once() {
         command.args(["-c", include_str!("tool_call.py"), tool, &arguments.to_string()]);
         command.args([env!("CARGO_BIN_EXE_partywall"), "mcp", "--agent", &agent.api.url]);
         command.args(["--name", "fs", "--wait-seconds", wait, "--", "mcp-server-filesystem"]);
-        Process::spawn(command.arg(folder.path()).process_group(0))
+        Process::spawn(command.arg(folder.path()))
     };
     // Each run of this edit leaves a mark of its own.
     let append = |word: &str, wait| {

@@ -1,6 +1,5 @@
 //! The same rules, enforced alike by the built-in engine and by a real Cerbos.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use reqwest::Method;
@@ -120,11 +119,7 @@ async fn by_cerbos_whose_silence_denies() {
     // In a group of its own, because npm's command is a wrapper that starts the real program.
     let mut command = Command::new("cerbos");
     let mut cerbos = Process::spawn(
-        command
-            .args(["server", "--config"])
-            .arg(config)
-            .env("CERBOS_NO_TELEMETRY", "1")
-            .process_group(0),
+        command.args(["server", "--config"]).arg(config).env("CERBOS_NO_TELEMETRY", "1"),
     );
     let pdp = Api::new(&format!("http://{address}"));
     let serve = Serve::on_scratch(&["--pooled", "--pdp-url", &pdp.url]).await;
@@ -144,12 +139,13 @@ async fn by_cerbos_whose_silence_denies() {
             .contains("--pdp-url")
     );
 
-    cerbos.signal(Signal::SIGSTOP);
+    cerbos.signal_group(Signal::SIGSTOP);
     let silent = decide(&a.data_plane, &step("mail.send", json!({}))).await;
     assert!(
         silent["decision"] == "deny" && text(&silent["reason"]).contains("no answer"),
         "{silent}"
     );
+    cerbos.signal_group(Signal::SIGKILL);
     cerbos.stop(Signal::SIGKILL).await;
     a.admin.get("/v1/task-graphs").await.problem(403);
 }

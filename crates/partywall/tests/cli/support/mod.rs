@@ -1,29 +1,42 @@
 //! What the end-to-end tests share.
 #![cfg_attr(not(feature = "fleet"), allow(dead_code, reason = "fewer tests use it"))]
 
+/// Gives a test's type the fields and methods of the harness's type that it holds.
+macro_rules! extends {
+    ($outer:ty, $field:ident: $inner:ty) => {
+        impl Deref for $outer {
+            type Target = $inner;
+
+            fn deref(&self) -> &$inner {
+                &self.$field
+            }
+        }
+
+        impl DerefMut for $outer {
+            fn deref_mut(&mut self) -> &mut $inner {
+                &mut self.$field
+            }
+        }
+    };
+}
+
 mod agent;
-mod api;
 mod fuzz;
-mod process;
 mod serve;
-mod wire;
 
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-pub(crate) use nix::sys::signal::Signal;
+use partywall_harness::Home;
+pub(crate) use partywall_harness::{
+    Api, Finished, PATIENCE, Process, Reply, Signal, Wire, eventually,
+};
+use serde_json::Value;
 
 pub(crate) use self::agent::{Agent, AgentHome};
-pub(crate) use self::api::{Api, Reply, text};
 pub(crate) use self::fuzz::fuzz;
-pub(crate) use self::process::Process;
 pub(crate) use self::serve::{Serve, Tenant, scratch_postgres};
-pub(crate) use self::wire::Wire;
-
-/// How long anything may take on a loaded machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The `node_modules` in which `scripts/test` installed this package.
 pub(crate) fn node_modules(package: &str) -> PathBuf {
@@ -33,16 +46,10 @@ pub(crate) fn node_modules(package: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("scripts/test installs {package}"))
 }
 
-/// Asks until the answer is `Some`, and fails the test if it never is.
-pub(crate) async fn eventually<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(answer) = ask().await {
-            return answer;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(25)).await;
-    }
+/// The text of a JSON string.
+#[track_caller]
+pub(crate) fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).to_owned()
 }
 
 /// A loopback port that was free a moment ago, for a program that cannot take port 0.
@@ -55,20 +62,8 @@ pub(crate) fn partywall() -> Command {
     Command::new(env!("CARGO_BIN_EXE_partywall"))
 }
 
-/// The same, under `ulimit LIMITS`.
-pub(crate) fn partywall_under(limits: &str) -> Command {
-    let mut command = Command::new("sh");
-    command.args(["-c", &format!(r#"ulimit {limits} && exec "$0" "$@""#)]);
-    command.arg(partywall().get_program());
-    command
-}
-
-/// What a finished command left behind.
-#[derive(Debug)]
-pub(crate) struct Finished {
-    pub(crate) status: i32,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
+fn home(args: &[impl ToString]) -> Home {
+    Home::new(partywall(), &std::env::temp_dir(), args).unwrap()
 }
 
 /// Runs the binary to its end.

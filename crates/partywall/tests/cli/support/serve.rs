@@ -1,4 +1,4 @@
-//! A real `partywall serve`.
+//! A control plane for a test.
 //!
 //! ```ignore
 //! let serve = Serve::pooled().await;
@@ -6,18 +6,16 @@
 //! acme.admin.get("/v1/task-graphs").await.expect(200);
 //! ```
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use nix::sys::signal::Signal;
 use partywall_embedded::{Installation, Options, Server, Settings};
+use partywall_harness::{Home, Serve as Running};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Api, Finished, Process, eventually, finish, partywall, text};
+use super::{Api, Finished, Signal, finish, home, partywall, text};
 
 /// An empty PostgreSQL that does not wait for the disk, and is gone when dropped.
 pub(crate) async fn scratch_postgres(settings: &Settings) -> Server {
@@ -28,17 +26,12 @@ pub(crate) async fn scratch_postgres(settings: &Settings) -> Server {
 
 /// A control plane on a free port, with a data folder of its own. It is killed when dropped.
 pub(crate) struct Serve {
-    /// The tenants' listener, without a token.
-    pub(crate) api: Api,
-    /// The operator's listener, with its token.
-    pub(crate) operator: Api,
-    /// Its database, as a superuser.
-    pub(crate) database_url: String,
-    pub(crate) process: Process,
-    args: Vec<String>,
-    folder: TempDir,
+    running: Running,
+    pub(crate) home: Home,
     postgres: Option<Arc<Server>>,
 }
+
+extends!(Serve, running: Running);
 
 /// A tenant, with a client for each role.
 #[derive(Clone, Debug)]
@@ -86,27 +79,15 @@ impl Serve {
 
     /// Gives what `serve ARGS` left behind if it ends instead of serving.
     pub(crate) async fn try_start(args: &[&str]) -> Result<Self, Finished> {
-        // Under root, PostgreSQL runs as another user, who must pass through.
-        let folder =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o711)).tempdir().unwrap();
-        let args: Vec<String> = args.iter().map(ToString::to_string).collect();
-        let (process, api, operator, database_url) =
-            launch(partywall(), &folder.path().join("data"), "127.0.0.1:0", &args).await?;
-        Ok(Self { api, operator, database_url, process, args, folder, postgres: None })
+        let home = home(args);
+        Ok(Self { running: Running::start(&home).await.unwrap()?, home, postgres: None })
     }
 
     /// Another `serve` with the same arguments, database and signing key.
     pub(crate) async fn replica(&self) -> Self {
-        let key = self.data_dir().join("signing.key");
-        let mut args: Vec<&str> = self.args.iter().map(String::as_str).collect();
-        for (flag, value) in
-            [("--database-url", &*self.database_url), ("--signing-key", key.to_str().unwrap())]
-        {
-            if !args.contains(&flag) {
-                args.extend([flag, value]);
-            }
-        }
-        Self { postgres: self.postgres.clone(), ..Self::start(&args).await }
+        let home = home(&self.replica_args(&self.home));
+        let running = Running::start(&home).await.unwrap().expect("the replica starts");
+        Self { running, home, postgres: self.postgres.clone() }
     }
 
     pub(crate) fn url(&self) -> &str {
@@ -114,14 +95,12 @@ impl Serve {
     }
 
     pub(crate) fn data_dir(&self) -> PathBuf {
-        self.folder.path().join("data")
+        self.home.data_dir()
     }
 
     /// A place for the test's own files.
     pub(crate) fn file(&self, name: &str, content: &str) -> String {
-        let path = self.folder.path().join(name);
-        std::fs::write(&path, content).unwrap();
-        path.to_str().unwrap().to_owned()
+        self.home.file(name, content)
     }
 
     /// `SIGTERM` for a clean stop, `SIGKILL` for a crash.
@@ -137,15 +116,9 @@ impl Serve {
     }
 
     pub(crate) async fn try_restart(&mut self) -> Result<(), Finished> {
-        self.restart_as(partywall()).await
-    }
-
-    /// `command` stands for the binary.
-    pub(crate) async fn restart_as(&mut self, command: Command) -> Result<(), Finished> {
         self.stop(Signal::SIGKILL).await;
-        let address = self.url().split_once("://").unwrap().1.to_owned();
-        (self.process, self.api, self.operator, self.database_url) =
-            launch(command, &self.data_dir(), &address, &self.args).await?;
+        self.home.listen = self.url().split_once("://").unwrap().1.to_owned();
+        self.running = Running::start(&self.home).await.unwrap()?;
         Ok(())
     }
 
@@ -181,39 +154,6 @@ impl Serve {
 
     /// A client for a new credential, such as `{"role": "member", "lifetime_seconds": 1}`.
     pub(crate) async fn credential(&self, tenant: &str, credential: Value) -> Api {
-        let issued = self
-            .operator
-            .post(&format!("/v1/tenants/{tenant}/credentials"), credential)
-            .await
-            .expect(201);
-        self.api.with_token(&text(&issued["token"]))
+        self.issue(tenant, credential).await.unwrap()
     }
-}
-
-async fn launch(
-    mut command: Command,
-    data_dir: &Path,
-    address: &str,
-    args: &[String],
-) -> Result<(Process, Api, Api, String), Finished> {
-    let mut process = Process::spawn(
-        command.args(["serve", "--listen", address, "--data-dir"]).arg(data_dir).args(args),
-    );
-    let outcome = async || match process.finished() {
-        Some(finished) => Some(Err(finished)),
-        None => process.stdout().contains("token issue").then_some(Ok(())),
-    };
-    eventually("serve starts or ends", outcome).await?;
-    let contact: Value =
-        serde_json::from_slice(&std::fs::read(data_dir.join("operator.json")).unwrap()).unwrap();
-    let api = Api::new(&text(&contact["url"]));
-    let operator =
-        api.at(&text(&contact["operator_url"])).with_token(&text(&contact["operator_token"]));
-    let given = args.iter().skip_while(|arg| *arg != "--database-url").nth(1).map(String::as_str);
-    Ok((
-        process,
-        api,
-        operator,
-        contact["database_url"].as_str().or(given).unwrap_or_default().to_owned(),
-    ))
 }

@@ -1,6 +1,5 @@
 //! The official Python SDK on both sides of the gate, over each pair of transports and in both eras of the protocol.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::{Planes, Scripted};
@@ -12,7 +11,7 @@ async fn all_that_the_sdk_does_passes_through() {
     planes.permit(r#"context.action like "s.*" && context.action != "s.confirm""#).await;
     std::fs::write(folder.0.path().join("server.py"), include_str!("sdk_server.py")).unwrap();
     let mut command = Command::new("python3");
-    command.current_dir(&folder.0).env("no_proxy", "*").process_group(0);
+    command.current_dir(&folder.0).env("no_proxy", "*");
     command.args(["-c", include_str!("sdk_client.py"), env!("CARGO_BIN_EXE_partywall")]);
     let mut client =
         Process::spawn(command.args([&planes.agent.api.url, &free_port().to_string()]));

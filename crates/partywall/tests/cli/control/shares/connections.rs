@@ -4,7 +4,7 @@ use futures_util::future::{join_all, select_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{announce, connect, quickly, status};
-use crate::support::{AgentHome, Api, PATIENCE, Process, Serve, partywall_under};
+use crate::support::{AgentHome, Api, PATIENCE, Process, Serve};
 
 /// More of them than the process may have files, of which half stop within their headers.
 async fn outlast_silence(api: &Api, process: &Process) {
@@ -41,7 +41,8 @@ async fn refuse_more_polls(api: &Api, other: &Api, path: &str) {
 #[tokio::test]
 async fn silent_connections_give_way_and_time_out_on_both_planes() {
     let mut serve = Serve::pooled().await;
-    serve.restart_as(partywall_under("-n 200")).await.unwrap();
+    serve.home.limits = Some("-n 200");
+    serve.restart().await;
     let (noisy, quiet) = (serve.tenant("noisy").await, serve.tenant("quiet").await);
     let mut home = AgentHome::new(&quiet.data_plane, &[]);
     home.limits = Some("-n 200");

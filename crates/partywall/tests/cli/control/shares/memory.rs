@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::{announce, bulk, quickly, status};
 use crate::control::{event, one_task, submit};
-use crate::support::{Agent, Api, Process, Reply, Serve, eventually, text};
+use crate::support::{Api, Process, Reply, Serve, eventually, text};
 
 const LENGTH: usize = 4_000_000;
 
@@ -66,11 +66,10 @@ async fn bodies_are_read_only_within_the_share_of_a_credential_that_stands() {
     let source = "[sources.shop]\nkind = \"cloudevents\"\ntoken_file = \"shop\"";
     home.file("edge.toml", &format!("tenant_id = \"{}\"\n{source}", quiet.id));
     home.file("shop", "shop-token");
-    let Agent { api, edge, process, home: _home } = home.start().await;
-    let edge = edge.unwrap();
+    let agent = home.start().await;
     let answers = tokio::join!(
-        stall_uploads(&api, "POST /v1/events", &process),
-        stall_uploads(&edge, "POST /v1/edge/shop", &process)
+        stall_uploads(&agent.api, "POST /v1/events", &agent.process),
+        stall_uploads(agent.edge.as_ref().unwrap(), "POST /v1/edge/shop", &agent.process)
     );
     assert_eq!(answers, (429, 429));
 }
