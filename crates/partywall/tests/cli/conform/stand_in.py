@@ -82,6 +82,7 @@ def trusts_header():
     contact = json.loads((folder / "real/operator.json").read_text())
     front = proxy(lambda: contact["url"], on_request=swap)
     (folder / "operator.json").write_text(json.dumps({**contact, "url": front}))
+    print(front, flush=True)
     real.wait()
 
 
@@ -125,7 +126,8 @@ match FAULT, args:
     case "starts-anyway", ["serve", *_]:
         # Refused, it falls back to the embedded database, as a careless start script might.
         if subprocess.run([REAL, *args], check=False).returncode == 1:
-            run_real(["serve", "--data-dir", after("--data-dir")])
+            folder, address = after("--data-dir"), after("--listen")
+            run_real(["serve", "--data-dir", folder, "--listen", address])
     case "overlooks", ["deployment", "check", file, *_]:
         Path(file).write_text(Path(file).read_text().replace(*WORDS))
         run_real(args)
