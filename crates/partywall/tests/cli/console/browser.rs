@@ -24,7 +24,6 @@ pub(super) struct Browser {
 impl Browser {
     pub(super) async fn start() -> Self {
         let folder = TempDir::new().unwrap();
-        // In a group of its own, so that the browser ends with the driver.
         let mut command = Command::new("chromedriver");
         command.arg("--port=0").env("TMPDIR", folder.path()).env("HOME", folder.path());
         let driver = Process::spawn(&mut command);
