@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Call, GAVE_UP};
+use super::{Call, Earlier, GAVE_UP};
 use crate::gate::Outcome;
 use crate::mcp::message::Answer;
 use crate::mcp::server::{Exchange, Failure};
@@ -18,13 +18,15 @@ const AFTER_CANCEL: Duration = Duration::from_secs(2);
 
 impl Call {
     pub(super) async fn execute(mut self, step: Step) {
-        if self.continued.is_none() {
+        if !self.earlier.is_continued() {
             self.call.begin_anew();
         }
         let Session { gate, server, id: session, .. } = &*self.session;
         let (id, gave_up) = (step.step_id, &self.caller.gave_up);
         if gave_up.is_cancelled() {
-            self.inherited = Some(id);
+            if !self.earlier.is_continued() {
+                self.earlier = Earlier::Inherited(id);
+            }
             return self.end_open_step().await;
         }
         let shared = gate.runs.start(&self.call, *session, step, gave_up.clone());
@@ -49,7 +51,7 @@ impl Call {
             Ok((Ending::Failed, answer)) => (Some(Outcome::Failed), answer.clone()),
             Ok((Ending::NeedsInput(_), answer)) => (None, answer.clone()),
             Err(Failure::Unsent(reason)) => {
-                let outcome = self.continued.is_none().then_some(Outcome::Failed);
+                let outcome = (!self.earlier.is_continued()).then_some(Outcome::Failed);
                 (outcome, self.not_called(reason, "You may call it again later."))
             }
             Err(Failure::Lost(reason)) => (None, self.unknown(reason)),
@@ -80,10 +82,14 @@ impl Call {
     /// Ends a step that was allowed before, and that this request has not taken to the server.
     pub(super) async fn end_open_step(&self) {
         let steps = &self.session.gate.steps;
-        if let Some(id) = self.continued {
-            steps.report_unknown(id, "the call was stopped between two rounds").await;
-        } else if let Some(id) = self.inherited {
-            steps.report(id, Outcome::Failed, Some("the server was never called")).await;
+        match self.earlier {
+            Earlier::Continued(id) => {
+                steps.report_unknown(id, "the call was stopped between two rounds").await;
+            }
+            Earlier::Inherited(id) => {
+                steps.report(id, Outcome::Failed, Some("the server was never called")).await;
+            }
+            Earlier::Nothing | Earlier::Interrupted => {}
         }
     }
 }

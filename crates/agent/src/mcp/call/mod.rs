@@ -21,10 +21,37 @@ struct Call {
     /// The last progress that was reported.
     progress: f64,
     turn: Arc<Turn>,
+    earlier: Earlier,
+}
+
+/// What a request takes over from an earlier one.
+#[derive(Clone, Copy)]
+enum Earlier {
+    Nothing,
+    /// A step that was allowed and has not reached the server. It is now this request's to run, or to end.
+    Inherited(Uuid),
     /// The step that has asked for more input, and that this request goes on with.
-    continued: Option<Uuid>,
-    /// A step that was allowed for an identical call, and is now this one's to run.
-    inherited: Option<Uuid>,
+    Continued(Uuid),
+    /// Such a step, which has ended meanwhile. The call starts over under a new one.
+    Interrupted,
+}
+
+impl Earlier {
+    fn open_step(self) -> Option<Uuid> {
+        match self {
+            Self::Inherited(id) | Self::Continued(id) => Some(id),
+            Self::Nothing | Self::Interrupted => None,
+        }
+    }
+
+    fn is_continued(self) -> bool {
+        matches!(self, Self::Continued(_))
+    }
+
+    /// Whether a round of this call has reached the server.
+    fn has_run(self) -> bool {
+        matches!(self, Self::Continued(_) | Self::Interrupted)
+    }
 }
 
 pub(super) async fn answer(session: Arc<Session>, caller: Caller, request: Request) {
@@ -37,7 +64,8 @@ pub(super) async fn answer(session: Arc<Session>, caller: Caller, request: Reque
     };
     let (turn, continued) =
         (session.gate.twins.join(call.key), session.gate.runs.continued_by(&call, session.id));
-    let mut call = Call { session, caller, call, progress: 0.0, turn, continued, inherited: None };
+    let earlier = continued.map_or(Earlier::Nothing, Earlier::Continued);
+    let mut call = Call { session, caller, call, progress: 0.0, turn, earlier };
     match call.permission().await {
         Ok(step) => call.execute(step).await,
         Err(answer) => {
@@ -49,9 +77,9 @@ pub(super) async fn answer(session: Arc<Session>, caller: Caller, request: Reque
 
 impl Call {
     fn not_called(&self, reason: &str, advice: &str) -> Answer {
-        let what = match self.continued {
-            None => "was not called",
-            Some(_) => "was stopped after it asked for input, and may have done part of its work",
+        let what = match self.earlier.has_run() {
+            false => "was not called",
+            true => "was stopped after it asked for input, and may have done part of its work",
         };
         tool_error(&format!("`{}` {what}: {reason}. {advice}", self.call.tool))
     }

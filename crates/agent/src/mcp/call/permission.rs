@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
-use super::{Call, GAVE_UP};
+use super::{Call, Earlier, GAVE_UP};
 use crate::gate::Outcome;
 use crate::mcp::message::{Answer, Message, PROGRESS_TOKEN};
 use crate::mcp::methods::PROGRESS;
@@ -30,7 +30,7 @@ impl Call {
     pub(super) async fn permission(&mut self) -> Result<Step, Answer> {
         let session = Arc::clone(&self.session);
         let gate = &session.gate;
-        if self.continued.is_none()
+        if !self.earlier.is_continued()
             && let Some(run) = gate.runs.repeated_by(&self.call, session.id)
         {
             let is_stale = run.has_ended;
@@ -38,7 +38,7 @@ impl Call {
         }
         session.server.learn_headers(&self.call.tool, &self.call.request).await;
         let (until, mut wait, mut step_id) =
-            (Instant::now() + gate.wait, Duration::ZERO, self.continued);
+            (Instant::now() + gate.wait, Duration::ZERO, self.earlier.open_step());
         loop {
             let asked = Instant::now();
             let decision =
@@ -49,7 +49,7 @@ impl Call {
             if decision.settles_approval() {
                 gate.twins.settle(self.call.key, &self.turn);
             }
-            let own = self.continued.or(self.inherited);
+            let own = self.earlier.open_step();
             let (status, advice) = match decision {
                 Decision::GoAhead(step) => return Ok(step),
                 Decision::Resumed(step) if own.is_some() => return Ok(step),
@@ -57,8 +57,12 @@ impl Call {
                     if step.approval_id.is_some() && own.is_none() {
                         return Err(self.share_approved(step).await);
                     }
-                    (step_id, self.continued, self.inherited) = (None, None, None);
-                    ("an identical call went first".to_owned(), "Now".to_owned())
+                    let (earlier, status) = match self.earlier.has_run() {
+                        true => (Earlier::Interrupted, "its step ended before the input came"),
+                        false => (Earlier::Nothing, "an identical call went first"),
+                    };
+                    (step_id, self.earlier) = (None, earlier);
+                    (status.to_owned(), "Now".to_owned())
                 }
                 Decision::Awaiting(step) => {
                     step_id = Some(step.step_id);
@@ -107,7 +111,10 @@ impl Call {
                 *heard = Heard::Awaiting(id);
                 Some(id)
             }
-            Heard::Unused(id) => Some(*self.inherited.insert(id)),
+            Heard::Unused(id) => {
+                self.earlier = Earlier::Inherited(id);
+                Some(id)
+            }
         };
         match gate.steps.ask(&self.call, step_id, Duration::ZERO).await {
             Decision::GoAhead(step)
@@ -118,7 +125,7 @@ impl Call {
                 let _ = timeout(UNUSED, self.session.closing.cancelled()).await;
                 let mut heard = turn.lock().await;
                 if *heard == Heard::Unused(step.step_id) {
-                    (*heard, self.inherited) = (Heard::Nothing, Some(step.step_id));
+                    (*heard, self.earlier) = (Heard::Nothing, Earlier::Inherited(step.step_id));
                 }
                 Err(self.not_called(GAVE_UP, ""))
             }

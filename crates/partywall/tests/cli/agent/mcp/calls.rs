@@ -320,6 +320,25 @@ async fn only_a_step_that_asked_for_input_is_given_any() {
 }
 
 #[tokio::test]
+async fn a_call_whose_step_ended_between_two_rounds_is_not_said_never_to_have_run() {
+    let (planes, server) = (Planes::with_all_tools_permitted().await, Scripted::new());
+    let mut client = server.client(&planes, &[]);
+    let params = json!({"name": "ask", "requestState": "kept"});
+    let round = json!({"id": "round", "method": "tools/call", "params": params});
+    client.send(round.clone()).await;
+    client.response("round").await;
+    let step = planes.tenant.admin.items("/v1/audit?action=step").await[0]["resource"].take();
+    let end = format!("/v1/steps/{}/unknown", step.as_str().unwrap());
+    planes.agent.api.post(&end, json!({"reason": "it took too long"})).await.expect(202);
+
+    planes.forbid("true").await;
+    client.send(round).await;
+    assert_says(client.result("round").await, "may have done part of its work: forbidden");
+    assert_eq!(planes.ends(2).await, ["step.unknown s.ask", "step.rejected s.ask"]);
+    assert_eq!(server.calls("ask"), 1);
+}
+
+#[tokio::test]
 async fn an_answer_that_comes_long_after_nonsense_is_still_recorded() {
     let (planes, server) = (Planes::with_all_tools_permitted().await, Scripted::new());
     let mut client = server.client(&planes, &[]);
