@@ -12,7 +12,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 const SQL: &str = "
     WITH waiting(state, since) AS (
-        SELECT 'ready', due_at FROM runtime.tasks WHERE state = 'ready' AND NOT blocked AND due_at <= now()
+        SELECT 'ready', due_at FROM runtime.tasks WHERE state = 'ready' AND NOT blocked AND action > '' AND due_at <= now()
         UNION ALL
         SELECT 'ready', due_at FROM runtime.tasks WHERE state = 'ready' AND blocked AND due_at <= now()
         UNION ALL

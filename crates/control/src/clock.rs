@@ -1,4 +1,4 @@
-//! Does what is due although no request asks for it: it ends lapsed leases, and fires triggers.
+//! Does what is due although no request asks for it: it ends lapsed leases, fires triggers and sweeps for long polls.
 //!
 //! The operations role only finds which tenants have something due. The work is done by a [`Caller`] of that
 //! tenant, in the application role. Every replica runs a clock, and the database lets one of them do each thing.
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use crate::gate::{Caller, account};
 use crate::plane::Plane;
 use crate::record::{Record, column, record};
-use crate::{Error, Operator, Result, dispatch, triggers};
+use crate::{Error, Operator, Result, dispatch, triggers, waking};
 
 /// No lease is shorter, so the end of each is known in time.
 const TICK: Duration = Duration::from_secs(1);
@@ -77,6 +77,7 @@ pub(crate) async fn keep_time(operator: Operator, plane: Plane) {
     loop {
         let pause = look(&operator, &jobs).await.unwrap_or_else(|error| {
             tracing::debug!("cannot look for work that is due: {error}");
+            jobs.plane.waiters.wake_all();
             TICK
         });
         let woken = tokio::time::timeout(pause, jobs.plane.work_due.notified());
@@ -86,8 +87,11 @@ pub(crate) async fn keep_time(operator: Operator, plane: Plane) {
 
 /// Starts what is due, and says how long to wait for the next thing.
 async fn look(operator: &Operator, jobs: &Arc<Jobs>) -> Result<Duration> {
+    let mut transaction = operator.pool().begin(PLATFORM).await?;
+    transaction.prefer_indexes().await?;
+    waking::sweep(&jobs.plane.waiters, &mut transaction).await?;
     let mut pause = TICK;
-    for row in operator.pool().page(PLATFORM, DUE, &[]).await? {
+    for row in transaction.commit_with(DUE, &[]).await? {
         let (due, wait) = (Due::from_row(&row)?, column::<i64>(&row, "wait")?);
         if wait > 0 {
             pause = pause.min(Duration::from_millis(wait.unsigned_abs()));

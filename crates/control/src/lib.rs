@@ -41,6 +41,7 @@ mod stored;
 mod triggers;
 pub mod upkeep;
 mod usage;
+mod waking;
 
 pub use audit::as_text;
 pub use data_dir::{Contact, DataDir};

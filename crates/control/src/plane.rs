@@ -14,6 +14,7 @@ use crate::http::observe::Metrics;
 use crate::identity::{Keys, Verifier};
 use crate::policy::Engine;
 use crate::stored::Amount;
+use crate::waking::Waiters;
 
 #[derive(Clone)]
 pub(crate) struct Plane(Arc<Parts>);
@@ -27,6 +28,7 @@ pub(crate) struct Parts {
     pub(crate) engine: Engine,
     pub(crate) profiles: Profiles,
     pub(crate) lanes: Lanes,
+    pub(crate) waiters: Waiters,
     /// The most of each kind of object that a tenant may store.
     pub(crate) most_stored: Option<Amount>,
     pub(crate) metrics: Arc<Metrics>,

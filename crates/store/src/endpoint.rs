@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_postgres::config::Host;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Connection, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::form_urlencoded;
 
@@ -25,6 +26,8 @@ const OF_OTHER_CLIENTS: &[&str] = &[
     "socket_timeout",
     "statement_cache_size",
 ];
+
+type Tls = <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream;
 
 /// Connects to a `postgres://` URL, as [`Endpoint::parse`] reads it.
 pub async fn connect(url: &str) -> Result<Client> {
@@ -162,14 +165,19 @@ impl Endpoint {
         self.leased().await?.open().await
     }
 
-    pub(crate) async fn open(&self) -> Result<Client> {
+    /// A client, and the connection that must be driven for it.
+    pub(crate) async fn handshake(&self) -> Result<(Client, Connection<Socket, Tls>)> {
         // The driver's own time-out covers the socket only, and not a server that accepts and stays silent.
         let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
         let limit = each * u32::try_from(self.config.get_hosts().len().max(1)).unwrap_or(1);
         let connected = tokio::time::timeout(limit, self.config.connect(self.tls()))
             .await
             .map_err(|_| Error::TimedOut)?;
-        let (client, connection) = connected.map_err(|source| self.unreachable(source))?;
+        connected.map_err(|source| self.unreachable(source))
+    }
+
+    pub(crate) async fn open(&self) -> Result<Client> {
+        let (client, connection) = self.handshake().await?;
         let grant = self.grant.clone();
         tokio::spawn(async move {
             let _ended = connection.await;

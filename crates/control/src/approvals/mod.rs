@@ -232,9 +232,8 @@ pub(crate) async fn decide(
     if !approve {
         (work.entry.decision, work.entry.reason) = (Verdict::Deny, of_step::denied_by(&decider));
     }
+    work.wakes_polls = true;
     work.commit().await?;
-    caller.lane().approval_decided.notify_waiters();
-    caller.lane().tasks_ready.notify_waiters();
     Ok(decided)
 }
 

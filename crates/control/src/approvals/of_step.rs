@@ -175,6 +175,7 @@ pub(crate) async fn withdraw(work: &mut Work, tasks: Vec<Uuid>, reason: &str) ->
         return Ok(());
     }
     let rows = work.query(SQL, &[&tasks, &reason, &EXPIRED]).await?;
+    work.wakes_polls |= !rows.is_empty();
     announce(work, &rows, None).await
 }
 

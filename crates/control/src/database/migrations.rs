@@ -45,6 +45,7 @@ const MIGRATIONS: &[Migration] = &[
     Migration { rewrites_rows: true, ..migration!(12, "0012_results") },
     migration!(13, "0013_audit_tree"),
     Migration { rewrites_rows: true, ..migration!(14, "0014_audit_leaves") },
+    migration!(15, "0015_queues_by_action"),
 ];
 
 /// What brings up to date the rows that were written under these migrations.

@@ -44,7 +44,7 @@ pub(crate) async fn cancel(caller: &Caller, graph: Uuid) -> Result<TaskGraph> {
             "the graph has finished as {state}, so nothing was cancelled"
         )));
     }
+    work.wakes_polls = true;
     work.commit().await?;
-    caller.lane().approval_decided.notify_waiters();
     Ok(cancelled)
 }

@@ -1,5 +1,6 @@
 //! The long poll. It holds no connection while it waits.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -9,10 +10,12 @@ use serde_json::json;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::queue::{is_ready, of_any_action, of_named_actions};
 use super::{TURN, concurrency, handout, settle};
 use crate::gate::{Action, Caller};
 use crate::http::page::PAGE_BYTES;
 use crate::record::{Record, column, record};
+use crate::waking::Wanted;
 use crate::{Metric, Result, usage};
 
 record! {
@@ -25,38 +28,62 @@ record! {
     }
 }
 
-pub(super) async fn claim(caller: &Caller, claim: &Claim) -> Result<Claimed> {
-    const LOOK: &str = "
-        SELECT EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'ready' AND NOT blocked AND due_at <= now()
-                         AND (cardinality($2) = 0 OR action = ANY ($2))) AS ready,
+/// A shorter poll could end before the sweep that stands in for its first look.
+const LEAST_SECONDS_TO_SKIP: u32 = 5;
+/// Of each action, for those that other claims have locked.
+const SPARE_CANDIDATES: i64 = 16;
+
+pub(super) async fn claim(caller: &Caller, mut claim: Claim) -> Result<Claimed> {
+    claim.validate()?;
+    let actions: BTreeSet<String> = claim.actions.into_iter().collect();
+    claim.actions = actions.iter().cloned().collect();
+    if claim.wait_seconds == 0 {
+        return Ok(Claimed { tasks: take(caller, &claim).await? });
+    }
+    let until = Instant::now() + Duration::from_secs(claim.wait_seconds.into());
+    let wanted = Wanted::Tasks { actions, most: claim.max_tasks, claim_id: claim.claim_id };
+    let (mut waiter, mut tasks) = (caller.join_waiters(wanted), Vec::new());
+    if claim.wait_seconds < LEAST_SECONDS_TO_SKIP
+        || !caller.can_skip_look(&waiter, Action::TaskClaim).await
+    {
+        tasks = take(caller, &claim).await?;
+    }
+    while tasks.is_empty() && caller.sleep(&mut waiter, until).await {
+        tasks = take(caller, &claim).await?;
+    }
+    Ok(Claimed { tasks })
+}
+
+/// What there is for the claim now. Finding nothing takes one read.
+async fn take(caller: &Caller, claim: &Claim) -> Result<Vec<ClaimedTask>> {
+    // The parameters are in subqueries, or PostgreSQL would plan it anew each time.
+    const LOOK: &str = concat!(
+        "SELECT CASE WHEN (SELECT cardinality($2) = 0) THEN (",
+        of_any_action!("true", "true"),
+        " LIMIT 1) ELSE (SELECT true FROM (",
+        of_named_actions!("priority, due_at", "true", "1"),
+        ") first LIMIT 1) END IS NOT NULL AS ready,
                EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'ready' AND blocked)
                OR (SELECT true FROM runtime.tasks WHERE tenant_id = $1 AND state = 'ready' AND NOT blocked
                      AND concurrency_key IS NOT NULL AND due_at <= now() ORDER BY concurrency_key LIMIT 1) IS NOT NULL AS keyed,
                EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running' AND due_at <= now())
                OR EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'parked' AND due_at <= now()) AS lapsed,
-               $3 IS NOT NULL AND EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running'
-                         AND due_at > now() AND claim_id = $3) AS held";
-    claim.validate()?;
-    let until = Instant::now() + Duration::from_secs(claim.wait_seconds.into());
-    loop {
-        let woken = caller.lane().tasks_ready.notified();
-        let queue = Queue::found(
-            &caller.read(Action::TaskClaim, "", LOOK, &[&claim.actions, &claim.claim_id]).await?,
-        )?;
-        if queue.lapsed {
-            settle::reclaim(caller).await?;
-        }
-        let tasks = if queue.held {
-            held(caller, claim).await?
-        } else if queue.ready || queue.keyed || queue.lapsed {
-            // What was just reclaimed may have a key.
-            lease(caller, claim, queue.keyed || queue.lapsed).await?
-        } else {
-            Vec::new()
-        };
-        if !tasks.is_empty() || !caller.pause(woken, until).await {
-            return Ok(Claimed { tasks });
-        }
+               (SELECT $3 IS NOT NULL) AND EXISTS (SELECT FROM runtime.tasks WHERE tenant_id = $1 AND state = 'running'
+                         AND due_at > now() AND claim_id = $3) AS held"
+    );
+    let queue = Queue::found(
+        &caller.read(Action::TaskClaim, "", LOOK, &[&claim.actions, &claim.claim_id]).await?,
+    )?;
+    if queue.lapsed {
+        settle::reclaim(caller).await?;
+    }
+    if queue.held {
+        held(caller, claim).await
+    } else if queue.ready || queue.keyed || queue.lapsed {
+        // What was just reclaimed may have a key.
+        lease(caller, claim, queue.keyed || queue.lapsed).await
+    } else {
+        Ok(Vec::new())
     }
 }
 
@@ -73,18 +100,26 @@ async fn held(caller: &Caller, claim: &Claim) -> Result<Vec<ClaimedTask>> {
     work.commit_unrecorded().await.map(|()| tasks)
 }
 
-async fn lease(caller: &Caller, claim: &Claim, keyed: bool) -> Result<Vec<ClaimedTask>> {
-    // By `ctid`, for the reason that `settle` gives. A row that changed before it was locked waits for the next claim.
-    const SQL: &str = concat!(
-        "WITH next AS (
-             SELECT ctid AS place, parked_lease IS NOT NULL AS woken, agent_scope, agent_id, agent_version,
-                    input_bytes + graph_bytes + CASE WHEN results_bytes <= $10 THEN results_bytes ELSE 0 END AS own_bytes
-             FROM runtime.tasks
-             WHERE tenant_id = $1 AND state = 'ready' AND NOT blocked AND due_at <= now()
-               AND (cardinality($2) = 0 OR action = ANY ($2)) AND ($8 OR parked_lease IS NOT NULL)
-               AND (concurrency_key IS NULL OR id = ANY ($9)) IS TRUE
-             ORDER BY priority DESC, due_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED
-         ), sized AS (
+/// What [`lease!`] needs to know of each task that it locks.
+macro_rules! locked_columns {
+    () => {
+        "ctid AS place, parked_lease IS NOT NULL AS woken, agent_scope, agent_id, agent_version,
+         input_bytes + graph_bytes + CASE WHEN results_bytes <= $10 THEN results_bytes ELSE 0 END AS own_bytes"
+    };
+}
+
+/// The quota and the task's concurrency key let it start.
+macro_rules! is_admitted {
+    () => {
+        "($8 OR parked_lease IS NOT NULL) AND (concurrency_key IS NULL OR id = ANY ($9)) IS TRUE"
+    };
+}
+
+/// Leases the tasks that `$next` locks, as far as they fit in an answer.
+///
+/// By `ctid`, for the reason that `settle` gives. A row that changed before it was locked waits for the next claim.
+macro_rules! lease {
+    ($($next:expr),*) => { concat!("WITH next AS (", $($next,)* "), sized AS (
              SELECT place, woken, sum(own_bytes + CASE WHEN agent_id IS NULL THEN 0 ELSE coalesce((
                         SELECT octet_length(spec::text) FROM registry.versions
                         WHERE tenant_id = agent_scope AND definition_id = agent_id AND version = agent_version), 0) + coalesce((
@@ -100,6 +135,24 @@ async fn lease(caller: &Caller, claim: &Claim, keyed: bool) -> Result<Vec<Claime
          FROM sized WHERE tasks.ctid = place AND bytes <= $7
          RETURNING woken, ",
         handout::columns!()
+    )};
+}
+
+async fn lease(caller: &Caller, claim: &Claim, keyed: bool) -> Result<Vec<ClaimedTask>> {
+    const OF_ANY: &str = lease!(
+        of_any_action!(locked_columns!(), is_admitted!()),
+        " LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED"
+    );
+    // The actions' queues are merged first, so that only what is taken gets locked. Were the planner to see
+    // a limit of NULL, it would scan the table.
+    const OF_NAMED: &str = lease!(
+        "SELECT locked.* FROM (",
+        of_named_actions!("ctid AS candidate, priority, due_at", is_admitted!(), "(SELECT $11)"),
+        " OFFSET 0) merged, LATERAL (SELECT ",
+        locked_columns!(),
+        " FROM runtime.tasks WHERE ctid = candidate AND ",
+        is_ready!(),
+        " FOR NO KEY UPDATE SKIP LOCKED) locked LIMIT $3"
     );
     let mut work = caller.begin(Action::TaskClaim, "").await?;
     if keyed {
@@ -117,7 +170,7 @@ async fn lease(caller: &Caller, claim: &Claim, keyed: bool) -> Result<Vec<Claime
         true => concurrency::admit(&mut work, &claim.actions, most, used_up.is_none()).await?,
         false => Vec::new(),
     };
-    let params: [&dyn Param; _] = [
+    let mut params: [&dyn Param; _] = [
         &claim.actions,
         &most,
         &i64::from(claim.lease_seconds),
@@ -127,8 +180,16 @@ async fn lease(caller: &Caller, claim: &Claim, keyed: bool) -> Result<Vec<Claime
         &used_up.is_none(),
         &admitted,
         &handout::RESULTS_BYTES,
+        &Some(2 * most + SPARE_CANDIDATES),
     ];
-    let rows = work.query(SQL, &params).await?;
+    let mut rows =
+        work.query(if claim.actions.is_empty() { OF_ANY } else { OF_NAMED }, &params).await?;
+    if rows.is_empty() && !claim.actions.is_empty() {
+        // Other claims may have locked every candidate, with more tasks behind them.
+        let [.., candidates] = &mut params;
+        *candidates = &None::<i64>;
+        rows = work.query(OF_NAMED, &params).await?;
+    }
     let tasks = handout::tasks(&mut work, &rows).await?;
     if tasks.is_empty() {
         work.commit_unrecorded().await?;

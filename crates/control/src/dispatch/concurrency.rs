@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use partywall_store::Param;
 use uuid::Uuid;
 
+use super::queue::{of_any_action, of_named_actions};
 use crate::Result;
 use crate::gate::Work;
 use crate::record::{Record, column, record};
@@ -24,16 +25,27 @@ pub(super) async fn admit(
     most: i64,
     with_new: bool,
 ) -> Result<Vec<Uuid>> {
-    const NEXT: &str = "
-        SELECT id, concurrency_key, concurrency_limit FROM runtime.tasks
-        WHERE tenant_id = $1 AND state = 'ready' AND NOT blocked AND due_at <= now()
-          AND (cardinality($2) = 0 OR action = ANY ($2)) AND ($4 OR parked_lease IS NOT NULL)
-        ORDER BY priority DESC, due_at LIMIT $3";
+    const OF_ANY: &str = concat!(
+        of_any_action!(
+            "id, concurrency_key, concurrency_limit",
+            "($4 OR parked_lease IS NOT NULL)"
+        ),
+        " LIMIT $3"
+    );
+    const OF_NAMED: &str = concat!(
+        of_named_actions!(
+            "id, concurrency_key, concurrency_limit, priority, due_at",
+            "($4 OR parked_lease IS NOT NULL)",
+            "$3"
+        ),
+        " LIMIT $3"
+    );
+    let next = if actions.is_empty() { OF_ANY } else { OF_NAMED };
     let running = running(work).await?;
     unblock(work, &running).await?;
     loop {
         let (mut then, mut admitted, mut full) = (running.clone(), Vec::new(), Running::new());
-        for it in Candidate::all(&work.query(NEXT, &[actions, &most, &with_new]).await?)? {
+        for it in Candidate::all(&work.query(next, &[actions, &most, &with_new]).await?)? {
             let Some((key, limit)) = it.concurrency_key.zip(it.concurrency_limit) else { continue };
             let count = then.entry(key.clone()).or_default();
             if *count < i64::from(limit) {
@@ -98,7 +110,10 @@ async fn unblock(work: &mut Work, running: &Running) -> Result<()> {
                 WHERE tenant_id = $1 AND state = 'ready' AND blocked
                   AND (concurrency_key, action, concurrency_limit) = (q.key, q.action, q.most)
                 ORDER BY priority DESC, due_at LIMIT greatest(most - coalesce(running, 0), 0)) t)
-        UPDATE runtime.tasks SET blocked = false WHERE ctid = ANY (ARRAY(TABLE freed))";
+        UPDATE runtime.tasks SET blocked = false WHERE ctid = ANY (ARRAY(TABLE freed)) RETURNING true";
     let (keys, counts) = columns(running);
-    work.query(SQL, &[&keys, &counts]).await.map(drop)
+    let freed = work.query(SQL, &[&keys, &counts]).await?;
+    // Some may be of actions that this claim does not take.
+    work.wakes_polls |= !freed.is_empty();
+    Ok(())
 }

@@ -10,6 +10,7 @@ pub(crate) mod dependents;
 mod failure;
 mod handout;
 pub(crate) mod parking;
+mod queue;
 mod retry;
 mod settle;
 
@@ -50,7 +51,7 @@ pub(crate) fn routes() -> OpenApiRouter<Plane> {
     responses((status = OK, body = Claimed)))]
 async fn post_claim(caller: Caller, request: Body<Claim>) -> Result<Json<Claimed>> {
     account::answer_at_once();
-    claim::claim(&caller, &request.0).await.map(Json)
+    claim::claim(&caller, request.0).await.map(Json)
 }
 
 /// Extend leases

@@ -3,6 +3,8 @@
 //! The decision makes it ready for any worker. One that has stayed to wait may go on under its old lease,
 //! if nobody has claimed the task since. The caller of each function holds the turn.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use partywall_tenancy::Lease;
 use uuid::Uuid;
@@ -18,9 +20,15 @@ pub(crate) async fn park(work: &mut Work, task: Uuid, expires: Timestamp) -> Res
     const SQL: &str = "
         UPDATE runtime.tasks
         SET state = 'parked', parked_lease = lease_id, lease_id = NULL, claim_id = NULL, due_at = $3, awaited_until = NULL
-        WHERE tenant_id = $1 AND id = $2 AND state = 'running'";
-    work.query(SQL, &[&task, &expires]).await.map(drop)
+        WHERE tenant_id = $1 AND id = $2 AND state = 'running' RETURNING concurrency_key IS NOT NULL AS has_key";
+    for parked in work.query(SQL, &[&task, &expires]).await? {
+        work.wakes_polls |= column::<bool>(&parked, "has_key")?;
+    }
+    Ok(())
 }
+
+/// A request that waits for a parked task's approval must call [`note_waiters`] this often.
+pub(crate) const NOTE_EVERY: Duration = Duration::from_secs(3);
 
 /// Notes that their workers are waiting. Each then has a few seconds to go on before another is offered its task.
 pub(crate) async fn note_waiters(work: &mut Work, leases: &[Lease]) -> Result<()> {

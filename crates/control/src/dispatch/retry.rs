@@ -76,8 +76,8 @@ pub(crate) async fn retry(caller: &Caller, id: Uuid, retry: &Retry) -> Result<Ta
     work.entry.detail = Some(
         json!({"task_id": id, "succeeded": done, "waived": retry.waived, "repeated": repeated}),
     );
+    work.wakes_polls = true;
     work.commit().await?;
-    caller.lane().tasks_ready.notify_waiters();
     Ok(retried)
 }
 

@@ -108,7 +108,7 @@ pub(super) async fn complete(caller: &Caller, completions: &[Completion]) -> Res
             receipt.error = errors.get(&completion.lease()).copied().cloned();
         }
     }
-    commit(caller, work, &ended).await?;
+    commit(work, &ended).await?;
     Ok(receipts)
 }
 
@@ -187,20 +187,16 @@ pub(crate) async fn reclaim(caller: &Caller) -> Result<()> {
         .collect_vec();
     let mut ended = end(&mut work, &endings).await?;
     ended.extend(parking::expire(&mut work).await?);
-    commit(caller, work, &ended).await
+    commit(work, &ended).await
 }
 
-async fn commit(caller: &Caller, mut work: Work, ended: &[Ended]) -> Result<()> {
+async fn commit(mut work: Work, ended: &[Ended]) -> Result<()> {
     if ended.is_empty() {
         return work.commit_unrecorded().await;
     }
     work.entry.detail =
         Some(json!(ended.iter().map(|it| (&it.state, it.task_id)).into_group_map()));
-    work.commit().await?;
-    if ended.iter().any(|it| it.has_dependents || it.has_key || it.state == "ready") {
-        caller.lane().tasks_ready.notify_waiters();
-    }
-    Ok(())
+    work.commit().await
 }
 
 /// A success is a failure if it leaves a step undone. A `stopped` attempt fails its task, whatever attempts remain.
@@ -266,6 +262,8 @@ pub(super) async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<E
             parent.has_dependents = true;
         }
     }
+    work.wakes_polls |=
+        ended.iter().any(|it| it.has_dependents || it.has_key || it.state == "ready");
     let those = |test: fn(&Ended) -> bool| {
         ended.iter().filter(|it| test(it)).map(|it| it.task_id).collect()
     };

@@ -9,7 +9,6 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use partywall_listener::{Budget, QUEUE, Room};
 use partywall_tenancy::{TenantId, TenantKey};
-use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::{Pace, Traffic};
@@ -73,8 +72,6 @@ impl Lanes {
                 answers: Budget::new(sizes.memory),
                 cores: Budget::new(sizes.cores),
                 pace: Pace::new(&self.traffic, tenant),
-                tasks_ready: Notify::new(),
-                approval_decided: Notify::new(),
             })
         })
     }
@@ -92,9 +89,6 @@ pub(crate) struct Lane {
     pub(super) answers: Budget,
     pub(super) cores: Budget,
     pub(super) pace: Pace,
-    /// These wake long polls on this replica. Other replicas notice when they next look.
-    pub(crate) tasks_ready: Notify,
-    pub(crate) approval_decided: Notify,
 }
 
 /// The part of the share that a plan can set.

@@ -3,6 +3,7 @@
 pub(crate) mod account;
 mod action;
 mod lane;
+mod long_poll;
 mod mark;
 mod pace;
 mod profile;
@@ -10,14 +11,11 @@ mod session;
 mod work;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use partywall_store::{Issuer, Param, Row, TenantPool};
 use partywall_tenancy::{TenantId, Verdict};
-use tokio::sync::futures::Notified;
-use tokio::time::Instant;
 use uuid::Uuid;
 
 pub(crate) use self::action::{Action, Mark};
@@ -34,9 +32,6 @@ use crate::plane::Plane;
 use crate::policy::{Question, Ruling};
 use crate::record::digest;
 use crate::{Error, Page, Result};
-
-/// How often a long poll looks for what another replica has done.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Whoever sent a request, with a verified token.
 #[derive(Clone)]
@@ -150,10 +145,6 @@ impl Caller {
         self.verified.principal.token_id()?.parse().ok()
     }
 
-    pub(crate) fn lane(&self) -> &Lane {
-        &self.lane
-    }
-
     /// Decides, and runs one `SELECT` in one round trip. `$1` is the tenant; `resource` is an id, or empty for a list.
     pub(crate) async fn read(
         &self,
@@ -248,17 +239,6 @@ impl Caller {
             }
         }
         Ok(page)
-    }
-
-    /// Pauses a long poll, and says whether to look again. Get `woken` before looking, so that no wake is missed.
-    pub(crate) async fn pause(&self, woken: Notified<'_>, until: Instant) -> bool {
-        let now = Instant::now();
-        now < until
-            && tokio::select! {
-                () = self.plane.stopping.cancelled() => false,
-                () = tokio::time::sleep_until(until.min(now + LOOK_AGAIN)) => true,
-                () = woken => true,
-            }
     }
 
     /// The pool, for one connection that counts against the tenant's share until it is free again.

@@ -19,6 +19,8 @@ pub(crate) struct Work {
     pub(crate) entry: Entry,
     /// It has stored an event that a trigger waits for.
     pub(crate) wakes_clock: bool,
+    /// It may have given a long poll what that waits for: a task, room under a key, or a decision.
+    pub(crate) wakes_polls: bool,
 }
 
 impl Work {
@@ -28,7 +30,7 @@ impl Work {
         profile: Arc<Profile>,
         entry: Entry,
     ) -> Self {
-        Self { plane, transaction, profile, entry, wakes_clock: false }
+        Self { plane, transaction, profile, entry, wakes_clock: false, wakes_polls: false }
     }
 
     /// `$1` is the tenant.
@@ -111,12 +113,19 @@ impl Work {
         if self.wakes_clock {
             self.plane.work_due.notify_one();
         }
+        if self.wakes_polls {
+            self.plane.waiters.announce(self.profile.principal.tenant());
+        }
         Ok(mark)
     }
 
     /// For signs of life, and for repeats that changed nothing.
     pub(crate) async fn commit_unrecorded(self) -> Result<()> {
-        Ok(self.transaction.commit().await?)
+        self.transaction.commit().await?;
+        if self.wakes_polls {
+            self.plane.waiters.announce(self.profile.principal.tenant());
+        }
+        Ok(())
     }
 
     /// Records a denial that only the data could show. Call it before any write.

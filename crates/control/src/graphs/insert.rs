@@ -113,6 +113,7 @@ pub(super) async fn tasks(work: &mut Work, tasks: &[Placed<'_>]) -> Result<()> {
         &all().map(Placed::state).collect_vec(),
     ];
     work.query(TASKS, &params).await?;
+    work.wakes_polls |= !tasks.is_empty();
 
     let (needed, dependents, instances): (Vec<_>, Vec<_>, Vec<_>) = all()
         .flat_map(|it| it.needs.iter().map(|need| (*need, it.id, it.origin.instance.as_deref())))

@@ -75,7 +75,6 @@ pub(crate) async fn submit(
     } else {
         usage::remaining(&mut work, Metric::Executions).await?;
         work.commit().await?;
-        caller.lane().tasks_ready.notify_waiters();
     }
     Ok(stored)
 }

@@ -39,6 +39,17 @@ pub(crate) struct Metrics {
     requests: Family<Answered, Histogram, fn() -> Histogram>,
     usage: Tally,
     steps: Tally,
+    sleepers: Gauge,
+    wakes: Counter,
+}
+
+/// Counts a long poll as waiting, until it is dropped.
+pub(crate) struct Sleeper<'a>(&'a Gauge);
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 impl Metrics {
@@ -51,7 +62,19 @@ impl Metrics {
         registry.register("request_seconds", "Time taken to answer", requests.clone());
         registry.register("usage", "Executions started and events stored", usage.clone());
         registry.register("steps", "Decisions on steps", steps.clone());
-        Self { registry, requests, usage, steps }
+        let (sleepers, wakes) = (Gauge::default(), Counter::default());
+        registry.register("long_polls", "Claims and steps that are waiting", sleepers.clone());
+        registry.register("wakes", "Long polls woken to look again", wakes.clone());
+        Self { registry, requests, usage, steps, sleepers, wakes }
+    }
+
+    pub(crate) fn count_sleeper(&self) -> Sleeper<'_> {
+        self.sleepers.inc();
+        Sleeper(&self.sleepers)
+    }
+
+    pub(crate) fn count_wake(&self) {
+        self.wakes.inc();
     }
 
     pub(crate) fn count_usage(&self, metric: crate::Metric, quantity: usize) {

@@ -26,6 +26,7 @@ use crate::http::observe::Metrics;
 use crate::identity::{Keys, Verifier};
 use crate::plane::{Parts, Plane};
 use crate::policy::Engine;
+use crate::waking::{Waiters, keep_waking};
 use crate::{Contact, DataDir, Fleet, NewCredential, Operator, http, operator};
 
 const FIRST_TOKEN_SECONDS: i32 = 24 * 3600;
@@ -128,6 +129,9 @@ impl Server {
         tokio::spawn(stopping.clone().run_until_cancelled_owned(expiry));
         let clock = crate::clock::keep_time(operator.clone(), plane.clone());
         tokio::spawn(stopping.clone().run_until_cancelled_owned(clock));
+        let (waiters, prepare) = (plane.waiters.clone(), !config.no_prepared_statements);
+        let waking = keep_waking(waiters, database.operations.clone(), prepare);
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(waking));
         let operator_router = operator::router(operator, fleet.as_deref(), &contact.operator_token)
             .layer(Extension(door));
         for socket in [Some(sockets.commands), sockets.operator].into_iter().flatten() {
@@ -232,6 +236,7 @@ fn plane(
     options.stall = Some(STALL);
     let pool = TenantPool::new(database.app.clone(), options.clone());
     options.size = 1;
+    let metrics = Arc::new(Metrics::new());
     Ok(Plane::from(Parts {
         pool,
         probe: TenantPool::new(database.app.clone(), options),
@@ -241,7 +246,8 @@ fn plane(
         profiles: Profiles::new(),
         lanes: Lanes::new(config, sockets),
         most_stored: config.most_stored(),
-        metrics: Arc::new(Metrics::new()),
+        waiters: Waiters::new(Arc::clone(&metrics)),
+        metrics,
         fleet,
         variant: config.database.variant(),
         public_url: public_url.to_owned(),

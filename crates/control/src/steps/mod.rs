@@ -16,12 +16,15 @@ use serde_json::json;
 use tokio::time::Instant;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use uuid::Uuid;
 
 pub(crate) use self::task::left_undone;
 use crate::approvals::StepApproval;
+use crate::dispatch::parking;
 use crate::gate::{Action, Caller, Profile, Work, account};
 use crate::plane::Plane;
 use crate::policy::Question;
+use crate::waking::{Waiter, Wanted};
 use crate::{Body, Result, audit};
 
 /// What policy says of a step, whatever approval it has.
@@ -61,10 +64,24 @@ struct Judged {
 
 pub(crate) async fn decide(caller: &Caller, request: &StepRequest) -> Result<StepDecision> {
     let until = Instant::now() + Duration::from_secs(request.wait_seconds.into());
+    let mut joined: Option<(Uuid, Waiter)> = None;
     loop {
-        let woken = caller.lane().approval_decided.notified();
         let decision = decide_now(caller, request).await?;
-        if decision.decision != Verdict::AwaitingApproval || !caller.pause(woken, until).await {
+        if decision.decision != Verdict::AwaitingApproval || Instant::now() >= until {
+            return Ok(decision);
+        }
+        // With no approval to name, it waits for one that does not exist, and so looks again at each sweep.
+        let approval = decision.approval_id.unwrap_or_default();
+        joined.take_if(|(awaited, _)| *awaited != approval);
+        let (_, waiter) = joined
+            .get_or_insert_with(|| (approval, caller.join_waiters(Wanted::Decision(approval))));
+        let next = match request.waiting && request.lease.is_some() {
+            true => until.min(Instant::now() + parking::NOTE_EVERY),
+            false => until,
+        };
+        if !caller.sleep(waiter, next).await
+            && (next == until || caller.plane().stopping.is_cancelled())
+        {
             return Ok(decision);
         }
     }

@@ -114,9 +114,7 @@ async fn submit(caller: &Caller, name: &str) -> Result<()> {
     ];
     work.query(COUNT, &params).await?;
     work.entry.detail = Some(json!({"trigger": name, "skipped": skipped}));
-    work.commit().await?;
-    caller.lane().tasks_ready.notify_waiters();
-    Ok(())
+    work.commit().await
 }
 
 /// However many times were missed, it fires once, for the last of them.

@@ -90,6 +90,11 @@ impl Lease {
         self.held_while(server, |login| fresh(login) && self.is_offered(login)).await
     }
 
+    /// Whether this login has neither expired nor been replaced.
+    pub(crate) fn holds(&self, login: &Arc<Login>) -> bool {
+        !login.has_expired() && self.held.lock().as_ref().is_some_and(|it| Arc::ptr_eq(it, login))
+    }
+
     fn is_offered(&self, login: &Login) -> bool {
         match &self.source {
             Source::File(path) => read_secret(path).is_ok_and(|secret| secret == login.secret),

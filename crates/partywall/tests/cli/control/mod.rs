@@ -21,6 +21,7 @@ mod roles;
 mod shares;
 mod sweep;
 mod triggers;
+mod waking;
 #[cfg(not(feature = "fleet"))]
 mod without_fleet;
 mod workflows;

@@ -5,44 +5,65 @@ use std::process::Command;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use partywall_embedded::Settings;
+use partywall_embedded::{Server, Settings};
+use partywall_store::connect;
 use reqwest::Method;
 use serde_json::json;
+use tempfile::NamedTempFile;
 
 use super::{each, one_task, submit};
 use crate::support::{Process, Serve, eventually, free_port, run, scratch_postgres};
 
+/// A migrated database, with a PgBouncer before it.
+pub(super) struct Pooler {
+    direct: String,
+    port: u16,
+    _kept: (Process, NamedTempFile, Server),
+}
+
+impl Pooler {
+    pub(super) async fn start() -> Self {
+        let postgres = scratch_postgres(&Settings::default()).await;
+        let direct = postgres.url("postgres", "postgres");
+        assert_eq!(run(&["migrate", "--pooled", "--database-url", &direct]).status, 0);
+        let superuser = connect(&direct).await.unwrap();
+        let socket: String =
+            superuser.query_one("SHOW unix_socket_directories", &[]).await.unwrap().get(0);
+        let (config, port, socket) =
+            (NamedTempFile::new().unwrap(), free_port(), socket.trim_matches('"'));
+        let ini = format!(
+            "[databases]\napp = host={socket} dbname=postgres user=partywall_app\n\
+             operations = host={socket} dbname=postgres user=partywall_operations\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
+             pool_mode = transaction\ndefault_pool_size = 2\n{}",
+            if nix::unistd::geteuid().is_root() { "user = nobody\n" } else { "" }
+        );
+        std::fs::write(&config, ini).unwrap();
+        let pgbouncer = Process::spawn(Command::new("pgbouncer").arg(config.path()));
+        let pooler = Self { direct, port, _kept: (pgbouncer, config, postgres) };
+        eventually("PgBouncer listens", async || connect(&pooler.url("app")).await.ok()).await;
+        pooler
+    }
+
+    fn url(&self, role: &str) -> String {
+        format!("postgres://partywall_{role}@127.0.0.1:{}/{role}", self.port)
+    }
+
+    /// With these roles behind the pooler.
+    pub(super) async fn serve(&self, roles: &[&str]) -> Serve {
+        let urls: Vec<_> =
+            roles.iter().map(|it| format!("--{it}-database-url={}", self.url(it))).collect();
+        let mut args = vec!["--pooled", "--database-url", &self.direct, "--no-prepared-statements"];
+        args.extend(urls.iter().map(String::as_str));
+        Serve::start(&args).await
+    }
+}
+
 #[tokio::test]
 async fn tenants_see_only_their_own_rows_also_when_requests_are_cancelled() {
-    let postgres = scratch_postgres(&Settings::default()).await;
-    let direct = postgres.url("postgres", "postgres");
-    assert_eq!(run(&["migrate", "--pooled", "--database-url", &direct]).status, 0);
-    let superuser = partywall_store::connect(&direct).await.unwrap();
-    let socket: String =
-        superuser.query_one("SHOW unix_socket_directories", &[]).await.unwrap().get(0);
-    let (config, port) = (tempfile::NamedTempFile::new().unwrap(), free_port());
-    let ini = format!(
-        "[databases]\nplane = host={} dbname=postgres user=partywall_app\n\
-         [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
-         pool_mode = transaction\ndefault_pool_size = 2\n{}",
-        socket.trim_matches('"'),
-        if nix::unistd::geteuid().is_root() { "user = nobody\n" } else { "" }
-    );
-    std::fs::write(&config, ini).unwrap();
-    let _pgbouncer = Process::spawn(Command::new("pgbouncer").arg(config.path()));
-    let pooled = format!("postgres://partywall_app@127.0.0.1:{port}/plane");
-    let unbound =
-        eventually("PgBouncer listens", async || partywall_store::connect(&pooled).await.ok())
-            .await;
-    let args = [
-        "--pooled",
-        "--database-url",
-        &direct,
-        "--app-database-url",
-        &pooled,
-        "--no-prepared-statements",
-    ];
-    let serve = Serve::start(&args).await;
+    let pooler = Pooler::start().await;
+    let serve = pooler.serve(&["app"]).await;
+    let (superuser, unbound) = (serve.sql().await, connect(&pooler.url("app")).await.unwrap());
 
     let (cancelled, running) = (Cell::new(0), Cell::new(4));
     let tenants = join_all((0..4_u64).map(async |n| {
