@@ -1,6 +1,6 @@
 //! Which actions this agent's workers ask for, so that the control plane can say when a task has no worker.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,7 +12,7 @@ const MEMORY: Duration = Duration::from_secs(2 * WAIT_SECONDS as u64);
 
 /// When each action was last asked for. `None` stands for any action.
 #[derive(Default)]
-pub(crate) struct Workers(Mutex<HashMap<Option<String>, Instant>>);
+pub(crate) struct Workers(Mutex<BTreeMap<Option<String>, Instant>>);
 
 impl Workers {
     pub(crate) fn note(&self, actions: &[String]) {

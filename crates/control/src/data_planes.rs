@@ -21,7 +21,7 @@ record! {
         id: Uuid,
         business_instance_id: Option<InstanceId>,
         subject: String,
-        /// Whether it has reported in the last 30 seconds.
+        /// Whether it has reported in the last minute.
         connected: bool,
         reported_at: Time,
         report: LinkReport,
@@ -87,7 +87,8 @@ async fn report(caller: &Caller, id: Uuid, report: &LinkReport) -> Result<()> {
     }
     work.query(if report.resending { AWAIT } else { CAUGHT_UP }, &[&id]).await?;
     if !is_news {
-        return work.commit_unrecorded().await;
+        // The answer's mark tells an idle agent that there is a new head to witness.
+        return work.commit_repeat().await.map(drop);
     }
     // Not the record of a restore, which only the operator can vouch for.
     (work.entry.action, work.entry.actor_name) = ("data_plane.resend", Some(report.name.clone()));

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 /// The body of `PUT /v1/data-planes/{id}`, where `id` is a UUID that the data plane keeps with its
 /// journal. A data plane that has not reported for [`LinkReport::SILENCE_SECONDS`] is shown as disconnected.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct LinkReport {
     /// For people, such as the host's name.
@@ -30,6 +30,6 @@ pub struct LinkReport {
 }
 
 impl LinkReport {
-    pub const SILENCE_SECONDS: u32 = 30;
+    pub const SILENCE_SECONDS: u32 = 60;
     pub const MOST_ACTIONS: usize = 200;
 }

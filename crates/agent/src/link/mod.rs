@@ -1,5 +1,6 @@
 //! The link to the control plane. The agent opens every connection.
 
+mod cadence;
 mod enrolment;
 mod supervisor;
 

@@ -12,12 +12,12 @@ use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::cadence::{Cadence, ROUND, Round};
 use super::{Enrolment, Failure, PATIENCE, Pauses, Route, client, parse, read_token};
 use crate::journal::{Queue, to_json};
 use crate::{Agent, witness};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
-const REPORT_EVERY: Duration = Duration::from_secs(LinkReport::SILENCE_SECONDS as u64 / 3);
 /// A control plane that answers probes and fails other calls must not make the link spin.
 const SHORTEST_OUTAGE: Duration = Duration::from_millis(20);
 /// In one attempt, so that two addresses which name each other cannot make the link spin.
@@ -35,7 +35,7 @@ pub(crate) struct Supervisor {
     /// The keys that the control plane last published. A change of them only prompts a renewal.
     published: Value,
     renew_at: Instant,
-    report_at: Instant,
+    cadence: Cadence,
     /// The link's mark when a head was last witnessed.
     witnessed: Option<Mark>,
     /// It has rewound, and no report has said so yet.
@@ -51,17 +51,16 @@ impl Supervisor {
     ) -> Self {
         let renew_at = first_renewal(agent.link.route.read().token.expose());
         agent.link.set_offboarded(enrolment.offboarded);
-        let (complaint, report_at) = (String::new(), Instant::now());
         Self {
             agent,
             name,
             token_file,
-            complaint,
+            complaint: String::new(),
             enrolment,
             unsaved: true,
             published: Value::Null,
             renew_at,
-            report_at,
+            cadence: Cadence::new(),
             witnessed: None,
             untold: false,
         }
@@ -126,29 +125,37 @@ impl Supervisor {
                 return Err(failure);
             }
             tracing::warn!("the token was not renewed: {}", failure.reason);
-            self.renew_at = Instant::now() + REPORT_EVERY;
+            self.renew_at = Instant::now() + ROUND;
         }
-        let is_due = Instant::now() >= self.report_at || self.agent.link.check().is_err();
+        if self.agent.link.check().is_err() {
+            self.cadence = Cadence::new();
+        }
         // A head that contradicts the last comes with a rewind, unless the mark has just led to one.
-        let has_rewound = self.untold;
-        if is_due {
-            match self.report().await {
-                Err(failure) if failure.status == Some(StatusCode::UNAUTHORIZED) => {
-                    self.renew().await?;
-                    self.report().await?;
+        let (has_rewound, mut round) = (self.untold, Round::default());
+        if self.cadence.is_due() {
+            let report = self.describe().await;
+            round = self.cadence.start_round(&report);
+            if round.reports {
+                match self.send(&report).await {
+                    Err(failure) if failure.status == Some(StatusCode::UNAUTHORIZED) => {
+                        self.renew().await?;
+                        self.send(&report).await?;
+                    }
+                    other => other?,
                 }
-                other => other?,
             }
         }
         let mark = *self.agent.journal.mark.lock();
-        if is_due || mark != self.witnessed {
+        if round.witnesses || mark != self.witnessed {
             let witnessed = self.witness().await;
             *self.agent.link.unwitnessed.write() =
                 witnessed.as_ref().err().map(|error| format!("{error:#}"));
-            self.witnessed = mark;
+            if std::mem::replace(&mut self.witnessed, mark) != mark || witnessed.is_err() {
+                self.cadence.note_activity();
+            }
             if witnessed.is_ok_and(|is_conflict| is_conflict) && !has_rewound {
                 self.rewind("the audit trail is not the one that was witnessed").await?;
-                self.report().await?;
+                self.send(&self.describe().await).await?;
             }
         }
         Ok(())
@@ -160,7 +167,7 @@ impl Supervisor {
         witness::rewind(&self.agent.journal)
             .await
             .map_err(|error| Failure::outage(error.to_string()))?;
-        self.untold = true;
+        (self.untold, self.cadence) = (true, Cadence::new());
         Ok(())
     }
 
@@ -216,9 +223,9 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn report(&mut self) -> Result<(), Failure> {
+    async fn describe(&self) -> LinkReport {
         let (journal, totals) = (&self.agent.journal, self.agent.journal.totals());
-        let report = LinkReport {
+        LinkReport {
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             held: totals.events.unsigned_abs(),
@@ -232,24 +239,31 @@ impl Supervisor {
             actions: self.agent.workers.actions(),
             rewinds: totals.rewinds,
             resending: self.untold || totals.is_resending(),
-        };
-        let path = format!("/v1/data-planes/{}", journal.owner.data_plane_id);
-        match self.call(Method::PUT, &path, to_json(&report).into()).await {
+        }
+    }
+
+    async fn send(&mut self, report: &LinkReport) -> Result<(), Failure> {
+        let path = format!("/v1/data-planes/{}", self.agent.journal.owner.data_plane_id);
+        match self.call(Method::PUT, &path, to_json(report).into()).await {
+            Ok(_) => {}
             // A control plane that limits this tenant's rate is within reach.
             Err(failure)
-                if self.untold || failure.status != Some(StatusCode::TOO_MANY_REQUESTS) =>
+                if !self.untold && failure.status == Some(StatusCode::TOO_MANY_REQUESTS) =>
             {
-                Err(failure)
+                self.cadence.note_activity();
             }
-            _ => {
-                self.agent.link.set_offboarded(false);
-                self.untold = false;
-                // Tasks' steps wait for the report that says it has caught up.
-                self.report_at =
-                    Instant::now() + if report.resending { Duration::ZERO } else { REPORT_EVERY };
-                Ok(())
+            Err(failure) => {
+                self.cadence = Cadence::new();
+                return Err(failure);
             }
         }
+        self.agent.link.set_offboarded(false);
+        self.untold = false;
+        // Tasks' steps wait for the report that says it has caught up.
+        if report.resending {
+            self.cadence = Cadence::new();
+        }
+        Ok(())
     }
 
     fn follow(&mut self, signatures: &[String]) -> anyhow::Result<()> {
@@ -262,7 +276,7 @@ impl Supervisor {
         *route = Route { url: url.clone(), client, token: route.token.clone() };
         enrolment.accept(said);
         (enrolment.url, self.unsaved) = (url, true);
-        (self.renew_at, self.report_at) = (Instant::now(), Instant::now());
+        (self.renew_at, self.cadence) = (Instant::now(), Cadence::new());
         Ok(())
     }
 
@@ -273,7 +287,7 @@ impl Supervisor {
         {
             Ok(token) if self.enrolment.take_token(&token) => {
                 tracing::info!("using the new token in {}", self.token_file.display());
-                (self.renew_at, self.report_at) = (first_renewal(token.expose()), Instant::now());
+                (self.renew_at, self.cadence) = (first_renewal(token.expose()), Cadence::new());
                 self.agent.link.route.write().token = token;
                 self.unsaved = true;
             }
