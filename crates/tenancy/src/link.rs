@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 /// The body of `PUT /v1/data-planes/{id}`, where `id` is a UUID that the data plane keeps with its
 /// journal. A data plane that has not reported for [`LinkReport::SILENCE_SECONDS`] is shown as disconnected.
@@ -27,6 +28,9 @@ pub struct LinkReport {
     pub rewinds: u32,
     /// It has yet to deliver what it knows of tasks' steps since the last of those.
     pub resending: bool,
+    /// The first event that its journal holds or keeps, or the id of all `f`s if there is none. It will send no
+    /// event again that it delivered before this one. Null if it cannot say.
+    pub first_event_id: Option<Uuid>,
 }
 
 impl LinkReport {

@@ -3,9 +3,25 @@
 //! Rows up to [`Totals::delivered`](super::Totals) are kept, and those after it are held.
 
 use jiff::SignedDuration;
-use rusqlite::OptionalExtension;
+use rusqlite::{Connection, OptionalExtension};
+use serde::Deserialize;
+use uuid::Uuid;
 
 use super::{Writing, Written};
+
+/// For [`LinkReport::first_event_id`](partywall_tenancy::LinkReport::first_event_id).
+pub(crate) fn first_event_id(db: &Connection) -> rusqlite::Result<Option<Uuid>> {
+    #[derive(Deserialize)]
+    struct Named {
+        event_id: Uuid,
+    }
+    let mut first = db.prepare_cached("SELECT items FROM events ORDER BY position LIMIT 1")?;
+    let Some(items) = first.query_row([], |row| row.get::<_, String>(0)).optional()? else {
+        return Ok(Some(Uuid::max()));
+    };
+    let named = Named::deserialize(&mut serde_json::Deserializer::from_str(&items));
+    Ok(named.ok().map(|it| it.event_id))
+}
 
 impl Writing<'_> {
     /// Drops the oldest kept row if it was delivered before `window` began, and says whether it did.

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use uuid::Uuid;
 
+pub(crate) use self::kept::first_event_id;
 pub(crate) use self::outbox::{Batch, Chunk, Queue};
 pub(crate) use self::parked::Parked;
 pub(crate) use self::repeats::Repeat;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::cadence::{Cadence, ROUND, Round};
 use super::{Enrolment, Failure, PATIENCE, Pauses, Route, client, parse, read_token};
-use crate::journal::{Queue, to_json};
+use crate::journal::{Queue, first_event_id, to_json};
 use crate::{Agent, witness};
 
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -239,6 +239,7 @@ impl Supervisor {
             actions: self.agent.workers.actions(),
             rewinds: totals.rewinds,
             resending: self.untold || totals.is_resending(),
+            first_event_id: journal.read(first_event_id).await.unwrap_or_default(),
         }
     }
 

@@ -46,6 +46,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!(13, "0013_audit_tree"),
     Migration { rewrites_rows: true, ..migration!(14, "0014_audit_leaves") },
     migration!(15, "0015_queues_by_action"),
+    migration!(16, "0016_removed_event_ids"),
 ];
 
 /// What brings up to date the rows that were written under these migrations.

@@ -9,10 +9,11 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::event_ids;
 use super::removal::Removal;
 use crate::gate::Pace;
 use crate::record::column;
-use crate::{Error, Operator, Result};
+use crate::{Dataset, Error, Operator, Result};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
@@ -84,7 +85,10 @@ async fn expire_tenant(
             operator.record(transaction, "retention.expire", &rule.dataset, detail).await?;
             *removed += identifiers.len() as u64;
         }
-        *pace = Some(removal.into_pace());
+        let pace = pace.insert(removal.into_pace());
+        if dataset == Dataset::Events {
+            event_ids::forget(operator, tenant, pace).await?;
+        }
     }
     Ok(())
 }

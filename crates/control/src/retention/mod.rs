@@ -1,5 +1,6 @@
 //! How long each dataset is kept, and the horizon after which nothing can restore it.
 
+mod event_ids;
 mod expiry;
 mod operator;
 mod removal;

@@ -25,8 +25,6 @@ const TAKE_TURN: &str = "
     SELECT set_config('idle_in_transaction_session_timeout', '3s', true),
            set_config('plan_cache_mode', 'force_generic_plan', true)
     FROM pg_advisory_xact_lock(hashtextextended($1 || ' removal' || $2, 0))";
-/// A move compares the two copies of the large tables on the ground that they only grow.
-const MOVING: &str = "SELECT FROM tenancy.moves WHERE tenant_id = $1 AND phase = 'copying'";
 
 /// Most tenants have nothing due, which a small first look shows cheaply.
 const FIRST_BATCH: i64 = 32;
@@ -49,7 +47,7 @@ macro_rules! part {
     ($table:literal by $key:literal $kind:literal, named $name:literal, dated $time:literal, weighing $weight:literal, when $due:literal $(, and $also:literal)?) => {
         concat!(
             "WITH ahead AS MATERIALIZED (
-                SELECT ", $key, " AS key, ", $name, " AS name, ", $time, " < $4 AS old, ", $weight, " AS weight,
+                SELECT ", $key, " AS key, ", $name, " AS name, ", $time, " AS dated, ", $time, " < $4 AS old, ", $weight, " AS weight,
                        ($5 IS NULL OR business_instance_id = $5) AND ", $due, " AS chosen
                 FROM ", $table, " t WHERE tenant_id = $1 AND ", $key, " > $2::", $kind, " ORDER BY ", $key, " LIMIT $3
             ), seen AS MATERIALIZED (
@@ -76,7 +74,8 @@ fn parts(dataset: Dataset) -> &'static [Part] {
         Dataset::Events => &[Part {
             sql: part!("runtime.events" by "sequence" "bigint", named "event_id", dated "received_at",
                 weighing "1 + data_bytes / 2048", when "true",
-                and "INSERT INTO retention.removed_events SELECT $1, name FROM due WHERE $6 ON CONFLICT DO NOTHING"),
+                and "INSERT INTO retention.removed_events (tenant_id, event_id, received_at)
+                     SELECT $1, name, dated FROM due WHERE $6 ON CONFLICT DO NOTHING"),
             start: "0",
             by_time: true,
         }],
@@ -200,10 +199,7 @@ impl<'a> Removal<'a> {
             let params: [&dyn Param; _] =
                 [&after, &self.size, &self.before, &self.instance, &self.deletes, &BATCH_WEIGHT];
             let looked = Looked::found(&transaction.query(part.sql, &params).await?)?;
-            // Asked after the statement has passed the fence, so a move that starts later waits for us.
-            if !transaction.query(MOVING, &[]).await?.is_empty() {
-                return Err(Error::conflict("the tenant is moving; try again when it has arrived"));
-            }
+            expect_no_move(&mut transaction).await?;
             self.after = looked.last.filter(|_| looked.any_old || !part.by_time);
             self.size = (self.size * 8).min(LARGEST_BATCH);
             if self.after.is_none() {
@@ -219,6 +215,17 @@ impl<'a> Removal<'a> {
         }
         Ok(None)
     }
+}
+
+/// A move compares the two copies of the large tables on the ground that they only grow.
+///
+/// Call it after a statement has passed the fence, so that a move that starts later waits for the transaction.
+pub(super) async fn expect_no_move(transaction: &mut Transaction) -> Result<()> {
+    const MOVING: &str = "SELECT FROM tenancy.moves WHERE tenant_id = $1 AND phase = 'copying'";
+    if !transaction.query(MOVING, &[]).await?.is_empty() {
+        return Err(Error::conflict("the tenant is moving; try again when it has arrived"));
+    }
+    Ok(())
 }
 
 /// Tells a verifier that these audit records were not deleted by stealth.

@@ -6,7 +6,7 @@ use super::{count, printed, refused, rows_of};
 use crate::control::{
     REQUIRE_APPROVAL, claim, complete, decide, each, event, lease, one_task, step, submit,
 };
-use crate::support::{Serve, Tenant, eventually, text};
+use crate::support::{Agent, Serve, Signal, Tenant, eventually, text};
 
 fn rule<'a>(horizon: &'a Value, dataset: &str) -> &'a Value {
     horizon["datasets"].as_array().unwrap().iter().find(|rule| rule["dataset"] == dataset).unwrap()
@@ -88,6 +88,63 @@ async fn the_control_plane_expires_old_rows_itself_and_a_redelivery_stays_a_dupl
     assert_eq!(deliver(&tenant, &old).await, vec![json!("duplicate"); 300]);
     assert_eq!(each(&tenant.admin.items("/v1/events").await, "correlation_id"), ["young"]);
     assert_eq!(counted(&tenant).await, 301);
+}
+
+#[tokio::test]
+async fn a_removed_events_id_is_forgotten_unless_an_agent_may_still_send_it() {
+    let serve = Serve::on_scratch(&[]).await;
+    let (tenant, sql) = (serve.only_tenant().await, serve.sql().await);
+    let pass = async |days: u32| {
+        let ageing = format!(
+            "UPDATE runtime.events SET received_at = received_at - interval '{days} days';
+             UPDATE retention.removed_events
+             SET received_at = received_at - interval '{days} days', removed_at = removed_at - interval '{days} days';
+             UPDATE tenancy.data_planes SET reported_at = reported_at - interval '{days} days'"
+        );
+        sql.batch_execute(&ageing).await.unwrap();
+        assert_eq!(
+            serve.operator.post("/v1/expiry", json!({})).await.expect(200)["postponed"],
+            json!([])
+        );
+        count(&sql, "retention.removed_events").await
+    };
+    let never_sent = event("late", json!(0));
+    deliver(&tenant, &[event("before", json!(0))]).await;
+    pass(3).await;
+    let mut agent = Agent::start(&tenant.data_plane, &[]).await;
+    let kept = agent.emit("kept", json!(0)).await;
+    agent.drained().await;
+    agent.restart().await;
+    agent.connected().await;
+    agent.stop(Signal::SIGKILL).await;
+    let plane = tenant.admin.items("/v1/data-planes").await.remove(0);
+    assert_eq!(plane["report"]["first_event_id"], kept);
+    pass(3).await;
+    deliver(&tenant, &[event("after", json!(0))]).await;
+    // More than one batch.
+    let bulk = "INSERT INTO retention.removed_events SELECT $1, gen_random_uuid(), now() FROM generate_series(1, 5000)";
+    sql.execute(bulk, &[&tenant.id]).await.unwrap();
+    assert_eq!(pass(29).await, 5002);
+    assert_eq!(pass(2).await, 3);
+    assert_eq!(pass(1000).await, 1, "the absent agent holds on to what it may repeat, and no more");
+
+    // A lost audit trail makes the agent send again all that it keeps.
+    sql.batch_execute("UPDATE audit.records SET hash = sha256(hash)").await.unwrap();
+    agent.restart().await;
+    let resent = async || {
+        (count(&sql, "runtime.events WHERE type = 'control_plane.gone_back'").await > 0)
+            .then_some(())
+    };
+    eventually("the agent has sent its events again", resent).await;
+    assert_eq!(count(&sql, "runtime.events WHERE correlation_id = 'kept'").await, 0);
+    assert_eq!(deliver(&tenant, &[never_sent]).await, ["accepted"]);
+
+    agent.stop(Signal::SIGKILL).await;
+    let path = format!("/v1/data-planes/{}", text(&plane["id"]));
+    for (report, left) in [(json!({}), 1), (json!({"first_event_id": uuid::Uuid::max()}), 0)] {
+        tenant.data_plane.put(&path, report).await.expect(204);
+        assert_eq!(pass(0).await, left);
+    }
 }
 
 #[tokio::test]
