@@ -16,7 +16,6 @@ mod config;
 mod delivery;
 mod dispatch;
 mod edge;
-mod error;
 mod events;
 mod gate;
 mod graphs;
@@ -35,7 +34,8 @@ pub use config::Config;
 pub use server::Server;
 pub use witness::witnessed;
 
-use crate::error::{Error, Result};
+type Error = partywall_listener::Rejection;
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What every request and background job shares.
 type Agent = std::sync::Arc<Parts>;

@@ -1,39 +1,55 @@
-//! What a request gets when it cannot be served.
+//! Why a request was not served, and what the caller is told of a token's or the database's errors.
 
-use std::fmt;
-
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use partywall_listener::UploadError;
+use partywall_listener::{Rejection, UploadError};
 use partywall_store::TokenError;
-use partywall_tenancy::{Invalid, Problem};
+use partywall_tenancy::{BodyError, Invalid, Problem};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A problem document on its way to the caller.
-#[derive(Clone, Debug)]
-pub struct Error {
-    problem: Box<Problem>,
-    retry_after: Option<u32>,
+/// A [`Rejection`] that `?` also makes from the errors of the store, which the agent does not link.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Rejection);
+
+macro_rules! as_rejection {
+    (fn $($name:ident),*; From $($source:ty),*) => {
+        impl Error {$(
+            pub fn $name(detail: impl Into<String>) -> Self {
+                Self(Rejection::$name(detail))
+            }
+        )*}
+        $(impl From<$source> for Error {
+            fn from(source: $source) -> Self {
+                Self(source.into())
+            }
+        })*
+    };
+}
+
+as_rejection! {
+    fn malformed, unauthenticated, forbidden, conflict, invalid, too_many, unavailable;
+    From Rejection, Invalid, BodyError, UploadError
 }
 
 impl Error {
-    /// `code` is the problem's stable name: a few hyphenated words.
     pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
-        Self { problem: Box::new(Problem::new(status.as_u16(), code, detail)), retry_after: None }
+        Self(Rejection::new(status, code, detail))
     }
 
-    /// Adds a `Retry-After` header.
+    pub fn not_found() -> Self {
+        Self(Rejection::not_found())
+    }
+
     #[must_use]
     pub fn retry_after(self, seconds: u32) -> Self {
-        Self { retry_after: Some(seconds), ..self }
+        Self(self.0.retry_after(seconds))
     }
 
     #[must_use]
-    pub(crate) fn signed(mut self, signatures: Vec<String>) -> Self {
-        self.problem.signatures = signatures;
-        self
+    pub(crate) fn signed(self, signatures: Vec<String>) -> Self {
+        Self(Problem { signatures, ..self.problem().clone() }.into())
     }
 
     pub(crate) fn moving() -> Self {
@@ -41,44 +57,10 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "moving", detail).retry_after(0)
     }
 
-    /// The same answer whether the thing does not exist or is another tenant's.
-    pub fn not_found() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "not-found", "there is nothing at this address")
-    }
-
-    pub fn invalid(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid", detail)
-    }
-
-    pub(crate) fn malformed(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "malformed", detail)
-    }
-
-    pub(crate) fn unauthenticated(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", detail)
-    }
-
-    pub(crate) fn forbidden(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
-    }
-
-    pub fn conflict(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::CONFLICT, "conflict", detail)
-    }
-
     pub(crate) fn one_tenant_only() -> Self {
         Self::conflict(
             "a self-operated control plane has exactly one tenant; for more, start a new one with --pooled",
         )
-    }
-
-    /// The tenant's share of something is in use for now.
-    pub(crate) fn too_many(detail: &str) -> Self {
-        Self::new(StatusCode::TOO_MANY_REQUESTS, "too-many-requests", detail).retry_after(1)
-    }
-
-    pub(crate) fn unavailable(detail: &str) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail).retry_after(1)
     }
 
     /// Logs the cause, which the caller is not told.
@@ -92,29 +74,13 @@ impl Error {
     }
 
     pub fn problem(&self) -> &Problem {
-        &self.problem
+        self.0.problem()
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.problem.fmt(f)
-    }
-}
-
-impl std::error::Error for Error {}
-
-impl From<Invalid> for Error {
-    fn from(invalid: Invalid) -> Self {
-        Self::invalid(invalid.to_string())
-    }
-}
-
-impl From<UploadError> for Error {
-    fn from(error: UploadError) -> Self {
-        let (status, code) = error.kind();
-        let retry_after = matches!(error, UploadError::NoRoom).then_some(1);
-        Self { retry_after, ..Self::new(status, code, error.to_string()) }
+impl From<Error> for Rejection {
+    fn from(error: Error) -> Self {
+        error.0
     }
 }
 
@@ -177,17 +143,6 @@ impl From<tokio_postgres::Error> for Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let status =
-            StatusCode::from_u16(self.problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response =
-            (status, [(CONTENT_TYPE, Problem::CONTENT_TYPE)], axum::Json(self.problem))
-                .into_response();
-        if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        if let Some(seconds) = self.retry_after {
-            response.headers_mut().insert(RETRY_AFTER, seconds.into());
-        }
-        response
+        self.0.into_response()
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::http::StatusCode;
 use futures_util::TryStreamExt;
 use partywall_tenancy::limits::BODY_BYTES;
 use tokio::time::{Instant, timeout_at};
@@ -24,18 +23,6 @@ pub enum UploadError {
     NoRoom,
     #[error("the body cannot be read: {0}")]
     Broken(#[from] axum::Error),
-}
-
-impl UploadError {
-    /// The status and the code of its problem document.
-    pub fn kind(&self) -> (StatusCode, &'static str) {
-        match self {
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
-            Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "too-slow"),
-            Self::NoRoom => (StatusCode::TOO_MANY_REQUESTS, "too-many-requests"),
-            Self::Broken(_) => (StatusCode::BAD_REQUEST, "malformed"),
-        }
-    }
 }
 
 /// A body of which little has been read so far.

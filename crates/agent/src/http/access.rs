@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN};
-use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use partywall_listener::{Budget, Connections, Listener, Upload};
@@ -92,13 +92,10 @@ async fn guard(
 }
 
 async fn admit(State(share): State<Share>, request: Request, next: Next) -> Result<Response> {
-    let _place = share.requests.try_one().ok_or_else(|| {
-        Error::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "too-many-requests",
-            "too many requests are under way",
-        )
-    })?;
+    let _place = share
+        .requests
+        .try_one()
+        .ok_or_else(|| Error::too_many("too many requests are under way"))?;
     let (request, body) = request.into_parts();
     let (body, _room) = Upload::start(body).await?.finish(Some(&share.bodies)).await?;
     Ok(next.run(Request::from_parts(request, body.into())).await)

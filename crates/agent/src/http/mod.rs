@@ -5,21 +5,19 @@ mod extract;
 
 use axum::body::Bytes;
 use axum::extract::Request;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{Next, from_fn};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
+pub(crate) use partywall_listener::{Body, Query, bearer};
 use partywall_tenancy::{Problem, check_query, openapi};
 use serde_json::json;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
 pub(crate) use self::access::{LocalAccess, bind};
-pub(crate) use self::extract::{
-    Body, Id, IdempotencyKey, Paging, Query, bearer, header, traceparent,
-};
+pub(crate) use self::extract::{Id, IdempotencyKey, Paging, header, traceparent};
 use crate::{Agent, Error, Result};
 
 #[derive(OpenApi)]
@@ -58,9 +56,7 @@ pub(crate) fn finish(routes: Router<Agent>, agent: Agent) -> Router {
     routes
         .route("/healthz", get(async || Json(json!({"status": "ready"}))))
         .fallback(async || Error::not_found())
-        .method_not_allowed_fallback(async || {
-            Error::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", "see the Allow header")
-        })
+        .method_not_allowed_fallback(async || Error::method_not_allowed())
         .with_state(agent)
 }
 

@@ -222,7 +222,8 @@ impl Link {
     ) -> Result<Bytes, Error> {
         let answer = self.while_up(self.send(method, path, headers, body, PATIENCE)).await;
         answer.map_err(|failure| match failure.problem.status {
-            400..500 if !failure.outage => Error::passed_on(*failure.problem),
+            429 if !failure.outage => Error::from(*failure.problem).retry_after(1),
+            400..500 if !failure.outage => Error::from(*failure.problem),
             _ => failure.into(),
         })
     }

@@ -9,10 +9,9 @@ use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use partywall_listener::Upload;
-use partywall_tenancy::{NoMembers, check_query};
+use partywall_tenancy::{NoMembers, check_query, read_request};
 use serde_json::Value;
 
-use super::extract::parse;
 use crate::{Error, Result};
 
 /// What each method of each path takes.
@@ -64,7 +63,7 @@ pub(super) async fn refuse_unknown(
             if unwanted.is_large() {
                 return Err(Error::invalid("this route takes no body"));
             }
-            parse::<Option<NoMembers>>(&unwanted.finish(None).await?.0)?;
+            read_request::<Option<NoMembers>>(&unwanted.finish(None).await?.0)?;
         }
     }
     Ok(next.run(request).await)

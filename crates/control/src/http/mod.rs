@@ -11,10 +11,10 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use partywall_listener::Rejection;
 use partywall_tenancy::Problem;
 use serde_json::{Value, json};
 use tower_http::catch_panic::CatchPanicLayer;
@@ -84,9 +84,7 @@ pub(crate) fn with_description<S: Clone + Send + Sync + 'static>(
 pub(crate) fn finish(router: Router, metrics: Arc<observe::Metrics>) -> Router {
     router
         .fallback(async || Error::not_found())
-        .method_not_allowed_fallback(async || {
-            Error::new(StatusCode::METHOD_NOT_ALLOWED, "method-not-allowed", "see the Allow header")
-        })
+        .method_not_allowed_fallback(async || Rejection::method_not_allowed())
         .layer((
             axum::middleware::from_fn_with_state(metrics, observe::observe),
             CatchPanicLayer::custom(|_| {
