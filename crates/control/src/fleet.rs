@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::console::Section;
+use crate::states::TenantState;
 use crate::{Operator, Result};
 
 /// What running many tenants adds to the control plane.
@@ -48,8 +49,7 @@ pub struct Gauge {
 #[non_exhaustive]
 pub struct Entitlement {
     pub tenant_id: TenantId,
-    /// `active` or `suspended`.
-    pub state: String,
+    pub state: TenantState,
     pub plan: String,
     pub limits: Limits,
 }

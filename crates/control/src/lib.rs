@@ -36,6 +36,7 @@ mod retention;
 mod search;
 mod server;
 mod sharing;
+pub mod states;
 mod steps;
 mod stored;
 mod triggers;

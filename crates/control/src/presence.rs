@@ -10,12 +10,13 @@ use utoipa_axum::routes;
 use crate::gate::{Action, Caller};
 use crate::plane::Plane;
 use crate::record::{Record, column, record};
+use crate::states::TenantPresence;
 use crate::{Error, Result};
 
 record! {
     Absence {
         tenant_id: TenantId,
-        state: String,
+        state: TenantPresence,
         url: Option<String>,
         keys: Option<Payload>,
         moves: Option<i32>,
@@ -27,9 +28,9 @@ pub(crate) async fn expect_here(plane: &Plane, transaction: &mut Transaction) ->
     let rows =
         transaction.query("SELECT * FROM tenancy.absences WHERE tenant_id = $1", &[]).await?;
     let Some(absence) = Absence::all(&rows)?.pop() else { return Ok(()) };
-    Err(match (&*absence.state, absence.keys, absence.moves) {
-        ("arriving", ..) => Error::moving(),
-        ("moved", Some(keys), Some(moves)) => {
+    Err(match (absence.state, absence.keys, absence.moves) {
+        (TenantPresence::Arriving, ..) => Error::moving(),
+        (TenantPresence::Moved, Some(keys), Some(moves)) => {
             let detail =
                 format!("the tenant is now at {}", absence.url.as_deref().unwrap_or_default());
             let whereabouts = Whereabouts {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use partywall_store::Row;
 use partywall_tenancy::{
-    DataPlaneOperator, DeploymentMode, InstanceId, LinkReport, Payload, Role, TenantId,
+    DataPlaneOperator, DeploymentMode, InstanceId, LinkReport, Payload, Role, TenantId, Verdict,
 };
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::{FromSql, Json};
@@ -57,6 +57,7 @@ macro_rules! columns {
 columns!(String, bool, i32, i64, Uuid, Timestamp, Vec<String>, Vec<Uuid>, Vec<u8>: Self => |value| Ok(value));
 columns!(Time: Timestamp => |value| Ok(Self(value)));
 columns!(TenantId, InstanceId, Role, DeploymentMode, DataPlaneOperator: String => |value| value.parse().map_err(Error::internal));
+columns!(Verdict: String => |value| serde_json::from_value(value.into()).map_err(Error::internal));
 columns!(Payload, Names, LinkReport, BTreeMap<String, String>: Json<Self> => |value| Ok(value.0));
 
 /// A struct whose fields are the columns of the same names.

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use jiff::Timestamp;
+use partywall_control::states::TenantPresence;
 use partywall_control::{Body, Error, Operator, Page, Paging, Path, Query, Result};
 use partywall_store::{Param, Row};
 use partywall_tenancy::limits::{check_batch, check_name, check_range};
@@ -221,8 +222,8 @@ async fn get_residents(
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Presence {
-    /// `here`, `arriving`, `moved`, `closing` or `deleted`. Null if this cell never knew the tenant.
-    pub(crate) state: Option<String>,
+    /// Null if this cell never knew the tenant.
+    pub(crate) state: Option<TenantPresence>,
 }
 
 /// Say whether a tenant is or was in this cell

@@ -19,6 +19,7 @@ use axum::http::StatusCode;
 use axum::routing::MethodRouter;
 use futures_util::future::BoxFuture;
 use partywall_control::console::Section;
+use partywall_control::states::TenantState;
 use partywall_control::{Entitlement, Error, Fleet, Gauge, Metric, Operator, Result};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -44,7 +45,7 @@ pub struct Pooled {}
 
 impl Fleet for Pooled {
     fn admit(&self, entitlement: &Entitlement, action: &str) -> Result<()> {
-        if entitlement.state == "active" || WHILE_SUSPENDED.contains(&action) {
+        if entitlement.state == TenantState::Active || WHILE_SUSPENDED.contains(&action) {
             return Ok(());
         }
         Err(Error::new(

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use itertools::Itertools;
 use partywall_control::OperatorClient;
+use partywall_control::states::TenantPresence;
 use partywall_tenancy::TenantId;
 use serde::Serialize;
 use serde_json::Value;
@@ -132,7 +133,10 @@ impl<'a> Survey<'a> {
     }
 
     /// Each cell that knows the tenant, and in what state.
-    pub(crate) async fn knowing(&self, tenant: &TenantId) -> Result<Vec<(&'a Cell, String)>> {
+    pub(crate) async fn knowing(
+        &self,
+        tenant: &TenantId,
+    ) -> Result<Vec<(&'a Cell, TenantPresence)>> {
         let answers =
             join_all(self.reached.iter().map(async |Reached { cell, operator, .. }| {
                 let presence: Presence =
@@ -143,9 +147,9 @@ impl<'a> Survey<'a> {
     }
 
     /// The one cell in which the tenant has this state.
-    pub(crate) async fn find(&self, tenant: &TenantId, state: &str) -> Result<&'a Cell> {
+    pub(crate) async fn find(&self, tenant: &TenantId, state: TenantPresence) -> Result<&'a Cell> {
         let known = self.knowing(tenant).await?;
-        match known.iter().filter(|(_, found)| found == state).exactly_one() {
+        match known.iter().filter(|(_, found)| *found == state).exactly_one() {
             Ok((cell, _)) => Ok(cell),
             Err(_) if known.is_empty() => {
                 bail!("no cell knows the tenant `{tenant}`{}", self.silence())
@@ -283,10 +287,14 @@ impl FleetFile {
     pub async fn cell_that_deleted(&self, tenant: &TenantId) -> Result<(&str, Vec<&str>)> {
         let survey = Survey::of(self).await;
         // After an import, several have.
-        let home = match survey.knowing(tenant).await?.iter().find(|(_, state)| state == "deleted")
+        let home = match survey
+            .knowing(tenant)
+            .await?
+            .iter()
+            .find(|(_, state)| *state == TenantPresence::Deleted)
         {
             Some((cell, _)) => *cell,
-            None => survey.find(tenant, "deleted").await?,
+            None => survey.find(tenant, TenantPresence::Deleted).await?,
         };
         let others = self.cells.keys().filter(|name| **name != home.name);
         Ok((&home.name, others.map(String::as_str).collect()))

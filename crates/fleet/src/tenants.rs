@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use partywall_control::states::TenantState;
 use partywall_control::{Body, CreatedTenant, NewTenant, Operator, Path, Result};
 use partywall_tenancy::TenantId;
 use partywall_tenancy::limits::check_text;
@@ -47,12 +48,16 @@ async fn put_suspension(
     const SQL: &str = "UPDATE tenancy.tenants SET state = $2 WHERE tenant_id = $1 AND state IN ('active', 'suspended') RETURNING state";
     suspension.reason.iter().try_for_each(|reason| check_text("reason", reason))?;
     let (state, action) = if suspension.suspended {
-        ("suspended", "tenant.suspend")
+        (TenantState::Suspended, "tenant.suspend")
     } else {
-        ("active", "tenant.resume")
+        (TenantState::Active, "tenant.resume")
     };
     let mut change = operator.change(&tenant).await?;
-    change.query(SQL, &[&state]).await?.first().ok_or_else(partywall_control::Error::not_found)?;
+    change
+        .query(SQL, &[&state.as_ref()])
+        .await?
+        .first()
+        .ok_or_else(partywall_control::Error::not_found)?;
     operator.record(change, action, tenant.as_str(), json!({"reason": suspension.reason})).await?;
     Ok(Json(suspension))
 }

@@ -20,8 +20,11 @@ pub(crate) const OUTCOME_BYTES: i64 = 2 * TEXT_BYTES as i64;
 /// How long an ended step is remembered, for a repeat or a late report.
 const MEMORY_SECONDS: i64 = 30 * 24 * 3600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[schema(as = StepState)]
 pub(crate) enum State {
     Intended,
@@ -236,7 +239,8 @@ impl Step {
     pub(crate) fn close_after_restart(writing: &mut Writing, most: u32) -> Written<usize> {
         const SQL: &str =
             "SELECT id FROM steps WHERE open = 1 AND step ->> 'state' <> ?1 ORDER BY id LIMIT ?2";
-        Self::close_all(writing, SQL, (&"awaiting_approval", most), "the agent restarted")
+        let awaiting = <&str>::from(State::AwaitingApproval);
+        Self::close_all(writing, SQL, (&awaiting, most), "the agent restarted")
     }
 
     pub(crate) fn close_overdue(writing: &mut Writing, most: u32) -> Written<usize> {

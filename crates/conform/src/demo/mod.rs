@@ -37,6 +37,16 @@ pub struct Demo {
     _lab: Lab,
 }
 
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum GraphState {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
 struct Company {
     tenant: Tenant,
     /// Submits the work, and so may not approve it.
@@ -63,11 +73,12 @@ impl Company {
     }
 
     /// Waits for a graph to end, and says how.
-    async fn ending(&self, graph: &str) -> Result<String> {
+    async fn ending(&self, graph: &str) -> Result<GraphState> {
         let ask = async || {
             let graph =
                 self.scheduler.try_get(&format!("/v1/task-graphs/{graph}")).await?.success()?;
-            Ok(Some(text(&graph["state"])).filter(|state| state != "pending" && state != "running"))
+            Ok(Some(text(&graph["state"]).parse()?)
+                .filter(|state| !matches!(state, GraphState::Pending | GraphState::Running)))
         };
         try_eventually("a task graph ends", ask).await
     }
@@ -188,7 +199,10 @@ impl Demo {
             "   {} {verb} it, and the task graph {ending}.",
             text(&decided["decided_by"])
         ));
-        ensure!(is_denied == (ending == "failed"), "the graph should follow the decision");
+        ensure!(
+            is_denied == (ending == GraphState::Failed),
+            "the graph should follow the decision"
+        );
         Ok(())
     }
 

@@ -21,6 +21,7 @@ use crate::gate::{Action, Caller, Profile};
 use crate::http::page::{Order, Page, Paging, ordered};
 use crate::plane::Plane;
 use crate::record::{Record, Time, record};
+use crate::states::ApprovalState;
 use crate::{Body, Error, Path, Query, Result, audit};
 
 record! {
@@ -44,8 +45,7 @@ record! {
         requester_makers: Vec<String>,
         /// If a person denied this step or its task before: `approval_id`, `action`, `decided_by`, `decided_at` and `comment`.
         earlier_denial: Option<Payload>,
-        /// `pending`, `approved`, `denied`, `used`, `expired`, or `withdrawn` when the step ended without it.
-        state: String,
+        state: ApprovalState,
         requested_at: Time,
         expires_at: Time,
         decided_by: Option<String>,
@@ -110,18 +110,6 @@ macro_rules! approvals {
     };
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, ToSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum ApprovalState {
-    Pending,
-    Approved,
-    Denied,
-    Used,
-    Expired,
-    Withdrawn,
-}
-
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Inbox {
@@ -176,22 +164,22 @@ pub(crate) async fn decide(
     if let Some(conflict) = asked.conflict_of_interest(&work.profile) {
         return Err(work.deny(&conflict).await);
     }
-    let over = |state: &str| {
+    let over = |state: ApprovalState| {
         let by =
             asked.decided_by.as_ref().map(|by| format!("; `{by}` decided it")).unwrap_or_default();
         Error::conflict(format!("the approval is {state}, and no longer pending{by}"))
     };
-    if asked.state != "pending" {
-        return Err(over(&asked.state));
+    if asked.state != ApprovalState::Pending {
+        return Err(over(asked.state));
     }
-    let state = if approve { "approved" } else { "denied" };
+    let state = if approve { ApprovalState::Approved } else { ApprovalState::Denied };
     let (decider, issued_by) = (work.subject(), work.profile.origin.issued_by());
     let rows = work
         .query(
             SQL,
             &[
                 &id,
-                &state,
+                &state.as_ref(),
                 &decider,
                 &remark.comment,
                 &issued_by,
@@ -201,7 +189,7 @@ pub(crate) async fn decide(
             ],
         )
         .await?;
-    let decided = Approval::all(&rows)?.pop().ok_or_else(|| over("expired"))?;
+    let decided = Approval::all(&rows)?.pop().ok_or_else(|| over(ApprovalState::Expired))?;
     match asked.task_id {
         Some(task) if approve => parking::wake(&mut work, task).await?,
         Some(task) => {

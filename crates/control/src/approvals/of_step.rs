@@ -9,6 +9,7 @@ use uuid::Uuid;
 use crate::events::{self, Statement};
 use crate::gate::Work;
 use crate::record::{Record, Time, column, record};
+use crate::states::ApprovalState;
 use crate::{Result, console};
 
 pub(crate) const EXPIRED: &str = "the approval expired";
@@ -23,7 +24,7 @@ record! {
     StepApproval {
         id: Uuid,
         step_id: Uuid,
-        state: String,
+        state: ApprovalState,
         expired: bool,
         expires_at: Time,
         decided_by: Option<String>,
@@ -72,17 +73,21 @@ impl StepApproval {
 
     /// Why it keeps its step from ever going ahead, if it does.
     pub(crate) fn refusal(&self) -> Option<String> {
-        match (self.state.as_str(), self.expired) {
-            ("denied", _) => Some(denied_by(self.decided_by.as_deref().unwrap_or_default())),
-            ("pending" | "approved", true) => Some(EXPIRED.into()),
+        match (self.state, self.expired) {
+            (ApprovalState::Denied, _) => {
+                Some(denied_by(self.decided_by.as_deref().unwrap_or_default()))
+            }
+            (ApprovalState::Pending | ApprovalState::Approved, true) => Some(EXPIRED.into()),
             _ => None,
         }
     }
 
     /// Who gave it, if it stands.
     pub(crate) fn approver(&self) -> Option<String> {
-        let stands =
-            matches!((self.state.as_str(), self.expired), ("approved", false) | ("used", _));
+        let stands = matches!(
+            (self.state, self.expired),
+            (ApprovalState::Approved, false) | (ApprovalState::Used, _)
+        );
         self.decided_by.clone().filter(|_| stands)
     }
 

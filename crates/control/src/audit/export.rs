@@ -182,7 +182,7 @@ fn as_sheet(records: &[AuditRecord]) -> Result<Vec<u8>> {
         );
         let second = (
             as_text(&it.resource),
-            &it.decision,
+            it.decision,
             as_text(&it.reason),
             it.request_id,
             it.detail.as_ref().map(Payload::as_str),

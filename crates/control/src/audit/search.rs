@@ -23,8 +23,7 @@ record! {
         actor_name: Option<String>,
         action: String,
         resource: String,
-        /// `allow`, `deny` or `awaiting_approval`.
-        decision: String,
+        decision: Verdict,
         reason: String,
         request_id: Option<Uuid>,
         graph_id: Option<Uuid>,

@@ -26,8 +26,8 @@ pub fn age(at: Timestamp) -> Markup {
     }
 }
 
-pub(super) fn tone(state: &str) -> Tone {
-    match state {
+pub(super) fn tone(state: impl AsRef<str>) -> Tone {
+    match state.as_ref() {
         "succeeded" | "approved" | "used" | "allowed" | "allow" | "active" | "isolated"
         | "erased" => Tone::Good,
         "failed" | "denied" | "deny" | "rejected" | "timed_out" | "leaks" => Tone::Bad,
@@ -39,8 +39,8 @@ pub(super) fn tone(state: &str) -> Tone {
 }
 
 /// The badge of one of the API's states.
-pub fn state(state: &str) -> Markup {
-    badge(tone(state), state.replace('_', " "))
+pub fn state(state: impl AsRef<str>) -> Markup {
+    badge(tone(&state), state.as_ref().replace('_', " "))
 }
 
 /// A value, or a dash for none.

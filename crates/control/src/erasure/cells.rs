@@ -7,6 +7,7 @@ use partywall_tenancy::TenantId;
 use tokio_postgres::Client;
 
 use super::{Kind, PURPOSE, Place, Verification, examine};
+use crate::states::TenantPresence;
 use crate::upkeep::{Admin, presence};
 
 /// What one cell holds, and when it was scrubbed.
@@ -69,8 +70,8 @@ async fn examine_one(
     let own = client.query_opt_scalar::<String, _>("SELECT name FROM tenancy.cell", &[]).await?;
     ensure!(own.is_none_or(|own| own == name), "the database given for it is another cell's");
     let was_there = was_there || client.query_opt(DELETED, &[&tenant.as_str()]).await?.is_some();
-    match presence(client, tenant).await?.as_deref() {
-        Some("here" | "arriving" | "closing") => {
+    match presence(client, tenant).await? {
+        Some(TenantPresence::Here | TenantPresence::Arriving | TenantPresence::Closing) => {
             let place = Place::holding(
                 Kind::Live,
                 "tables",

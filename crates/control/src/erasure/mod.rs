@@ -17,6 +17,7 @@ use utoipa::ToSchema;
 pub use self::offboard::offboard;
 pub use self::places::{Kind, Place};
 pub use self::scrub::clear_statistics;
+use crate::states::TenantPresence;
 use crate::upkeep::{Admin, Inventory, presence};
 
 const DEAD_BYTES: &str = "dead bytes";
@@ -122,7 +123,7 @@ pub async fn verify(
     let client = home.superuser(PURPOSE).await?;
     let state = presence(&client, tenant).await?;
     ensure!(
-        state.as_deref() == Some("deleted"),
+        state == Some(TenantPresence::Deleted),
         "`{tenant}` has not been offboarded from this cell"
     );
     let (mut places, mut scrubbed_at) = examine(&client, tenant, how).await?;

@@ -8,6 +8,7 @@ use partywall_tenancy::limits::check_name;
 use tokio_postgres::Client;
 
 use crate::export;
+use crate::states::TenantPresence;
 use crate::upkeep::{Admin, Inventory, REVISE, presence, reserve};
 
 /// Stops the tenant's writes, exports it, deletes it and keeps its tombstone. Run it again if it was interrupted.
@@ -30,15 +31,15 @@ pub async fn offboard(
     reserve(&client, tenant).await?;
     let inventory = Inventory::read(&client).await?;
     let export_to = export_to.map(std::path::absolute).transpose()?;
-    match presence(&client, tenant).await?.as_deref() {
-        Some("here") => {
+    match presence(&client, tenant).await? {
+        Some(TenantPresence::Here) => {
             if let Some(path) = &export_to {
                 ensure!(!path.exists(), "{} exists already", path.display());
             }
             close(&mut client, tenant).await?;
         }
-        Some("closing") => {}
-        Some("deleted") => {
+        Some(TenantPresence::Closing) => {}
+        Some(TenantPresence::Deleted) => {
             bail!("`{tenant}` was offboarded before; see `partywall erasure verify`")
         }
         _ => bail!("there is no tenant `{tenant}` here"),

@@ -19,6 +19,7 @@ use tokio_postgres::{Client, GenericClient, IsolationLevel};
 pub(crate) use self::files::remains;
 use self::files::{draft_prefix, drafts};
 pub use self::import::{Imported, import};
+use crate::states::TenantPresence;
 use crate::upkeep::{Admin, Inventory, PlatformRows, Table, presence};
 
 const FORMAT: &str = "partywall-export";
@@ -57,7 +58,7 @@ pub async fn export(admin: &Admin, tenant: &TenantId, path: &Path) -> Result<u64
 async fn expect_exportable(client: &impl GenericClient, tenant: &TenantId) -> Result<()> {
     let state = presence(client, tenant).await?;
     ensure!(
-        matches!(state.as_deref(), Some("here" | "closing")),
+        matches!(state, Some(TenantPresence::Here | TenantPresence::Closing)),
         "there is no tenant `{tenant}` here"
     );
     Ok(())

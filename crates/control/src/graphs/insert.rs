@@ -10,6 +10,7 @@ use crate::Result;
 use crate::gate::Work;
 use crate::record::{Names, Time, json};
 use crate::registry::Resolved;
+use crate::states::TaskState;
 
 /// What the tasks of one submission or one spawn share.
 pub(super) struct Origin {
@@ -35,8 +36,8 @@ pub(super) struct Placed<'a> {
 }
 
 impl Placed<'_> {
-    fn state(&self) -> &'static str {
-        if self.unmet == 0 { "ready" } else { "waiting" }
+    fn state(&self) -> TaskState {
+        if self.unmet == 0 { TaskState::Ready } else { TaskState::Waiting }
     }
 
     fn needed_keys(&self) -> Names {
@@ -62,7 +63,7 @@ impl Placed<'_> {
             not_before: self.new.not_before.map(Time),
             concurrency_key: self.new.concurrency_key.clone(),
             concurrency_limit: self.concurrency_limit(),
-            state: self.state().to_owned(),
+            state: self.state(),
             attempt: 0,
             max_attempts: self.new.max_attempts,
             error: None,
@@ -110,7 +111,7 @@ pub(super) async fn tasks(work: &mut Work, tasks: &[Placed<'_>]) -> Result<()> {
         &all().map(|it| it.new.not_before).collect_vec(),
         &all().map(|it| it.new.concurrency_key.as_deref()).collect_vec(),
         &all().map(Placed::concurrency_limit).collect_vec(),
-        &all().map(Placed::state).collect_vec(),
+        &all().map(|it| <&str>::from(it.state())).collect_vec(),
     ];
     work.query(TASKS, &params).await?;
     work.wakes_polls |= !tasks.is_empty();

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Json;
 use utoipa::{IntoParams, ToSchema};
 
-use super::read::{GraphHead, GraphState, head_columns};
+use super::read::{GraphHead, head_columns};
 use crate::Result;
 use crate::gate::{Action, Caller};
 use crate::http::page::{Order, Page, Paging, paged};
 use crate::record::{Record, column};
 use crate::search::{self, contains};
+use crate::states::{GraphState, TaskState};
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct GraphSummary {
@@ -20,13 +21,13 @@ pub(crate) struct GraphSummary {
     pub(crate) head: GraphHead,
     pub(crate) state: GraphState,
     /// How many tasks are in each state.
-    pub(crate) task_counts: BTreeMap<String, i64>,
+    pub(crate) task_counts: BTreeMap<TaskState, i64>,
 }
 
 impl Record for GraphSummary {
     fn from_row(row: &Row) -> Result<Self> {
-        let Json(task_counts): Json<BTreeMap<String, i64>> = row.try_get("task_counts")?;
-        let state = GraphState::of(|state| task_counts.contains_key(state));
+        let Json(task_counts): Json<BTreeMap<TaskState, i64>> = row.try_get("task_counts")?;
+        let state = GraphState::of(|state| task_counts.contains_key(&state));
         Ok(Self { head: GraphHead::from_row(row)?, state, task_counts })
     }
 }
@@ -143,7 +144,10 @@ pub(crate) async fn list(
 }
 
 /// How many of the graphs that `filter` finds are in each state, whichever state it names.
-pub(crate) async fn count(caller: &Caller, filter: &GraphFilter) -> Result<BTreeMap<String, i64>> {
+pub(crate) async fn count(
+    caller: &Caller,
+    filter: &GraphFilter,
+) -> Result<BTreeMap<GraphState, i64>> {
     const SQL: &str = concat!(
         "WITH others AS (
              SELECT s.state, count(*) AS graphs FROM (", not_succeeded!(), " GROUP BY 1) s,

@@ -21,8 +21,8 @@ use uuid::Uuid;
 
 pub(crate) use self::list::{GraphFilter, GraphSummary, count, list};
 pub(crate) use self::read::{
-    Execution, GRAPH, GraphHead, GraphState, TASK, Task, TaskDetail, TaskGraph, TaskStep,
-    executions, get, graph_of, steps, task,
+    Execution, GRAPH, GraphHead, TASK, Task, TaskDetail, TaskGraph, TaskStep, executions, get,
+    graph_of, steps, task,
 };
 pub(crate) use self::request::NewGraph;
 use self::results::TaskResult;

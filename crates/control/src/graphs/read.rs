@@ -2,7 +2,7 @@
 
 use partywall_store::{Param, Row};
 use partywall_tenancy::{InstanceId, Payload, TenantId};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -11,6 +11,7 @@ use crate::Result;
 use crate::gate::{Action, Caller};
 use crate::http::page::{Order, Page, Paging, paged};
 use crate::record::{Names, Record, Time, column, record};
+use crate::states::{AttemptOutcome, GraphState, StepState, TaskState};
 
 record! {
     GraphHead {
@@ -46,55 +47,12 @@ record! {
         not_before: Option<Time>,
         concurrency_key: Option<String>,
         concurrency_limit: Option<i32>,
-        /// `waiting`, `ready`, `running`, `parked` (a step awaits approval), `succeeded`, `failed`, `skipped`
-        /// (something it needs failed) or `cancelled`.
-        state: String,
+        state: TaskState,
         /// How many attempts have started.
         attempt: i32,
         max_attempts: i32,
         /// Why the last attempt did not succeed.
         error: Option<String>,
-    }
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    strum::EnumIter,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum GraphState {
-    /// No task is running or has finished.
-    Pending,
-    Running,
-    Succeeded,
-    Failed,
-    Cancelled,
-}
-
-impl GraphState {
-    pub(super) fn of(has: impl Fn(&str) -> bool) -> Self {
-        if has("waiting") || has("ready") || has("running") || has("parked") {
-            if has("running") || has("parked") || has("succeeded") || has("failed") {
-                Self::Running
-            } else {
-                Self::Pending
-            }
-        } else if has("cancelled") {
-            Self::Cancelled
-        } else if has("failed") {
-            Self::Failed
-        } else {
-            Self::Succeeded
-        }
     }
 }
 
@@ -213,8 +171,7 @@ record! {
         id: Uuid,
         key: Option<String>,
         action: String,
-        /// `unstarted`, `awaiting_approval`, `rejected`, `running`, `succeeded`, `failed` or `unknown`.
-        state: String,
+        state: StepState,
         /// Of its last decision.
         reason: Option<String>,
         approval_id: Option<Uuid>,
@@ -246,8 +203,7 @@ record! {
         attempt: i32,
         /// The subject of the data plane that held the lease.
         worker: String,
-        /// `succeeded`, `failed`, `released`, `expired`, `timed_out`, `cancelled`, or `stopped` for a person.
-        outcome: String,
+        outcome: AttemptOutcome,
         error: Option<String>,
         started_at: Time,
         ended_at: Time,

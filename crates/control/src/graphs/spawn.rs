@@ -16,6 +16,7 @@ use crate::dispatch::dependents;
 use crate::gate::Work;
 use crate::record::{Record, column, record};
 use crate::registry::Resolved;
+use crate::states::TaskState;
 use crate::{Error, Result};
 
 const MOST_DEPTH: i32 = 100;
@@ -39,7 +40,7 @@ record! {
     }
 }
 
-record! { Existing { id: Uuid, key: String, state: String, bytes: i64, } }
+record! { Existing { id: Uuid, key: String, state: TaskState, bytes: i64, } }
 
 /// Valid tasks that the graph has room for.
 pub(crate) struct Spawn<'a> {
@@ -104,7 +105,7 @@ impl<'a> Spawn<'a> {
         let done = self
             .existing
             .values()
-            .filter(|it| it.state == "succeeded")
+            .filter(|it| it.state == TaskState::Succeeded)
             .map(|it| &*it.key)
             .collect_vec();
         if done.is_empty() || self.parent.spawned_tasks == 0 {
@@ -184,7 +185,9 @@ impl<'a> Spawn<'a> {
 
     /// Those that have yet to succeed, besides the parent, which is about to.
     fn awaited(&self) -> impl Iterator<Item = &Existing> {
-        self.existing.values().filter(|it| it.state != "succeeded" && it.id != self.parent.id)
+        self.existing
+            .values()
+            .filter(|it| it.state != TaskState::Succeeded && it.id != self.parent.id)
     }
 
     /// Whatever needs the parent will need the new tasks, so they cannot need it.
@@ -234,7 +237,8 @@ impl<'a> Spawn<'a> {
         work.query(INHERIT, &params).await?;
         dependents::add_needs(work, &parent.dependents, placed.len() as i32).await?;
         dependents::add_dependents(work, self.awaited().map(|it| it.id).collect()).await?;
-        let doomed = self.awaited().filter(|it| ["failed", "skipped"].contains(&&*it.state));
+        let doomed =
+            self.awaited().filter(|it| matches!(it.state, TaskState::Failed | TaskState::Skipped));
         dependents::skip(work, doomed.map(|it| it.id).collect()).await
     }
 
@@ -248,7 +252,7 @@ impl<'a> Spawn<'a> {
                 .map(|key| self.existing.get(key).map_or_else(|| ids[key], |it| it.id));
             let needs = needs.collect_vec();
             let existing = self.needs_of(new).filter_map(|key| self.existing.get(key));
-            let met = existing.filter(|it| it.state == "succeeded").collect_vec();
+            let met = existing.filter(|it| it.state == TaskState::Succeeded).collect_vec();
             Ok(Placed {
                 id: ids[&*new.key],
                 new,

@@ -9,13 +9,12 @@ use uuid::Uuid;
 use super::read::Task;
 use crate::gate::{Action, Caller};
 use crate::record::{Record, Time, column, record};
+use crate::states::{TaskState, WaitReason};
 use crate::{Metric, Result};
 
 record! {
     Wait {
-        /// `needs` (other tasks), `approval`, `not_before`, `backoff`, `quota` (of executions), `concurrency` (its key
-        /// is full), `no_worker` (no connected agent's worker asks for its action) or `worker` (it waits its turn for one).
-        reason: String,
+        reason: WaitReason,
         /// With `needs`, how many have yet to succeed.
         unmet: i32,
         approval_id: Option<Uuid>,
@@ -55,8 +54,9 @@ pub(crate) async fn waits<'a>(
                     ELSE 'no_worker' END AS reason
         FROM unnest($2) wanted, LATERAL (SELECT * FROM runtime.tasks WHERE tenant_id = $1 AND id = wanted OFFSET 0) t
         WHERE state IN ('waiting', 'ready', 'parked')";
-    let waiting =
-        tasks.into_iter().filter(|it| ["waiting", "ready", "parked"].contains(&&*it.state));
+    let waiting = tasks
+        .into_iter()
+        .filter(|it| matches!(it.state, TaskState::Waiting | TaskState::Ready | TaskState::Parked));
     let ids: Vec<Uuid> = waiting.map(|it| it.task_id).collect();
     if ids.is_empty() {
         return Ok(HashMap::new());

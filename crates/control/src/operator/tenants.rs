@@ -17,6 +17,7 @@ use super::Operator;
 use crate::http::page::{Page, Paging};
 use crate::policy::STARTER;
 use crate::record::{Record, Time, record};
+use crate::states::TenantState;
 use crate::{Error, Path, Query, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -40,7 +41,7 @@ record! {
     Tenant {
         tenant_id: TenantId,
         name: String,
-        state: String,
+        state: TenantState,
         plan: String,
         created_at: Time,
     }

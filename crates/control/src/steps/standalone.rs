@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 record! {
     Step {
-        decision: Option<String>,
+        decision: Option<Verdict>,
         reason: Option<String>,
     }
 }
@@ -25,7 +25,7 @@ pub(super) async fn judge(
     let (before, mut approval) = open(work, request).await?;
     let refused = approval.as_ref().and_then(StepApproval::refusal);
     let (verdict, reason) = match refused {
-        refused if before.decision.as_deref() == Some("deny") => (
+        refused if before.decision == Some(Verdict::Deny) => (
             Err(refused.map_or(Refusal::Policy, |_| Refusal::Approval)),
             before.reason.unwrap_or_default(),
         ),
@@ -38,7 +38,7 @@ pub(super) async fn judge(
     }
     let decision = answer(request, verdict, &reason, approval.as_ref());
     let stored = <&str>::from(decision.decision);
-    let is_new = before.decision.as_deref() != Some(stored);
+    let is_new = before.decision != Some(decision.decision);
     if is_new {
         work.query(STORE, &[&request.step_id, &stored, &decision.reason]).await?;
         if let Some(approval) = approval.filter(|_| verdict != Ok(Verdict::AwaitingApproval)) {

@@ -14,6 +14,7 @@ pub use self::inventory::{Inventory, Table};
 pub use self::platform::PlatformRows;
 use crate::DataDir;
 use crate::database::logins::{self, APP, OPERATIONS, PUBLISHER};
+use crate::states::TenantPresence;
 
 /// Makes a row's text the same on any server, and ends the work of a command that was killed.
 const SESSION: &str = "
@@ -137,6 +138,9 @@ pub const PRESENCE: &str = "
                     (SELECT 'here' FROM tenancy.tenants WHERE tenant_id = $1))";
 
 /// Runs [`PRESENCE`].
-pub async fn presence(client: &impl GenericClient, tenant: &TenantId) -> Result<Option<String>> {
+pub async fn presence(
+    client: &impl GenericClient,
+    tenant: &TenantId,
+) -> Result<Option<TenantPresence>> {
     Ok(client.query_one(PRESENCE, &[&tenant.as_str()]).await?.try_get(0)?)
 }

@@ -14,6 +14,7 @@ mod writes;
 
 use anyhow::{Context, Result, bail, ensure};
 use partywall_control::erasure::clear_statistics;
+use partywall_control::states::{MovePhase, TenantPresence};
 use partywall_control::upkeep::{Admin, Inventory, presence, reserve};
 use partywall_tenancy::TenantId;
 use serde_json::Value;
@@ -54,8 +55,8 @@ impl<'a> Side<'a> {
         Admin::new(&self.url)?.superuser(PURPOSE).await
     }
 
-    async fn is(&self, tenant: &TenantId, state: &str) -> Result<bool> {
-        Ok(presence(&self.sql, tenant).await?.as_deref() == Some(state))
+    async fn is(&self, tenant: &TenantId, state: TenantPresence) -> Result<bool> {
+        Ok(presence(&self.sql, tenant).await? == Some(state))
     }
 }
 
@@ -79,16 +80,17 @@ impl FleetFile {
         let survey = Survey::applied(self).await?;
         survey.cell(to)?;
         let target = Side::open(to, tenant).await?;
-        let from =
-            match (survey.find(tenant, "here").await, Move::unfinished(&target.sql, tenant).await?)
-            {
-                (_, Some(begun)) if begun.phase == "switched" && begun.to_cell != to.name => {
-                    bail!(begun.in_the_way())
-                }
-                (Ok(home), _) if home.name != to.name => home,
-                (_, Some(begun)) if begun.to_cell == to.name => self.cell(&begun.from_cell)?,
-                (home, _) => home?,
-            };
+        let from = match (
+            survey.find(tenant, TenantPresence::Here).await,
+            Move::unfinished(&target.sql, tenant).await?,
+        ) {
+            (_, Some(begun)) if begun.phase == MovePhase::Switched && begun.to_cell != to.name => {
+                bail!(begun.in_the_way())
+            }
+            (Ok(home), _) if home.name != to.name => home,
+            (_, Some(begun)) if begun.to_cell == to.name => self.cell(&begun.from_cell)?,
+            (home, _) => home?,
+        };
         if from.name == to.name {
             return Ok(None);
         }
@@ -96,7 +98,7 @@ impl FleetFile {
         let inventory = Inventory::read(&source.sql).await?;
         let mover = Mover { tenant, source, target, inventory, terms };
 
-        if mover.source.is(tenant, "here").await? {
+        if mover.source.is(tenant, TenantPresence::Here).await? {
             let keys = [&survey.cell(from)?.status.keys, &survey.cell(to)?.status.keys];
             mover.expect_fit(self, keys[1]).await?;
             mover.begin().await?;
@@ -121,7 +123,7 @@ impl FleetFile {
     /// Undoes a move that has not switched.
     pub async fn abandon_move(&self, tenant: &TenantId, to: &str) -> Result<()> {
         let to = self.cell(to)?;
-        let from = Survey::applied(self).await?.find(tenant, "here").await;
+        let from = Survey::applied(self).await?.find(tenant, TenantPresence::Here).await;
         let from = from.context("only a move that has not switched can be abandoned")?;
         ensure!(
             from.name != to.name,
@@ -130,7 +132,7 @@ impl FleetFile {
         );
         let source = Side::open(from, tenant).await?;
         ensure!(
-            source.is(tenant, "here").await?,
+            source.is(tenant, TenantPresence::Here).await?,
             "the move has switched, and can only be finished"
         );
         let begun = Move::unfinished(&source.sql, tenant).await?.filter(|it| it.to_cell == to.name);
@@ -138,7 +140,7 @@ impl FleetFile {
 
         let cleared = async {
             let target = Side::open(to, tenant).await?;
-            if begun.is_some() || target.is(tenant, "arriving").await? {
+            if begun.is_some() || target.is(tenant, TenantPresence::Arriving).await? {
                 replication.unsubscribe(&target).await?;
                 writes::turn_away(&target, tenant).await?;
             }
@@ -148,7 +150,7 @@ impl FleetFile {
         // Also when the target is gone, since the slot would fill the source's disk.
         if begun.is_some() {
             replication.withdraw(&source).await?;
-            writes::close(&source.sql, tenant, "abandoned").await?;
+            writes::close(&source.sql, tenant, MovePhase::Abandoned).await?;
         }
         let target = cleared.with_context(|| {
             format!("`{}` may keep a partial copy; abandon the move again when it is back", to.name)
@@ -197,7 +199,7 @@ impl Mover<'_> {
         let Self { tenant, source, target, inventory, .. } = self;
         let last = Move::latest(&source.sql, tenant).await?;
         ensure!(
-            source.is(tenant, "moved").await? && last.to_cell == target.cell.name,
+            source.is(tenant, TenantPresence::Moved).await? && last.to_cell == target.cell.name,
             "`{}` has not let the tenant go to `{}`",
             source.cell.name,
             target.cell.name
@@ -210,7 +212,7 @@ impl Mover<'_> {
         tracing::info!("removing the old copy from `{}`", source.cell.name);
         writes::remove_copy(source, inventory, tenant).await?;
         clear_statistics(&source.sql, inventory, tenant).await?;
-        writes::close(&source.sql, tenant, "done").await?;
+        writes::close(&source.sql, tenant, MovePhase::Done).await?;
         writes::copy_moves(&source.sql, &target.sql, tenant).await?;
         Move::latest(&target.sql, tenant).await
     }

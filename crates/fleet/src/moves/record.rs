@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use jiff::Timestamp;
+use partywall_control::states::MovePhase;
 use partywall_control::{Error, Operator, Page, Paging, Query, Result};
 use partywall_store::{Param, Row};
 use partywall_tenancy::{PLATFORM, TenantId};
@@ -20,8 +21,7 @@ pub struct Move {
     pub number: i32,
     pub from_cell: String,
     pub to_cell: String,
-    /// `copying`, `switched`, `done` or `abandoned`.
-    pub phase: String,
+    pub phase: MovePhase,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]

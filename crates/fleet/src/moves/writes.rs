@@ -3,6 +3,7 @@
 //! A transaction here is left open on an error, and ends when the move drops its connections.
 
 use anyhow::{Result, bail, ensure};
+use partywall_control::states::{MovePhase, TenantPresence};
 use partywall_control::upkeep::{Inventory, PlatformRows, REVISE, presence};
 use partywall_tenancy::TenantId;
 use serde_json::{Value, json};
@@ -30,7 +31,7 @@ impl Mover<'_> {
         let (id, from, to) = (tenant.as_str(), &source.cell.name, &target.cell.name);
         let state = presence(&target.sql, tenant).await?;
         ensure!(
-            matches!(state.as_deref(), None | Some("moved" | "arriving")),
+            matches!(state, None | Some(TenantPresence::Moved | TenantPresence::Arriving)),
             "`{to}` has or had another tenant with the id `{id}`"
         );
         match Move::unfinished(&source.sql, tenant).await? {
@@ -126,7 +127,7 @@ impl Mover<'_> {
             WITH switched AS (UPDATE tenancy.moves SET phase = 'switched' WHERE tenant_id = $1 AND phase = 'copying')
             DELETE FROM tenancy.absences WHERE tenant_id = $1";
         let (id, target) = (self.tenant.as_str(), &self.target.sql);
-        if self.target.is(self.tenant, "arriving").await? {
+        if self.target.is(self.tenant, TenantPresence::Arriving).await? {
             let tenant: Value = self.source.sql.query_one_scalar(TENANT, &[&id]).await?;
             target.batch_execute("BEGIN").await?;
             target.execute(INSERT, &[&tenant]).await?;
@@ -135,7 +136,10 @@ impl Mover<'_> {
             target.execute(OPEN, &[&id]).await?;
             target.batch_execute("COMMIT").await?;
         }
-        ensure!(self.target.is(self.tenant, "here").await?, "the target does not have the tenant");
+        ensure!(
+            self.target.is(self.tenant, TenantPresence::Here).await?,
+            "the target does not have the tenant"
+        );
         Ok(())
     }
 }
@@ -149,7 +153,11 @@ pub(super) async fn remove_copy(
     const RECORD: &str = "
         INSERT INTO retention.erasures (tenant_id) VALUES ($1) ON CONFLICT (tenant_id) DO UPDATE
         SET deleted_at = now(), cleared_at = NULL, cleared_lsn = NULL, scrubbed_at = NULL, scrubbed_lsn = NULL";
-    ensure!(!side.is(tenant, "here").await?, "`{}` serves the tenant", side.cell.name);
+    ensure!(
+        !side.is(tenant, TenantPresence::Here).await?,
+        "`{}` serves the tenant",
+        side.cell.name
+    );
     side.sql.batch_execute("BEGIN").await?;
     inventory.delete(&side.sql, tenant).await?;
     side.sql.execute(RECORD, &[&tenant.as_str()]).await?;
@@ -163,14 +171,14 @@ pub(super) async fn turn_away(target: &Side<'_>, tenant: &TenantId) -> Result<()
              keys AS (DELETE FROM identity.carried_keys WHERE tenant_id = $1)
         DELETE FROM tenancy.absences WHERE tenant_id = $1 AND url IS NULL";
     remove_copy(target, &Inventory::read(&target.sql).await?, tenant).await?;
-    close(&target.sql, tenant, "abandoned").await?;
+    close(&target.sql, tenant, MovePhase::Abandoned).await?;
     target.sql.execute(SQL, &[&tenant.as_str()]).await?;
     Ok(())
 }
 
-pub(super) async fn close(client: &Client, tenant: &TenantId, phase: &str) -> Result<()> {
+pub(super) async fn close(client: &Client, tenant: &TenantId, phase: MovePhase) -> Result<()> {
     let sql = "UPDATE tenancy.moves SET phase = $2, finished_at = now() WHERE tenant_id = $1 AND finished_at IS NULL";
-    client.execute(sql, &[&tenant.as_str(), &phase]).await?;
+    client.execute(sql, &[&tenant.as_str(), &phase.as_ref()]).await?;
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::Uri;
 use maud::{Markup, html};
 use partywall_control::console::{Section, View, age, named, or_dash, pager};
+use partywall_control::states::MovePhase;
 use partywall_control::{Error, Operator, Paging, Query, Result};
 use partywall_page::{Tone, badge, code_block, empty, number, span, table};
 use partywall_store::Param;
@@ -45,16 +46,16 @@ pub(super) async fn list(
 }
 
 fn row(it: &Move, tenant: Markup) -> Markup {
-    let tone = match it.phase.as_str() {
-        "done" => Tone::Good,
-        "abandoned" => Tone::Quiet,
-        _ => Tone::Busy,
+    let tone = match it.phase {
+        MovePhase::Done => Tone::Good,
+        MovePhase::Abandoned => Tone::Quiet,
+        MovePhase::Copying | MovePhase::Switched => Tone::Busy,
     };
     html! {
         tr id={ "move-" (it.number) "-" (it.tenant_id) } {
             th.wrap scope="row" { (tenant) span.under { "move " (it.number) } }
             td.wrap {
-                @if it.finished_at.is_some() || it.running { (badge(tone, &it.phase)) } @else {
+                @if it.finished_at.is_some() || it.running { (badge(tone, it.phase.as_ref())) } @else {
                     (badge(Tone::Bad, "interrupted"))
                     span.under { "Its command stopped in the phase " (it.phase) ". Run it again to resume." }
                 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use partywall_control::states::MovePhase;
 use partywall_control::{Namesakes, NewTenant};
 use partywall_fleet::moves::Terms;
 use partywall_fleet::{FleetFile, FleetStatus, SeparationVerdict};
@@ -151,14 +152,14 @@ impl Move {
         let id = fleet.tenant(&tenant).await?;
         if abandon {
             fleet.abandon_move(&id, &to).await?;
-            let result = json!({"tenant_id": id, "to_cell": to, "phase": "abandoned"});
+            let result = json!({"tenant_id": id, "to_cell": to, "phase": MovePhase::Abandoned});
             return args
                 .format
                 .one(&result, &format!("{id} stays where it is, and {to} keeps nothing of it"));
         }
         let terms = if accept_terms { Terms::OfTarget } else { Terms::Same };
         let Some(moved) = fleet.move_tenant(&id, &to, terms).await? else {
-            let result = json!({"tenant_id": id, "to_cell": to, "phase": "done"});
+            let result = json!({"tenant_id": id, "to_cell": to, "phase": MovePhase::Done});
             return args.format.one(&result, &format!("{id} is in {to} already"));
         };
         let pause = moved

@@ -50,9 +50,18 @@ struct Erasure {
     tenant_id: String,
     deleted_at: Timestamp,
     verified_at: Option<Timestamp>,
-    verdict: String,
+    verdict: Verdict,
     #[serde(default)]
     places: Vec<Place>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Erased,
+    /// Other services have words of their own for this.
+    #[serde(other)]
+    NotYet,
 }
 
 #[derive(Deserialize)]
@@ -245,16 +254,16 @@ fn erasures(all: &[Erasure], horizon: u32, today: Day) -> Seen {
         all.iter().filter(|it| it.verified_at.is_none_or(|at| Day::of(at) <= today)).collect();
     ordered.sort_by_key(|it| it.verified_at);
     for erasure in ordered {
-        if erasure.verdict == "erased" {
+        if erasure.verdict == Verdict::Erased {
             faults.extend(erasure.contradictions());
         }
         let kept = latest.entry(&erasure.tenant_id).or_insert(erasure);
-        if kept.verdict != "erased" || erasure.verdict != "erased" {
+        if kept.verdict != Verdict::Erased || erasure.verdict != Verdict::Erased {
             *kept = erasure;
         }
     }
     for (tenant, erasure) in latest {
-        let verified = erasure.verified_at.filter(|_| erasure.verdict == "erased");
+        let verified = erasure.verified_at.filter(|_| erasure.verdict == Verdict::Erased);
         let took = match verified {
             Some(at) => (at.as_second() - erasure.deleted_at.as_second()) / 86_400,
             None => today.days_since(Day::of(erasure.deleted_at)),

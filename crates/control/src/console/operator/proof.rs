@@ -40,7 +40,7 @@ pub(super) async fn show(State(operator): State<Operator>) -> View {
         @for object in &report.objects {
             tr {
                 th scope="row" { code { (object.name) } }
-                td { (state(&object.verdict.to_string())) }
+                td { (state(object.verdict.to_string())) }
                 td.nowrap { (object.kind.replace('_', " ")) }
                 td data-label="Key" {
                     @match &object.tenancy {
@@ -76,5 +76,5 @@ pub(super) async fn show(State(operator): State<Operator>) -> View {
         (section("Objects", table("Objects", &["Name", "Verdict", "Kind", "Tenant key"], rows)))
     };
     let lede = html! { "Before it serves, each replica runs " code { "partywall check --strict" } " on its own database." };
-    View::new(SECTION.label, body).state(state(&report.verdict.to_string())).lede(lede)
+    View::new(SECTION.label, body).state(state(report.verdict.to_string())).lede(lede)
 }

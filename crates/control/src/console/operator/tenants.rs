@@ -12,6 +12,7 @@ use crate::console::parts::typed;
 use crate::console::{Section, View, pager, state, use_of};
 use crate::record::{Record, Time, record};
 use crate::search::{contains, pattern};
+use crate::states::{TenantPresence, TenantState};
 use crate::{Operator, Paging, Query, Result};
 
 pub(super) const SECTION: Section = Section { label: "Tenants", path: "/operator/tenants" };
@@ -22,7 +23,8 @@ record! {
     Listed {
         tenant_id: TenantId,
         name: String,
-        state: String,
+        state: TenantState,
+        presence: Option<TenantPresence>,
         plan: String,
         created_at: Time,
         executions: i64,
@@ -67,7 +69,7 @@ pub(super) async fn list(
         };
     }
     const LIST: &str = concat!(
-        "SELECT t.tenant_id, t.name, coalesce(a.state, t.state) AS state, t.created_at, e.plan,
+        "SELECT t.tenant_id, t.name, t.state, a.state AS presence, t.created_at, e.plan,
                 p.executions_per_month, p.events_per_month, used.*
          FROM tenancy.tenants t JOIN metering.entitlements e USING (tenant_id) LEFT JOIN tenancy.absences a USING (tenant_id)
          JOIN metering.plans p ON p.tenant_id = e.plan_scope AND p.name = e.plan, LATERAL ",
@@ -138,7 +140,7 @@ fn row(tenant: &Listed) -> Markup {
     html! {
         tr {
             th.wrap scope="row" { (tenant.name) span.under.id title=(tenant.tenant_id) { (tenant.tenant_id) } }
-            td { (state(&tenant.state)) }
+            td { (tenant.presence.map_or_else(|| state(tenant.state), state)) }
             td.wrap data-label="Plan" { (tenant.plan) }
             (usage("Executions", tenant.executions, tenant.executions_per_month))
             (usage("Events", tenant.events, tenant.events_per_month))

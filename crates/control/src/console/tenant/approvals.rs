@@ -12,7 +12,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::{Visitor, graphs, tasks};
-use crate::approvals::{self, Approval, ApprovalState, Inbox, Remark};
+use crate::approvals::{self, Approval, Inbox, Remark};
 use crate::console::json::exact;
 use crate::console::parts::{or_dash, tabs, typed};
 use crate::console::view::{quoting, sentence};
@@ -21,6 +21,7 @@ use crate::gate::Action;
 use crate::http::page::Order;
 use crate::plane::Plane;
 use crate::record::{Record, Time, column, record};
+use crate::states::ApprovalState;
 use crate::{Page, Paging, Path, Query, Result};
 
 pub(super) const SECTION: Section = Section { label: "Approvals", path: "/console/approvals" };
@@ -139,8 +140,8 @@ async fn all(visitor: Visitor, here: Uri, Query(paging): Query<Paging>) -> Resul
 }
 
 fn profile(approval: &Approval) -> Markup {
-    match approval.state.as_str() {
-        "pending" => badge(Tone::Warn, "waiting"),
+    match approval.state {
+        ApprovalState::Pending => badge(Tone::Warn, "waiting"),
         other => state(other),
     }
 }
@@ -150,14 +151,14 @@ fn requesters(approval: &Approval) -> String {
 }
 
 fn particulars(approval: &Approval) -> Markup {
-    let expiry = ["pending", "approved"].contains(&approval.state.as_str());
+    let expiry = matches!(approval.state, ApprovalState::Pending | ApprovalState::Approved);
     let always = [
         ("Asked by", html! { (requesters(approval)) }),
         ("Held because", quoting(&approval.reason)),
         ("Correlation ID", html! { code { (exact(&approval.correlation_id)) } }),
     ];
     let task = approval.task_id.map(|id| {
-        let words = if approval.state == "pending" {
+        let words = if approval.state == ApprovalState::Pending {
             "Parked until you decide. A denial fails it."
         } else {
             "See its steps"
@@ -236,7 +237,7 @@ async fn decide<const APPROVE: bool>(
         outcome => return outcome.map(|_| Redirect::to(&path(id)).into_response()),
     }
     let approval = approvals::get(&visitor.caller, id).await?;
-    let was_approved = approval.state != "denied";
+    let was_approved = approval.state != ApprovalState::Denied;
     let words = match &approval.decided_by {
         // The second click of two.
         Some(by) if by == visitor.profile.principal.subject() && was_approved == APPROVE => {
@@ -269,7 +270,7 @@ async fn endings(visitor: &Visitor, approval: &Approval) -> Result<Vec<Ending>> 
     struct Named {
         step_id: Uuid,
     }
-    if approval.state == "pending" || !visitor.may(Action::EventRead, "").await {
+    if approval.state == ApprovalState::Pending || !visitor.may(Action::EventRead, "").await {
         return Ok(Vec::new());
     }
     let step = approval.step_id.to_string();
@@ -298,13 +299,13 @@ fn history(approval: &Approval, endings: &[Ending]) -> Markup {
                         span.under { "Access issued by " bdi { (exact(&makers.join(", "))) } }
                     }
                 };
-                (line(state(if approval.state == "denied" { "denied" } else { "approved" }), words, approval.decided_at))
+                (line(state(if approval.state == ApprovalState::Denied { ApprovalState::Denied } else { ApprovalState::Approved }), words, approval.decided_at))
             }
-            @match approval.state.as_str() {
-                "approved" => (line(badge(Tone::Quiet, "not started"), said("The step starts when its data plane next asks."), None)),
-                "used" if endings.is_empty() => (line(badge(Tone::Busy, "started"), said("The step was allowed. No outcome is on record yet."), None)),
-                "expired" => (line(state("expired"), said("The step was not allowed in time."), Some(approval.expires_at))),
-                "withdrawn" => (line(state("withdrawn"), said("The step ended without this approval."), None)),
+            @match approval.state {
+                ApprovalState::Approved => (line(badge(Tone::Quiet, "not started"), said("The step starts when its data plane next asks."), None)),
+                ApprovalState::Used if endings.is_empty() => (line(badge(Tone::Busy, "started"), said("The step was allowed. No outcome is on record yet."), None)),
+                ApprovalState::Expired => (line(state(ApprovalState::Expired), said("The step was not allowed in time."), Some(approval.expires_at))),
+                ApprovalState::Withdrawn => (line(state(ApprovalState::Withdrawn), said("The step ended without this approval."), None)),
                 _ => {},
             }
             @for ending in endings {
@@ -320,7 +321,7 @@ async fn show(visitor: Visitor, Path(id): Path<Uuid>) -> Result<View> {
 
 async fn page(visitor: &Visitor, approval: &Approval, news: Markup) -> Result<View> {
     let endings = endings(visitor, approval).await?;
-    let is_pending = approval.state == "pending";
+    let is_pending = approval.state == ApprovalState::Pending;
     let may_decide =
         is_pending && visitor.may(Action::ApprovalDecide, &approval.id.to_string()).await;
     let body = html! {
@@ -333,7 +334,8 @@ async fn page(visitor: &Visitor, approval: &Approval, news: Markup) -> Result<Vi
         (section("What happened", html! { div.card { (history(approval, &endings)) } }))
     };
     let is_open = is_pending
-        || (["approved", "used"].contains(&approval.state.as_str()) && endings.is_empty());
+        || (matches!(approval.state, ApprovalState::Approved | ApprovalState::Used)
+            && endings.is_empty());
     let view = View::new(exact(&approval.action), body).state(profile(approval));
     Ok(view.under(SECTION.label, SECTION.path).live(is_open))
 }

@@ -149,7 +149,7 @@ async fn search(
     let search = filter.search()?;
     let page = audit::search(&visitor.caller, &search, &paging).await?;
     let allowed =
-        page.items.iter().filter(|it| it.action == Question::STEP && it.decision == "allow");
+        page.items.iter().filter(|it| it.action == Question::STEP && it.decision == Verdict::Allow);
     let outcomes = steps::outcomes(
         &visitor.caller,
         allowed.clone().map(|it| (it.sequence, &*it.resource)).collect(),

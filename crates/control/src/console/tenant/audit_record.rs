@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 use partywall_page::{Tone, badge, shorten};
+use partywall_tenancy::Verdict;
 use serde::Deserialize;
 
 use super::audit;
@@ -53,10 +54,10 @@ pub(super) fn row(record: &AuditRecord, outcome: Option<&str>) -> Markup {
                 @match (told.state.as_ref().or(told.outcome.as_ref()), outcome) {
                     (Some(word), _) => (state(word)),
                     (None, Some(word)) => (state(word)),
-                    (None, None) if is_of_step && record.decision == "allow" => {
+                    (None, None) if is_of_step && record.decision == Verdict::Allow => {
                         (badge(Tone::Busy, "allowed")) span.under { "No outcome on record" }
                     },
-                    (None, None) => (state(match record.decision.as_str() { "allow" => "allowed", "deny" => "denied", other => other })),
+                    (None, None) => (state(match record.decision { Verdict::Allow => "allowed", Verdict::Deny => "denied", other => other.into() })),
                 }
             }
             td.wrap data-label="By" {
@@ -69,7 +70,7 @@ pub(super) fn row(record: &AuditRecord, outcome: Option<&str>) -> Markup {
                 }
             }
             td.wrap.wide {
-                @match told.decided_by.as_ref().filter(|_| !is_decision && record.decision == "allow") {
+                @match told.decided_by.as_ref().filter(|_| !is_decision && record.decision == Verdict::Allow) {
                     Some(by) if record.action == Question::STEP => { "Approved by " (person(by, told.decider_name.as_ref())) },
                     _ => (quoting(&record.reason)),
                 }

@@ -12,6 +12,7 @@ use super::tasks::path;
 use crate::console::parts::tone;
 use crate::console::state;
 use crate::graphs::Task;
+use crate::states::TaskState;
 
 /// Past these, arrows tell a reader nothing, and the graph is drawn stage by stage.
 const MOST_TASKS: usize = 100;
@@ -69,7 +70,8 @@ fn with_arrows(tasks: &[Task], layout: &Layout) -> Markup {
     for (index, place) in layout.places.iter().enumerate() {
         let (x, y) = (left(place.stage) + INSET, MARGIN + place.y);
         for from in place.from.iter().map(|&from| &layout.places[from]) {
-            let line = if tasks[from.task].state == "succeeded" { &mut met } else { &mut unmet };
+            let line =
+                if tasks[from.task].state == TaskState::Succeeded { &mut met } else { &mut unmet };
             let (start, height) = (left(from.stage) + WIDTH - INSET, MARGIN + from.y);
             let bend = (start + x - 6.0) / 2.0;
             let end = if layout.is_lane(index) { x + WIDTH - 2.0 * INSET } else { x - 6.0 };
@@ -87,10 +89,10 @@ fn with_arrows(tasks: &[Task], layout: &Layout) -> Markup {
             path.tip d=(tips) {}
             @for (task, place) in tasks.iter().zip(&layout.places) {
                 foreignObject x=(left(place.stage)) y=(MARGIN + place.y - HEIGHT / 2.0) width=(WIDTH) height=(HEIGHT) {
-                    a.node.(tone(&task.state).class()) href=(path(task.task_id)) title=(task.key) {
+                    a.node.(tone(task.state).class()) href=(path(task.task_id)) title=(task.key) {
                         strong { (task.key) }
                         span.under { (task.action) }
-                        (state(&task.state))
+                        (state(task.state))
                     }
                 }
             }
@@ -107,9 +109,9 @@ fn by_stage(tasks: &[Task], needs: &[Vec<usize>]) -> Markup {
                     span.under { "Stage " (stage + 1) @if tasks.len() > 1 { ", " (counted(tasks.len(), "task")) } }
                     // Out of the keyboard's way, since the table has the same links.
                     div aria-hidden="true" {
-                        @let urgency = |task: &&&Task| (tasks.len() > MOST_SQUARES).then(|| (task.state != "failed", task.state == "succeeded"));
+                        @let urgency = |task: &&&Task| (tasks.len() > MOST_SQUARES).then(|| (task.state != TaskState::Failed, task.state == TaskState::Succeeded));
                         @for task in tasks.iter().sorted_by_key(urgency).take(MOST_SQUARES) {
-                            a.(tone(&task.state).class()) href=(path(task.task_id)) tabindex="-1"
+                            a.(tone(task.state).class()) href=(path(task.task_id)) tabindex="-1"
                                 title={ (task.key) ": " (task.state) } {}
                         }
                     }

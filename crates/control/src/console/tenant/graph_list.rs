@@ -9,11 +9,12 @@ use partywall_page::{code_block, empty, number, table};
 use strum::IntoEnumIterator;
 
 use super::Visitor;
-use super::graphs::{SECTION, in_order, path};
+use super::graphs::{SECTION, path};
 use crate::console::parts::{tabs, tone, typed, with_query};
 use crate::console::{View, age, pager, state};
-use crate::graphs::{self, GraphFilter, GraphState, GraphSummary};
+use crate::graphs::{self, GraphFilter, GraphSummary};
 use crate::http::page::Order;
+use crate::states::{GraphState, TaskState};
 use crate::{Paging, Query, Result};
 
 pub(super) async fn list(
@@ -58,12 +59,12 @@ pub(super) async fn list(
         .live(true))
 }
 
-fn states(filter: &GraphFilter, counts: &BTreeMap<String, i64>) -> Markup {
+fn states(filter: &GraphFilter, counts: &BTreeMap<GraphState, i64>) -> Markup {
     let tab = |state: Option<GraphState>| {
         let name = state.map(<&str>::from);
         let count: i64 = counts
             .iter()
-            .filter(|(it, _)| name.is_none_or(|name| name == *it))
+            .filter(|(it, _)| state.is_none_or(|state| state == **it))
             .map(|it| it.1)
             .sum();
         let query = [
@@ -86,7 +87,7 @@ fn row(graph: &GraphSummary) -> Markup {
     html! {
         tr id={ "graph-" (head.id) } {
             th.wrap scope="row" { a href=(path(head.id)) { (head.name) } }
-            td { (state(graph.state.into())) }
+            td { (state(graph.state)) }
             td.wide { (progress(&graph.task_counts)) }
             td.wrap data-label="By" { (head.created_by) }
             td { (age(head.created_at.0)) }
@@ -94,10 +95,11 @@ fn row(graph: &GraphSummary) -> Markup {
     }
 }
 
-fn progress(counts: &BTreeMap<String, i64>) -> Markup {
+fn progress(counts: &BTreeMap<TaskState, i64>) -> Markup {
     let total = counts.values().sum::<i64>().max(1) as f64;
-    let begun = in_order(counts).filter(|(state, _)| !["ready", "waiting"].contains(state));
-    let bars = begun.scan(0.0, |left, (state, count)| {
+    let begun =
+        counts.iter().filter(|(state, _)| !matches!(state, TaskState::Ready | TaskState::Waiting));
+    let bars = begun.scan(0.0, |left, (state, &count)| {
         let width = count as f64 * 100.0 / total;
         Some((state, std::mem::replace(left, *left + width), width))
     });
@@ -107,6 +109,6 @@ fn progress(counts: &BTreeMap<String, i64>) -> Markup {
                 rect.(tone(state).class()) x=(format!("{left:.1}%")) width=(format!("{width:.1}%")) height="100%" {}
             }
         }
-        span.under { (in_order(counts).map(|(state, count)| format!("{} {state}", number(count))).join(", ")) }
+        span.under { (counts.iter().map(|(state, &count)| format!("{} {state}", number(count))).join(", ")) }
     }
 }

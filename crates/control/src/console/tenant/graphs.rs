@@ -16,15 +16,13 @@ use super::{Visitor, drawing, graph_list, registry, steps, tasks, timeline};
 use crate::console::parts::{tone, with_query};
 use crate::console::{Section, View, pager, state, time};
 use crate::gate::Action;
-use crate::graphs::{self, GraphHead, GraphState, Task, TaskGraph, Wait};
+use crate::graphs::{self, GraphHead, Task, TaskGraph, Wait};
 use crate::plane::Plane;
+use crate::states::{GraphState, TaskState};
 use crate::{Path, Query, Result, dispatch};
 
 pub(super) const SECTION: Section = Section { label: "Task graphs", path: "/console/task-graphs" };
 
-/// A task's states, in the order that a progress bar has them.
-const STATES: [&str; 8] =
-    ["succeeded", "failed", "skipped", "cancelled", "running", "parked", "ready", "waiting"];
 const MOST_NEEDS: usize = 5;
 const MOST_FAILURES: usize = 3;
 const PAGE: usize = 100;
@@ -40,14 +38,10 @@ pub(crate) fn path(id: Uuid) -> String {
     format!("{}/{id}", SECTION.path)
 }
 
-pub(super) fn in_order(counts: &BTreeMap<String, i64>) -> impl Iterator<Item = (&str, i64)> {
-    STATES.into_iter().filter_map(|state| Some((state, *counts.get(state)?)))
-}
-
 /// Which tasks the table lists, and which part of the timeline follows.
 #[derive(Deserialize)]
 struct Shown {
-    state: Option<String>,
+    state: Option<TaskState>,
     #[serde(default)]
     after: usize,
     before: Option<String>,
@@ -60,14 +54,14 @@ async fn show(
     Query(shown): Query<Shown>,
 ) -> Result<View> {
     let graph = graphs::get(&visitor.caller, id).await?;
-    let mut counts = BTreeMap::new();
+    let mut counts = BTreeMap::<_, i64>::new();
     for task in &graph.tasks {
-        *counts.entry(task.state.clone()).or_default() += 1;
+        *counts.entry(task.state).or_default() += 1;
     }
     let chosen = graph
         .tasks
         .iter()
-        .filter(|task| shown.state.as_ref().is_none_or(|it| *it == task.state))
+        .filter(|task| shown.state.is_none_or(|it| it == task.state))
         .collect_vec();
     let listed = chosen.iter().copied().skip(shown.after).take(PAGE).collect_vec();
     let next = Some(shown.after.saturating_add(PAGE)).filter(|next| *next < chosen.len());
@@ -79,7 +73,7 @@ async fn show(
     let title = html! { (counted(chosen.len(), "task")) @if let Some(state) = &shown.state { " " (state) } };
     let body = html! {
         div.tally {
-            @for (state, count) in in_order(&counts) {
+            @for (state, count) in counts {
                 a href={ (with_query(&path(id), [("state", state)])) "#tasks" } { (badge(tone(state), format!("{} {state}", number(count)))) }
             }
         }
@@ -94,7 +88,7 @@ async fn show(
         }))
         (timeline::of_graph(&visitor, &graph.head, shown.before).await?)
     };
-    let view = View::new(&graph.head.name, body).state(state(graph.state.into()));
+    let view = View::new(&graph.head.name, body).state(state(graph.state));
     Ok(view.under(SECTION.label, SECTION.path).live(unfinished))
 }
 
@@ -120,10 +114,12 @@ fn origin(head: &GraphHead) -> Markup {
 
 /// The first tasks that have failed, each with its retry.
 async fn failures(visitor: &Visitor, graph: &TaskGraph) -> Result<Markup> {
-    let may_retry = graph.tasks.iter().all(|task| task.state != "cancelled")
+    let may_retry = graph.tasks.iter().all(|task| task.state != TaskState::Cancelled)
         && visitor.may(Action::TaskGraphRetry, &graph.head.id.to_string()).await;
     let mut cards = Vec::new();
-    for task in graph.tasks.iter().filter(|task| task.state == "failed").take(MOST_FAILURES) {
+    for task in
+        graph.tasks.iter().filter(|task| task.state == TaskState::Failed).take(MOST_FAILURES)
+    {
         cards.push(html! {
             div.notice.bad.failure id={ "failure-" (task.task_id) } {
                 div {
@@ -171,7 +167,7 @@ fn task_row(task: &Task, wait: Option<&Wait>) -> Markup {
                 @if let Some(error) = &task.error { span.under { (shorten(error, 120)) } }
                 @if let Some(wait) = wait { span.under { (tasks::why_waiting(task, wait)) } }
             }
-            td { (state(&task.state)) }
+            td { (state(task.state)) }
             td.wrap { code { (task.action) } }
             td.wrap data-label="Needs" { (tasks::needs(task, MOST_NEEDS)) }
             td.number data-label="Attempts" { (task.attempt) " of " (task.max_attempts) }

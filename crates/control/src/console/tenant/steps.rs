@@ -19,6 +19,7 @@ use crate::dispatch::{self, Done, Retry};
 use crate::gate::Action;
 use crate::graphs::{self, TaskDetail, TaskStep};
 use crate::plane::Plane;
+use crate::states::{StepState, TaskState};
 use crate::{Paging, Path, Result};
 
 pub(super) fn routes() -> Router<Plane> {
@@ -30,7 +31,7 @@ const ALL_STEPS: Paging = Paging { limit: Some(1000), after: None };
 pub(super) async fn of_task(visitor: &Visitor, detail: &TaskDetail) -> Result<Markup> {
     let id = detail.task.task_id;
     let page = graphs::steps(&visitor.caller, id, &ALL_STEPS).await?;
-    let may_retry = detail.task.state == "failed"
+    let may_retry = detail.task.state == TaskState::Failed
         && visitor.may(Action::TaskGraphRetry, &detail.graph_id.to_string()).await;
     let rows = html! { @for step in &page.items { (row(id, step)) } };
     Ok(html! {
@@ -66,7 +67,7 @@ fn row(task: Uuid, step: &TaskStep) -> Markup {
                 code { (exact(&step.action)) } @if let Some(key) = key { span.under { "key " bdi { (key) } } }
                 span.under { (step.id) }
             }
-            td { (state(&step.state)) }
+            td { (state(step.state)) }
             td.wrap {
                 (or_dash(step.reason.as_deref().map(quoting)))
                 @if let Some(id) = step.approval_id { span.under { a href=(approvals::path(id)) { "Its approval" } } }
@@ -84,7 +85,7 @@ fn retry_form(visitor: &Visitor, task: Uuid, steps: &[TaskStep], page: &str) -> 
         form.actions method="post" action={ (tasks::path(task)) "/retry" } {
             (visitor.form.field())
             input type="hidden" name="page" value=(page);
-            @for step in steps.iter().filter(|step| step.state == "unknown") {
+            @for step in steps.iter().filter(|step| step.state == StepState::Unknown) {
                 label {
                     span { "Was " code { (exact(&step.action)) } " done? Look for " code { (step.id) } }
                     select name=(step.id) required {
@@ -122,7 +123,10 @@ async fn retry(
                 && !answers.iter().any(|it| it.1 == "succeeded") =>
         {
             let task = graphs::task(&visitor.caller, id).await?;
-            if ["failed", "skipped", "cancelled"].contains(&task.task.state.as_str()) {
+            if matches!(
+                task.task.state,
+                TaskState::Failed | TaskState::Skipped | TaskState::Cancelled
+            ) {
                 return Err(error);
             }
             task

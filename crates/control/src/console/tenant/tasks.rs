@@ -11,6 +11,7 @@ use crate::console::parts::or_dash;
 use crate::console::{View, json, state, time};
 use crate::graphs::{self, Task, Wait};
 use crate::plane::Plane;
+use crate::states::WaitReason;
 use crate::{Paging, Path, Result};
 
 pub(super) fn routes() -> Router<Plane> {
@@ -24,18 +25,18 @@ pub(super) fn path(id: Uuid) -> String {
 pub(super) fn why_waiting(task: &Task, wait: &Wait) -> Markup {
     let until = html! { @if let Some(until) = wait.until { (time(until.0)) } };
     html! {
-        @match (wait.reason.as_str(), wait.approval_id) {
-            ("needs", _) => { "Waits for " (counted(wait.unmet, "task")) " to succeed." },
-            ("approval", Some(id)) => { "Waits for " a href=(approvals::path(id)) { "an approval" } "." },
-            ("approval", None) => "Waits for an approval.",
-            ("not_before", _) => { "Waits for its start time, " (until) "." },
-            ("backoff", _) => { "Is tried again at " (until) "." },
-            ("quota", _) => { "Waits because this month's " a href=(usage::SECTION.path) { "quota of executions" } " is used up." },
-            ("concurrency", _) => { "Waits for its turn at the concurrency key " code { (or_dash(task.concurrency_key.as_ref())) } "." },
-            ("no_worker", _) => {
+        @match (wait.reason, wait.approval_id) {
+            (WaitReason::Needs, _) => { "Waits for " (counted(wait.unmet, "task")) " to succeed." },
+            (WaitReason::Approval, Some(id)) => { "Waits for " a href=(approvals::path(id)) { "an approval" } "." },
+            (WaitReason::Approval, None) => "Waits for an approval.",
+            (WaitReason::NotBefore, _) => { "Waits for its start time, " (until) "." },
+            (WaitReason::Backoff, _) => { "Is tried again at " (until) "." },
+            (WaitReason::Quota, _) => { "Waits because this month's " a href=(usage::SECTION.path) { "quota of executions" } " is used up." },
+            (WaitReason::Concurrency, _) => { "Waits for its turn at the concurrency key " code { (or_dash(task.concurrency_key.as_ref())) } "." },
+            (WaitReason::NoWorker, _) => {
                 "No worker of a connected " a href=(data_planes::SECTION.path) { "data plane" } " asks for " code { (task.action) } "."
             },
-            _ => "Waits for a worker to be free.",
+            (WaitReason::Worker, _) => "Waits for a worker to be free.",
         }
     }
 }
@@ -58,7 +59,7 @@ async fn show(visitor: Visitor, Path(id): Path<Uuid>) -> Result<View> {
         @for it in &attempts {
             tr {
                 th scope="row" data-label="Attempt" { (it.attempt) }
-                td { (state(&it.outcome)) }
+                td { (state(it.outcome)) }
                 td.wrap data-label="On" { (it.worker) }
                 td { (time(it.started_at.0)) }
                 td.number data-label="Took" { (format!("{:.1} s", it.ended_at.0.duration_since(it.started_at.0).as_secs_f64())) }
@@ -95,7 +96,7 @@ async fn show(visitor: Visitor, Path(id): Path<Uuid>) -> Result<View> {
         @if let Some(output) = &detail.output { (section("Output", json::block(output))) }
         @if !attempts.is_empty() { (section("Finished attempts", table("Attempts", &headings, rows))) }
     };
-    let unfinished = ["waiting", "ready", "running", "parked"].contains(&task.state.as_str());
-    let view = View::new(&task.key, body).state(state(&task.state));
+    let unfinished = !task.state.is_finished();
+    let view = View::new(&task.key, body).state(state(task.state));
     Ok(view.under(&detail.graph_name, super::graphs::path(detail.graph_id)).live(unfinished))
 }

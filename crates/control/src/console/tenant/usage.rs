@@ -15,6 +15,7 @@ use crate::console::{Section, View};
 use crate::gate::Action;
 use crate::plane::Plane;
 use crate::record::{Record, record};
+use crate::states::TenantState;
 use crate::{Error, Metric, Query, Result, usage};
 
 pub(super) const SECTION: Section = Section { label: "Usage", path: "/console/usage" };
@@ -74,7 +75,7 @@ async fn show(visitor: Visitor, Query(period): Query<Period>) -> Result<View> {
     let (earlier, later) = (month.saturating_sub(1.month()), month.saturating_add(1.month()));
 
     let body = html! {
-        @if plan.state == "suspended" { (notice(Tone::Warn, "The operator has suspended this tenant.")) }
+        @if plan.state == TenantState::Suspended { (notice(Tone::Warn, "The operator has suspended this tenant.")) }
         (stats(html! {
             @for (metric, label) in METRICS {
                 @let used = current.used.get(<&str>::from(metric)).copied().unwrap_or(0);

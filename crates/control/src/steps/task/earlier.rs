@@ -7,6 +7,7 @@ use super::find::Step;
 use super::{Case, Judged};
 use crate::Result;
 use crate::record::column;
+use crate::states::StepState;
 
 /// A query for why the attempt `$lease` cannot be called a success of `$task`, if it cannot: nobody knows how a step
 /// ended, or this attempt passed over one that an earlier attempt left undone. A later step of the same action
@@ -42,29 +43,31 @@ impl Case<'_> {
         let (this_run, this_lease) =
             (step.run_id == Some(request.run()), step.run_lease == Some(lease_id));
         let may_repeat = (request.repeatable || request.read_only) && !changed;
-        let conflict = match step.state.as_str() {
-            "succeeded" if request.read_only && (changed || step.result.is_none()) => None,
-            "succeeded" | "failed" if changed && request.key.is_none() && !request.read_only => {
+        let conflict = match step.state {
+            StepState::Succeeded if request.read_only && (changed || step.result.is_none()) => None,
+            StepState::Succeeded | StepState::Failed
+                if changed && request.key.is_none() && !request.read_only =>
+            {
                 Some(
                     "an earlier attempt ran this action with another input, so this may or may not be that step; give each step a key",
                 )
             }
-            "succeeded" if changed => {
+            StepState::Succeeded if changed => {
                 Some("this key was used for a different step, which succeeded")
             }
-            "succeeded" => {
+            StepState::Succeeded => {
                 self.note_call(step).await?;
                 let mut decision =
                     self.answer(step.id, Err(Refusal::Succeeded), "an earlier run succeeded", None);
                 decision.result.clone_from(&step.result);
                 return Ok(Some(Judged { decision, is_new: false }));
             }
-            "running" if this_run && this_lease && !changed => return Ok(None),
+            StepState::Running if this_run && this_lease && !changed => return Ok(None),
             _ if this_run && this_lease => Some("this run has ended, or was of a different step"),
-            "running" if this_lease && !may_repeat => {
+            StepState::Running if this_lease && !may_repeat => {
                 Some("this attempt is already running the step")
             }
-            "running" | "unknown" if !may_repeat && !request.read_only => {
+            StepState::Running | StepState::Unknown if !may_repeat && !request.read_only => {
                 return self.stop_in_doubt(step.id).await.map(Some);
             }
             _ => None,

@@ -7,13 +7,14 @@ use uuid::Uuid;
 use crate::approvals::AskingTask;
 use crate::gate::Work;
 use crate::record::{Record, record};
+use crate::states::StepState;
 use crate::{Error, Result};
 
 record! {
     Step {
         id: Uuid,
         fingerprint: Vec<u8>,
-        state: String,
+        state: StepState,
         run_id: Option<Uuid>,
         run_lease: Option<Uuid>,
         result: Option<Payload>,

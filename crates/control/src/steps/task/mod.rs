@@ -23,6 +23,7 @@ use crate::approvals::{self, Asked, AskingTask, StepApproval};
 use crate::dispatch::{self, TURN, parking};
 use crate::gate::Work;
 use crate::record::{self, Record, column, digest, record};
+use crate::states::{ApprovalState, StepState};
 use crate::{Error, Result};
 
 record! {
@@ -194,9 +195,9 @@ impl Case<'_> {
         self.note_call(step).await?;
         let mut approval = StepApproval::of(self.work, step.id).await?;
         let changed = step.fingerprint != self.fingerprint;
-        if let Some(old) =
-            approval.take_if(|it| it.state == "withdrawn" || (changed && it.state != "denied"))
-        {
+        if let Some(old) = approval.take_if(|it| {
+            it.state == ApprovalState::Withdrawn || (changed && it.state != ApprovalState::Denied)
+        }) {
             old.supersede(self.work).await?;
         }
         if let Some(reason) = approval.as_ref().and_then(StepApproval::refusal) {
@@ -251,7 +252,7 @@ impl Case<'_> {
             parking::park(self.work, self.task.id, awaited.expires_at.0).await?;
             approval = Some(awaited);
         } else if let Some(approval) =
-            approval.as_ref().filter(|it| verdict.is_ok() || it.state == "pending")
+            approval.as_ref().filter(|it| verdict.is_ok() || it.state == ApprovalState::Pending)
         {
             approval.spend(self.work, verdict.is_ok()).await?;
             if self.parked {
@@ -259,7 +260,7 @@ impl Case<'_> {
             }
         }
         let mut decision = self.answer(step.id, verdict, &reason, approval.as_ref());
-        decision.resumed = is_new && step.state != "unstarted";
+        decision.resumed = is_new && step.state != StepState::Unstarted;
         if is_new {
             self.store(&decision).await?;
         }
