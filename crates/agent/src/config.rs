@@ -26,7 +26,7 @@ pub struct Config {
         default_value = "127.0.0.1:7410"
     )]
     pub listen: String,
-    /// A file with the bearer token that workloads must send. Needed to listen off loopback
+    /// A file with the bearer token that workloads must send. Required to listen on any address but loopback
     #[arg(long, env = "PARTYWALL_AGENT_LOCAL_TOKEN_FILE", value_name = "FILE")]
     pub local_token_file: Option<PathBuf>,
     /// Trust only these PEM certificates for the control plane [default: the system's]
@@ -39,7 +39,7 @@ pub struct Config {
     /// For how many days delivered events are kept, to be sent again if the control plane is restored
     #[arg(long, env = "PARTYWALL_AGENT_KEEP_DAYS", value_name = "N", default_value_t = 7)]
     pub keep_days: u16,
-    /// Actions that have no side effect and go on in an outage, such as `crm.read.*`. Repeatable
+    /// Actions that have no side effect and are allowed during an outage, such as `crm.read.*`. Repeatable
     #[arg(long, env = "PARTYWALL_AGENT_READ_ONLY", value_name = "PATTERN", value_delimiter = ',')]
     pub read_only: Vec<Glob>,
     /// The name that the control plane shows for this data plane [default: the token's subject]

@@ -79,7 +79,7 @@ struct Status {
     /// Delivered events that are kept for a restore.
     kept: i64,
     kept_bytes: i64,
-    /// How often the control plane was found to have gone back.
+    /// How often the control plane was found to have lost recent data, as after a restore.
     rewinds: i64,
     audit: Witnessed,
 }
@@ -157,26 +157,26 @@ async fn metrics(State(agent): State<Agent>) -> Result<impl IntoResponse> {
     let mut registry = Registry::with_prefix("partywall_agent");
     for (name, help, value) in [
         ("connected", "Whether the link is up", agent.link.check().is_ok().into()),
-        ("offboarded", "Whether the tenant is gone", agent.link.is_offboarded().into()),
+        ("offboarded", "Whether the tenant has been offboarded", agent.link.is_offboarded().into()),
         ("held_events", "Events not yet delivered", totals.events),
         ("held_completions", "Task reports not yet delivered", totals.completions),
         ("held_step_reports", "Outcomes of tasks' steps not yet delivered", totals.reports),
         ("parked_events", "Events that the control plane rejected", totals.parked),
-        ("open_steps", "Intents that have not ended", totals.open_steps),
+        ("open_steps", "Steps that have not ended", totals.open_steps),
         ("buffer_bytes", "Bytes held, parked or kept for outcomes", totals.used()),
         ("buffer_limit_bytes", "Bytes at which new work pauses", limit),
         ("buffer_nearly_full", "Whether the buffer is 80% full", totals.nearly_full(limit).into()),
         ("kept_events", "Delivered events that are kept for a restore", totals.kept),
         (
             "rewinds",
-            "How often the control plane was found to have gone back",
+            "How often the control plane was found to have lost recent data, as after a restore",
             totals.rewinds.into(),
         ),
         ("audit_witnessed", "The last audit record that has been witnessed", witnessed),
-        ("audit_conflicts", "Heads of the audit trail that did not extend the last", conflicts),
+        ("audit_conflicts", "Audit checkpoints that did not extend the previous one", conflicts),
         (
             "audit_unwitnessed",
-            "Whether the last head could not be had or trusted",
+            "Whether the last audit checkpoint could not be fetched or verified",
             agent.link.unwitnessed.read().is_some().into(),
         ),
         ("disk_full", "Whether the disk has paused new work", totals.disk_full.into()),

@@ -123,7 +123,7 @@ pub(crate) async fn rewind(journal: &Journal) -> Result<()> {
     };
     let events = journal.write(rewind).await?;
     tracing::error!(
-        "the control plane has gone back, as after a restore; sending {events} events again"
+        "the control plane has lost recent data, as after a restore; sending {events} events again"
     );
     *journal.mark.lock() = None;
     Ok(())

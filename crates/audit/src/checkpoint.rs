@@ -92,7 +92,7 @@ impl Checkpoint {
             .flatten()
             .filter_map(|key| key["x"].as_str())
             .find(has_signed);
-        let signer = signer.context("no key that is trusted has signed the checkpoint")?.to_owned();
+        let signer = signer.context("the checkpoint is not signed by a trusted key")?.to_owned();
         Ok((checkpoint, signer))
     }
 }

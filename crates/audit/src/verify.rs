@@ -164,7 +164,7 @@ impl Verifier {
             ));
         } else if sequence <= size || absent.len() != line.absent.len() {
             return Err(format!(
-                "is missing or out of order: record {} stands in its place",
+                "is missing or out of order: record {} is in its place",
                 line.sequence
             ));
         } else if !absent.is_empty() {
@@ -243,7 +243,7 @@ impl Verifier {
             heads().next().map(|head| Checkpoint::unverified(&head.note)).transpose()?
         {
             let (theirs, own) = (&checkpoint.tenant, own.tenant);
-            ensure!(own == *theirs, "the file is of the tenant {theirs}, and the agent of {own}");
+            ensure!(own == *theirs, "the file belongs to the tenant {theirs}, but the agent to {own}");
         }
         let signers =
             keys["keys"].as_array().into_iter().flatten().map(|key| json!({"keys": [key]}));
@@ -274,7 +274,7 @@ impl Verifier {
                 != (size, self.tree.root(), &tenant)
         {
             let first = self.found.witnessed + 1;
-            self.blame(first, None, format!("a record from {first} on was changed with its hash: the tree is not the one that was signed"));
+            self.blame(first, None, format!("a record from {first} on was changed together with its hash: the Merkle root differs from the signed one"));
         }
         self.found.verdict = match () {
             () if self.found.fault.is_some() => Verdict::Altered,

@@ -69,7 +69,7 @@ impl Error {
         Self::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             "internal",
-            "the log has the cause, under this request's id",
+            "internal error; the server's log has the cause, under this request's id",
         )
     }
 

@@ -176,7 +176,7 @@ async fn put_cell(
         [name, region, placement, max_tenants, max_bytes, overflow, &others, &needs];
     if operator.pool().query(PLATFORM, SQL, &params).await?.is_empty() {
         return Err(Error::conflict(
-            "a cell keeps its name, since the records of moves refer to it",
+            "a cell cannot be renamed, since the records of moves refer to it",
         ));
     }
     if !update.urls.is_empty() {

@@ -87,7 +87,7 @@ impl FleetFile {
             let region =
                 residency.map(|region| format!(" in the region `{region}`")).unwrap_or_default();
             refusals.push(format!(
-                "the plan `{plan}` needs a P{} cell{region}, and none is at hand",
+                "the plan `{plan}` needs a P{} cell{region}, and none is available",
                 self.placement_for(plan)
             ));
         }

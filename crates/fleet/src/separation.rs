@@ -122,7 +122,7 @@ impl Credentials {
             judged(
                 "tokens",
                 is_among(&other.status.carried_keys),
-                "still taken for a tenant that moved; end that with `partywall tenant drop-old-keys`",
+                "still accepted for a tenant that moved; stop that with `partywall tenant drop-old-keys`",
                 "no tenant there has brought its key",
             ),
         ];
@@ -162,7 +162,7 @@ impl FleetFile {
     pub async fn separation(&self) -> Result<Separation> {
         ensure!(
             self.cells.len() > 1 && self.cells.values().any(|cell| cell.placement >= DEDICATED),
-            "there is nothing to examine: that takes a dedicated cell and another"
+            "there is nothing to examine: this needs a dedicated cell and one other cell"
         );
         let survey = Survey::of(self).await;
         let mut cells = Vec::new();

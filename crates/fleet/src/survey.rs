@@ -171,7 +171,7 @@ impl<'a> Survey<'a> {
     pub(crate) fn silence(&self) -> String {
         self.silent
             .iter()
-            .map(|(cell, reason)| format!("; `{}` is out of reach: {reason}", cell.name))
+            .map(|(cell, reason)| format!("; `{}` is unreachable: {reason}", cell.name))
             .join("")
     }
 }
@@ -231,7 +231,7 @@ impl FleetFile {
         let silent = survey
             .silent
             .iter()
-            .map(|(cell, why)| format!("`{}` is out of reach: {why}", cell.name));
+            .map(|(cell, why)| format!("`{}` is unreachable: {why}", cell.name));
         let mut status = FleetStatus {
             version: 1,
             cells: Vec::new(),
@@ -272,7 +272,7 @@ impl FleetFile {
             );
         }
         for plan in self.plans.keys().filter(|it| !plans.contains(&it.to_ascii_lowercase())) {
-            tracing::warn!("no cell that answered has the plan `{plan}`, so its rule binds nobody");
+            tracing::warn!("no cell that answered has the plan `{plan}`, so its rule applies to no tenant");
         }
         status.moves =
             status.moves.into_iter().unique_by(|it| (it.tenant_id.clone(), it.number)).collect();

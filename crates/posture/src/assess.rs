@@ -31,12 +31,12 @@ pub fn draft(known: &Declaration, record: &Record, today: Day) -> String {
 
     let mut text = Lines::default();
     text.add(
-        "# Drafted from the evidence below. Set the target by the data and tenants that you serve.",
+        "# Drafted from the evidence below. Choose a target that suits your data and your tenants.",
     );
     text.add("# The levels cover the primary datastore: not caches, queues, search indexes or background jobs.");
     if !known.file.is_empty() {
         text.add(format!(
-            "# They rest on the other keys of {}, so merge them into it.",
+            "# They depend on the other keys of {}, so merge them into that file.",
             known.file
         ));
     }

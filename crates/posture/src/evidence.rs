@@ -181,7 +181,7 @@ pub(crate) struct Reach {
 /// Why a record does not say how a service stands today.
 #[derive(Clone, Debug, strum::Display)]
 pub(crate) enum Unfit {
-    #[strum(to_string = "the evidence record is that of {service}")]
+    #[strum(to_string = "the evidence record belongs to another service, {service}")]
     Foreign { service: String },
     #[strum(to_string = "the evidence record is from {day}, more than {most} days ago")]
     Old { day: Day, most: i64 },

@@ -261,7 +261,7 @@ impl Judge<'_> {
         let choke_point = |plane| match tenancy.choke_points.get(&plane) {
             Some(place) => Seen::passed(place.to_string()),
             None => Seen::missing(format!(
-                "name the one place in the code under `choke_points.{plane}`"
+                "under `choke_points.{plane}`, name the one place in the code that enforces this"
             )),
         };
         let declared = |seen, date| (seen, Some(self.declaration.file.clone()), date);
@@ -289,7 +289,7 @@ impl Judge<'_> {
                 let mut all = self.record.observations.iter();
                 match all.find(|it| it.probe == probe && it.tenants.as_deref() == tenants) {
                     Some(_) if self.has_changed_for(probe, is_placed) => {
-                        let why = "it ran against an earlier declaration; probe again";
+                        let why = "the declaration has changed since this probe ran; run the probes again";
                         (Seen::missing(why), None, None)
                     }
                     Some(it) => (
@@ -355,7 +355,7 @@ impl Judge<'_> {
                 crate::words::count(REVIEW_DAYS + 1 - age, "day")
             )),
             _ => Seen::failed(format!(
-                "the review by {by} on {date} is stale: one counts for {REVIEW_DAYS} days"
+                "the review by {by} on {date} is stale: a review is valid for {REVIEW_DAYS} days"
             )),
         };
         (seen.with(review.notes.iter().map(Text::to_string)), Some(date))

@@ -32,8 +32,8 @@ impl Plane {
     pub(crate) fn rungs(self) -> &'static [&'static str] {
         match self {
             Self::I => &[
-                "Nothing says whose the data is",
-                "The tenant is a local notion, or the request names it",
+                "Data is not tied to a tenant",
+                "The service has its own idea of a tenant, or takes it from the request",
                 "A verified token names the tenant, in a fixed form",
                 "Sensitive calls look the caller up again",
             ],

@@ -45,7 +45,7 @@ fn placed(error: &serde_saphyr::Error, text: &str, file: &str) -> anyhow::Error 
         message.replace("invalid u32", "expected a whole number, without quotes or a unit");
     let mut near = text.lines().skip(line.saturating_sub(2) as usize).take(3);
     let hint =
-        if near.any(|it| it.contains('\u{a0}')) { "; a no-break space stands near it" } else { "" };
+        if near.any(|it| it.contains('\u{a0}')) { "; there is a no-break space near it" } else { "" };
     anyhow!("{file}:{line}:{column}: {}{hint}", partywall_check::printable(&message))
 }
 

@@ -69,7 +69,7 @@ impl EdgeFile {
         );
         ensure!(
             self.tenant_id == *tenant,
-            "it is for the tenant {}, and the token for {tenant}",
+            "it is for the tenant {}, but the token is for {tenant}",
             self.tenant_id
         );
         let mut sources = BTreeMap::<String, Source>::new();

@@ -102,7 +102,7 @@ impl Step {
             Some(refused) if refused.needs_approval => Ok(None),
             Some(refused) => {
                 step.set_reason(&format!(
-                    "the control plane is out of reach, and last said: {}",
+                    "the control plane is unreachable, and last said: {}",
                     refused.reason
                 ));
                 if !was_allowed {
@@ -111,7 +111,7 @@ impl Step {
                 Ok(Some(Answer::Rejected(step)))
             }
             None => {
-                step.set_reason("read-only, and the control plane is out of reach");
+                step.set_reason("read-only, and the control plane is unreachable");
                 step.allow(writing, true, was_allowed).map(Some)
             }
         }

@@ -85,7 +85,7 @@ async fn guard(
             Err(Error::unauthenticated("send the local token as `Authorization: Bearer TOKEN`"))
         }
         None if from_elsewhere(headers) => Err(Error::forbidden(
-            "with no local token, this serves only programs that address it as loopback, and no web page",
+            "without a local token, a request must have a loopback `Host` and no `Origin` header",
         )),
         _ => Ok(next.run(request).await),
     }

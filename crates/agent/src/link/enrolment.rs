@@ -83,7 +83,7 @@ impl Enrolment {
     /// A head of the tenant's audit tree that a pinned key has signed.
     pub(super) fn open_checkpoint(&self, note: &str, tenant: &TenantId) -> Result<Checkpoint> {
         let (checkpoint, _) = Checkpoint::open(note, self.pinned.as_ref().unwrap_or(&Value::Null))?;
-        ensure!(checkpoint.tenant == *tenant, "the checkpoint is another tenant's");
+        ensure!(checkpoint.tenant == *tenant, "the checkpoint belongs to another tenant");
         Ok(checkpoint)
     }
 

@@ -151,7 +151,7 @@ impl Link {
     /// Refuses new work whose events could never be delivered.
     pub(crate) fn expect_tenant(&self) -> Result<(), Error> {
         if self.is_offboarded() {
-            let detail = "the operator has offboarded this tenant, so the agent takes nothing new";
+            let detail = "the operator has offboarded this tenant, so the agent accepts no new work";
             return Err(Error::new(StatusCode::GONE, Problem::OFFBOARDED, detail));
         }
         Ok(())
@@ -258,7 +258,7 @@ impl Link {
             request = request.header(Mark::HEADER, mark.to_string());
         }
         let unreachable =
-            |error| Failure::outage(format!("the control plane is out of reach: {}", cause(error)));
+            |error| Failure::outage(format!("the control plane is unreachable: {}", cause(error)));
         let request = request.header(CONTENT_TYPE, "application/json").body(body).timeout(patience);
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
@@ -298,7 +298,7 @@ impl Link {
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     // The parser's message is left out, because it may quote a token.
     serde_json::from_slice(body)
-        .map_err(|_| Failure::outage("the answer is not a partywall control plane's"))
+        .map_err(|_| Failure::outage("the answer did not come from a partywall control plane"))
 }
 
 /// Pauses that double up to a few seconds. Each is jittered, so that agents do not return all at once.

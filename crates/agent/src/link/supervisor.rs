@@ -99,7 +99,7 @@ impl Supervisor {
             match self.greet().await {
                 Err(Failure { problem, .. }) if !problem.signatures.is_empty() => {
                     self.follow(&problem.signatures).map_err(|error| {
-                        Failure::outage(format!("the agent stays where it is: {error:#}"))
+                        Failure::outage(format!("the agent did not follow the redirect: {error:#}"))
                     })?;
                 }
                 Err(failure) if failure.has_gone_back() => self.rewind(&failure.reason).await?,

@@ -24,7 +24,7 @@ pub struct Config {
     /// A file with the agent's local token, if it has one
     #[arg(long, value_name = "FILE")]
     pub agent_token_file: Option<PathBuf>,
-    /// Stand before the server at this streamable HTTP address, in place of a COMMAND
+    /// Proxy the server at this streamable HTTP address, instead of a COMMAND
     #[arg(long, value_name = "URL", conflicts_with = "command")]
     pub url: Option<Url>,
     /// A file of `Name: value` lines to send to --url, such as its credential
@@ -33,7 +33,7 @@ pub struct Config {
     /// Serve streamable HTTP at ADDR/mcp, in place of standard input and output. Port 0 takes a free one
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
-    /// A file with the bearer token that clients must send. Needed to listen off loopback
+    /// A file with the bearer token that clients must send. Required to listen on any address but loopback
     #[arg(long, value_name = "FILE", requires = "listen")]
     pub local_token_file: Option<PathBuf>,
     /// How long a call waits for an approval or the end of an outage, before the model is told to call again
@@ -45,7 +45,7 @@ pub struct Config {
     /// The person whom the model works for, who then cannot approve its calls
     #[arg(long, value_name = "SUBJECT")]
     pub on_behalf_of: Option<String>,
-    /// The flow that the calls' events belong to [default: mcp:NAME]
+    /// The correlation id of the calls' events [default: mcp:NAME]
     #[arg(long, value_name = "ID")]
     pub correlation_id: Option<String>,
     /// Print a Cedar policy for the server's tools, and exit. It calls no tool, and needs no agent

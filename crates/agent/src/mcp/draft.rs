@@ -50,7 +50,7 @@ async fn list(server: &Arc<Server>, config: &Config) -> Result<Vec<Value>> {
 fn policy(server: &str, tool: &Value) -> Option<String> {
     let action = format!("{server}.{}", tool["name"].as_str()?);
     if let Err(invalid) = check_name("name", &action) {
-        tracing::warn!("a tool is left out, since no call of it can be a step: {invalid}");
+        tracing::warn!("a tool is left out, since its name is not a valid action: {invalid}");
         return None;
     }
     let about = comment(tool["description"].as_str().unwrap_or_default());

@@ -163,7 +163,7 @@ impl Demo {
         }
         let sql = format!("SELECT * FROM runtime.task_graphs WHERE id = {}", literal(theirs));
         audience
-            .say("   Suppose that a query forgot the tenant. The database still holds the wall:");
+            .say("   Suppose that a query forgot the tenant. Row security still hides the row:");
         audience.say(&format!("     {sql}"));
         let session = self.database.app().await?;
         for (tenant, is_owner) in [("globex", true), ("acme", false)] {

@@ -69,7 +69,7 @@ pub async fn back_up(folder: &DataDir, signing_key: &Path, to: &Path) -> Result<
         .contact()
         .await?
         .database_url
-        .context("the control plane has no administrator's login")?;
+        .context("the control plane was started without an administrator's database URL")?;
     KeyRing::open(signing_key).context("name the control plane's key with --signing-key")?;
     let pg_dump = installation(postgres).await?.program("pg_dump");
     let path = std::path::absolute(to)?;
@@ -108,7 +108,7 @@ impl Manifest {
     fn read(backup: &Path) -> Result<Self> {
         let path = backup.join(MANIFEST);
         let text = fs::read(&path).with_context(|| {
-            format!("{} is no whole backup: cannot read {MANIFEST}", backup.display())
+            format!("{} is not a complete backup: cannot read {MANIFEST}", backup.display())
         })?;
         let manifest: Self = serde_json::from_slice(&text)
             .with_context(|| format!("{} is damaged", path.display()))?;

@@ -83,7 +83,7 @@ pub(crate) async fn apply(admin: &Endpoint, variant: Variant) -> Result<Vec<&'st
     expect_supported(&transaction).await?;
     let roles = transaction.batch_execute(ROLES).await;
     roles.with_context(|| {
-        format!("cannot set up the roles: {admin} needs CREATEROLE, and to own the database")
+        format!("cannot set up the roles: {admin} must have CREATEROLE and own the database")
     })?;
     transaction.batch_execute("SET LOCAL ROLE partywall_owner").await?;
 

@@ -30,7 +30,7 @@ pub(crate) async fn cancel(caller: &Caller, graph: Uuid) -> Result<TaskGraph> {
     let mut work = caller.begin(Action::TaskGraphCancel, &graph.to_string()).await?;
     let owner = Owner::found(&work.query(OWNER, &[&graph]).await?)?.business_instance_id;
     if work.instance().is_some() && owner.is_none() {
-        return Err(work.deny("a graph of the whole tenant is cancelled only with a credential for the whole tenant").await);
+        return Err(work.deny("this graph is not limited to one business instance, so cancelling it needs a credential for the whole tenant").await);
     }
     work.take_turn(TURN).await?;
     let stopped = Stopped::all(&work.query(STOP, &[&graph]).await?)?;

@@ -56,12 +56,12 @@ pub(crate) async fn retry(caller: &Caller, id: Uuid, retry: &Retry) -> Result<Ta
     if work.instance().is_some() && task.business_instance_id.is_none() {
         return Err(work
             .deny(
-                "a task of the whole tenant is retried only with a credential for the whole tenant",
+                "this task is not limited to one business instance, so retrying it needs a credential for the whole tenant",
             )
             .await);
     } else if task.state != "failed" {
         return Err(Error::conflict(format!(
-            "the task is {}, and only a failed one is retried",
+            "the task is {}, and only a failed task can be retried",
             task.state
         )));
     } else if task.cancelled {
@@ -107,7 +107,7 @@ async fn reopen_steps(work: &mut Work, task: Uuid, retry: &Retry) -> Result<Vec<
     }
     for step_id in &retry.waived {
         if work.query(WAIVE, &[&task, step_id, &work.subject()]).await?.is_empty() {
-            return Err(Error::conflict(format!("the task has no step {step_id} that is undone")));
+            return Err(Error::conflict(format!("the task has no unfinished step {step_id}")));
         }
     }
     work.query(REOPEN, &[&task]).await?.iter().map(|row| column(row, "id")).collect()

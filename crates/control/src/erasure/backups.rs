@@ -49,7 +49,7 @@ pub(super) async fn of_our_own(
 
 /// The operator's word that every backup is later than the scrub, or why it does not count.
 fn by_word(scrub: Option<&Point>, oldest: Option<Timestamp>) -> Result<String, String> {
-    let scrub = scrub.ok_or("each one from before the scrub holds the tenant or its dead bytes")?;
+    let scrub = scrub.ok_or("each one from before the scrub holds the tenant's rows, live or deleted")?;
     match oldest {
         None => Err(
             "partywall cannot list them; once all are later than the scrub, give --oldest-backup"
@@ -190,7 +190,7 @@ impl Stanza {
         ensure!(unread.is_empty(), "pgBackRest cannot read a repository: {unread}");
         ensure!(
             self.db.iter().any(|it| it.system == system),
-            "the stanza is that of another cluster"
+            "the stanza belongs to another cluster"
         );
 
         let is_ours =

@@ -68,7 +68,7 @@ async fn examine_one(
 ) -> Result<Option<Examined>> {
     const DELETED: &str = "SELECT FROM retention.erasures WHERE tenant_id = $1";
     let own = client.query_opt_scalar::<String, _>("SELECT name FROM tenancy.cell", &[]).await?;
-    ensure!(own.is_none_or(|own| own == name), "the database given for it is another cell's");
+    ensure!(own.is_none_or(|own| own == name), "the database given for it belongs to another cell");
     let was_there = was_there || client.query_opt(DELETED, &[&tenant.as_str()]).await?.is_some();
     match presence(client, tenant).await? {
         Some(TenantPresence::Here | TenantPresence::Arriving | TenantPresence::Closing) => {

@@ -132,7 +132,7 @@ impl Lane {
         if let Some(rate) = &plan.rate {
             timeout(RATE_QUEUE, async { rate.lock().await.until_ready().await })
                 .await
-                .map_err(|_| Error::too_many("the plan's rate of requests is used up"))?;
+                .map_err(|_| Error::too_many("the plan's rate limit is exceeded"))?;
         }
         Ok(place)
     }

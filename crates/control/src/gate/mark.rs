@@ -27,7 +27,7 @@ impl Work {
         match account::sent_mark() {
             Some(mark) if self.has_lost(mark).await? => {
                 let detail = format!(
-                    "the control plane has gone back: it no longer has the audit record {}",
+                    "the control plane's database was restored or rolled back: it no longer has the audit record {}",
                     mark.sequence
                 );
                 Err(Error::new(StatusCode::CONFLICT, Problem::GONE_BACK, detail))

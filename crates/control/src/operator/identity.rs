@@ -145,7 +145,7 @@ async fn put_issuer(
         .await?;
     let bound = BoundIssuer::all(&rows)?.pop();
     let bound = bound
-        .ok_or_else(|| Error::conflict("this name stands for another issuer; remove that first"))?;
+        .ok_or_else(|| Error::conflict("another issuer has this name; remove that one first"))?;
     operator.record(change, "issuer.bind", &name, json!({"issuer": binding.issuer})).await?;
     Ok(Json(bound))
 }

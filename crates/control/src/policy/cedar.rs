@@ -186,7 +186,7 @@ impl Rules {
     }
 
     fn evaluate(&self, question: &Question) -> anyhow::Result<Ruling> {
-        let asked = translate(question).context("the request cannot be put to Cedar")?;
+        let asked = translate(question).context("the request cannot be converted for Cedar")?;
         if let Some((name, _)) = self.matching(&asked, |it| &it.forbids)?.first() {
             return Ok(Ruling::deny(format!("forbidden by {name}")));
         } else if let Some(role) = question.by_role {
@@ -218,7 +218,7 @@ impl Rules {
             let response = Authorizer::new().is_authorized(request, part(parsed), entities);
             if let Some(error) = response.diagnostics().errors().next() {
                 // The platform's policies are readable by every tenant, so this tells it nothing new.
-                anyhow::bail!("{name} failed, which denies: {error}");
+                anyhow::bail!("{name} failed to evaluate, so the request is denied: {error}");
             }
             matched.extend(response.diagnostics().reason().map(|id| (name.as_str(), id.clone())));
         }

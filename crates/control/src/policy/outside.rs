@@ -33,7 +33,7 @@ impl Outside {
     pub(super) async fn decide(&self, question: &Question) -> Ruling {
         self.rule_on(question).await.unwrap_or_else(|error| {
             tracing::warn!("the decision point gave no answer: {error:#}");
-            Ruling::failure("the decision point gave no answer, which denies".into())
+            Ruling::failure("the decision point gave no answer, so the request is denied".into())
         })
     }
 

@@ -39,7 +39,7 @@ pub(super) fn shallow(text: &str) -> anyhow::Result<PolicySet> {
         for condition in json["conditions"].as_array_mut().into_iter().flatten() {
             anyhow::ensure!(
                 regroup(&mut condition["body"]) <= DEPTH,
-                "an expression is nested past the depth of {DEPTH}"
+                "an expression is nested more than {DEPTH} deep"
             );
         }
         let id = Some(policy.id().clone());

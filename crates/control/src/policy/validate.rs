@@ -42,7 +42,7 @@ pub(super) fn validate(text: &str) -> Result<Vec<String>> {
     let policies = parse::as_written(text).map_err(|error| located(text, &*error, ""))?;
     if policies.num_of_templates() > 0 {
         return Err(Error::invalid(
-            "`cedar` holds a template, which nothing would link; write out the policy",
+            "`cedar` holds a policy template, which is not supported; write out the policy",
         ));
     }
     if policies.is_empty() {

@@ -120,7 +120,7 @@ pub(super) async fn publish(caller: &Caller, id: &str, mut new: NewVersion) -> R
     let existing = super::resolve(&mut work, vec![id]).await?.remove(id);
     if existing.map_or(id.to_ascii_lowercase().starts_with(RESERVED), |it| it.scope == PLATFORM) {
         return Err(work
-            .deny("this id is the platform's; change its settings, or choose another id")
+            .deny("this id belongs to a platform definition; change its settings, or choose another id")
             .await);
     }
     if let Some(packs) = &work.profile.principal.scope().domain_packs

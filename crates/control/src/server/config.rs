@@ -59,7 +59,7 @@ pub struct Config {
     /// Connections that serve tenants
     #[arg(long, env = "PARTYWALL_POOL_SIZE", value_name = "N", default_value_t = 16, value_parser = value_parser!(u16).range(1..))]
     pub pool_size: u16,
-    /// The most of those that one tenant uses at once, unless its plan says otherwise [default: half
+    /// The most connections that one tenant uses at once, unless its plan says otherwise [default: half
     /// with --pooled, otherwise all]
     #[arg(long, env = "PARTYWALL_TENANT_CONNECTIONS", value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub tenant_connections: Option<u16>,
@@ -70,7 +70,7 @@ pub struct Config {
     /// With --pooled, how many objects of each kind one tenant may store: credentials, definitions and so on
     #[arg(long, env = "PARTYWALL_TENANT_OBJECTS", value_name = "N", default_value_t = 5000)]
     pub tenant_objects: u32,
-    /// And how many MiB those of one kind may take
+    /// With --pooled, how many MiB one tenant's objects of one kind may take
     #[arg(long, env = "PARTYWALL_TENANT_OBJECTS_MIB", value_name = "N", default_value_t = 64)]
     pub tenant_objects_mib: u32,
     /// Use only unnamed statements, as PgBouncer before 1.21 needs in transaction mode

@@ -65,7 +65,7 @@ impl Server {
     ) -> Result<Self, StartError> {
         if config.database.pooled && fleet.is_none() {
             return Err(anyhow!(
-                "this build has no `fleet` and serves one tenant; leave out --pooled"
+                "this build has no `fleet` feature and serves one tenant; leave out --pooled"
             )
             .into());
         }

@@ -111,7 +111,7 @@ pub(super) async fn put(caller: &Caller, name: &str, new: &NewTrigger) -> Result
             "at most {MOST_FOR_ONE_TYPE} triggers wait for one type of event"
         )));
     } else if due_at == Some(None) {
-        return Err(Error::invalid("`cron` names a time that never comes"));
+        return Err(Error::invalid("`cron` never matches any date"));
     } else if found.is_redirected {
         work.query(FORGET, &[&name]).await?;
     }

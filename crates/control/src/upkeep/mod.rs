@@ -59,7 +59,7 @@ impl Admin {
     pub async fn of(folder: &DataDir) -> Result<Self> {
         Self::new(&folder.contact().await?.database_url.with_context(|| {
             format!(
-                "the control plane on {} has no administrator's login; give the database's URL",
+                "the control plane on {} was started without an administrator's database URL; give that URL",
                 folder.data_dir.display()
             )
         })?)
@@ -79,7 +79,7 @@ impl Admin {
         let client = connect(&self.0).await?;
         ensure!(
             is_superuser(&client).await?,
-            "{purpose} needs a superuser, and {} is none",
+            "{purpose} needs a superuser, and {} is not one",
             self.0
         );
         Ok(client)

@@ -43,7 +43,7 @@ impl PlatformRows {
             differing.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?;
         ensure!(
             differing.is_empty(),
-            "the two platforms have published different things as {}",
+            "the two cells have published different platform definitions as {}",
             differing.join(", ")
         );
         let versions = format!(

@@ -72,7 +72,7 @@ impl<'a> Audit<'a> {
         self.resolve_receivers();
         for (key, _) in self.of_kind(Kind::Source) {
             if !self.owners.contains_key(key) {
-                let text = "is no tenant's; list it under one tenant's `hookdeck.sources`";
+                let text = "belongs to no tenant; list it under one tenant's `hookdeck.sources`";
                 self.report(key, Rule::HookdeckUnresolved, text);
             }
         }

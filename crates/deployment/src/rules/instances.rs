@@ -84,7 +84,7 @@ fn hosting(file: &Deployment, instance: &Instance, found: &mut Vec<Finding>) {
         found.push(file.finding(url, Rule::AirGapBreached, text));
     }
     for everything in instance.allow_to.iter().filter(|it| it.value.0.prefix_len() == 0) {
-        let text = format!("{} is every address, which leaves no air gap", everything.value.0);
+        let text = format!("{} matches every address, which leaves no air gap", everything.value.0);
         found.push(file.finding(everything, Rule::AirGapBreached, text));
     }
 }

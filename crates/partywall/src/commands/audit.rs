@@ -17,7 +17,7 @@ pub(crate) enum Command {
     Verify {
         /// The answer of `GET /v1/audit/export?format=jsonl`
         file: PathBuf,
-        /// Also hold it to what this agent has witnessed, which catches a trail that was rewritten and signed again
+        /// Also compare it with the checkpoints that this agent has seen, which catches a trail that was rewritten and signed again
         #[arg(long, value_name = "DIR")]
         agent_data_dir: Option<PathBuf>,
         /// The control plane's `/.well-known/jwks.json`, in place of the keys that the export brings
@@ -60,7 +60,7 @@ fn describe(found: &Verification, trust: &Trust) -> String {
         (found.tenant_id.as_deref().unwrap_or_default(), found.key.as_deref().unwrap_or_default());
     let mut lines = vec![match found.verdict {
         Verdict::Restored => "restored: records that the agent witnessed are gone, and a restore is on record in their place".to_owned(),
-        Verdict::Unwitnessed => "unwitnessed: the agent has witnessed none of these records, or no head by the key that signed them".to_owned(),
+        Verdict::Unwitnessed => "unwitnessed: the agent has witnessed none of these records, or no checkpoint from the key that signed them".to_owned(),
         _ => format!("intact: {records} records of {tenant} match their signed checkpoint"),
     }];
     lines.push(format!(
@@ -72,7 +72,7 @@ fn describe(found: &Verification, trust: &Trust) -> String {
             format!("{removed} records have been removed, and each removal is on record.")
         }),
     );
-    lines.extend((*before_chain > 0).then(|| format!("{before_chain} records are older than the chain, and could have been changed until it began.")));
+    lines.extend((*before_chain > 0).then(|| format!("{before_chain} records were written before hashing began, and could have been changed until then.")));
     lines.extend(found.restores.iter().map(|(sequence, at)| {
         format!("Record {sequence} says that the control plane was restored at {at:.0}.")
     }));
@@ -84,7 +84,7 @@ fn describe(found: &Verification, trust: &Trust) -> String {
         format!("It has since witnessed up to record {newest}, so export again to cover those.")
     }));
     if trust.heads.is_some() && witnessed < size {
-        lines.push(format!("Records {} to {size} rest on the signature alone.", witnessed + 1));
+        lines.push(format!("Records {} to {size} are vouched for only by the signature.", witnessed + 1));
     } else if trust.heads.is_none() {
         let who = if trust.keys.is_some() {
             "The operator"

@@ -39,7 +39,7 @@ impl Backup {
         let Target { folder, format } = &self.home.target;
         let made = backup::back_up(folder, &self.home.key(), &self.folder).await?;
         let text = format!(
-            "wrote {}\nThe erasure horizon counts on its removal within {} days; `partywall retention backups --days N` changes that.",
+            "wrote {}\nDelete it within {} days, as the erasure horizon assumes; `partywall retention backups --days N` changes that.",
             made.path.display(),
             made.backup_days
         );
@@ -52,7 +52,7 @@ pub(crate) struct Restore {
     /// What `partywall backup` wrote
     #[arg(id = "backup", value_name = "FOLDER", required_unless_present = "record")]
     folder: Option<PathBuf>,
-    /// Replace nothing. This database has been restored with other tools, and is yet to be served
+    /// Only record the restore of this database, which other tools have restored. Run it before `serve`
     #[arg(long, value_name = "URL", conflicts_with = "backup")]
     record: Option<String>,
     /// The database that it replaces, to learn what was revoked or offboarded since
@@ -92,11 +92,11 @@ fn describe(restored: &Restored) -> String {
         vec![format!("restored{as_of}, and recorded that in each tenant's audit trail")];
     lines.push(match &restored.unchecked {
         Some(it) => format!(
-            "The database that it replaces could not be asked what was taken away since the backup. Revoke or offboard again any of \
-             these that was: {} credentials, {} grants, {} users, and the tenants {}. Cancel graphs and disable triggers again likewise.",
+            "The replaced database could not be read, so it is unknown what was revoked since the backup. Check these, and revoke or \
+             offboard them again if need be: {} credentials, {} grants, {} users, and the tenants {}. Do the same for cancelled graphs and disabled triggers.",
             it.credentials, it.grants, it.users, list(&restored.tenants)
         ),
-        None => format!("Credentials, grants, users and issuers that were taken away again: {}.", restored.revoked_again),
+        None => format!("Credentials, grants, users and issuers that were revoked again: {}.", restored.revoked_again),
     });
     for (words, ids) in [
         ("Offboarded or moved since, and removed again", &restored.removed_again),

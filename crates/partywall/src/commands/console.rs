@@ -19,10 +19,10 @@ pub(crate) struct Args {
     /// The name in audit records and policies [default: the role and a random suffix]
     #[arg(long, value_name = "NAME")]
     subject: Option<String>,
-    /// Hold the visitor to one business instance
+    /// Limit the session to one business instance
     #[arg(long, value_name = "ID")]
     instance: Option<InstanceId>,
-    /// Hold the visitor to a domain pack. Repeatable
+    /// Limit the session to a domain pack. Repeatable
     #[arg(long = "pack", value_name = "NAME")]
     packs: Option<Vec<String>>,
     #[command(flatten)]

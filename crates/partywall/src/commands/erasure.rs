@@ -125,7 +125,7 @@ pub(crate) enum Whole {
         /// What authorised it, such as a ticket. It is recorded, and never interpreted
         #[arg(long, value_name = "REFERENCE")]
         policy: String,
-        /// The tenant's id, which a name cannot stand in for
+        /// The tenant's id again, to confirm. Its name is not accepted
         #[arg(long, value_name = "ID")]
         confirm: String,
         #[command(flatten)]

@@ -13,7 +13,7 @@ pub(crate) struct Args {
     /// Declarations, estate files and CloudNativePG manifests, or folders to search for them
     #[arg(value_name = "PATH", default_value = ".")]
     paths: Vec<PathBuf>,
-    /// The declaration of a service that is not there yet: say whom it would affect. Repeatable
+    /// The declaration of a planned service, to see whom it would affect. Repeatable
     #[arg(long = "add", value_name = "FILE")]
     proposed: Vec<PathBuf>,
     /// Read the statistics of each substrate that has a statistics_url_env

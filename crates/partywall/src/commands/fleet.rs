@@ -25,7 +25,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "CELL")]
         forget: Vec<String>,
     },
-    /// Show that no credential of a dedicated cell reaches another cell, nor theirs it
+    /// Test that no credential works across a dedicated cell's boundary, in either direction
     Verify(Args),
 }
 

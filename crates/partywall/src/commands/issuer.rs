@@ -91,7 +91,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
                 client.delete(&path).await?;
                 target
                     .format
-                    .one(&json!({"stopped": name}), &format!("nobody signs in at {name} now"))?;
+                    .one(&json!({"stopped": name}), &format!("signing in through {name} is now off"))?;
             } else {
                 let settings = json!({"client_id": client_id, "client_secret": secret.as_deref().map(str::trim),
                                       "authorization_url": authorization_url, "token_url": token_url});

@@ -30,22 +30,22 @@ use crate::status::Status;
 pub(crate) enum Command {
     #[command(flatten)]
     Checker(partywall_checker::Command),
-    /// Declare a service's tenancy levels, and hold it to them
+    /// Declare a service's tenancy levels, and test that it meets them
     #[command(subcommand)]
     Posture(Box<posture::Command>),
     /// Report on many services and the clusters that they share
     Estate(estate::Args),
     /// Run the control plane
     Serve(Box<partywall_control::Config>),
-    /// Run a data plane's gate and journal, beside its workloads
+    /// Run the agent that authorises a tenant's steps and buffers its events
     Agent(Box<partywall_agent::Config>),
-    /// Stand before an MCP server, and put each tool call to the agent's gate
+    /// Proxy an MCP server, and have the agent authorise each tool call
     Mcp(Box<partywall_agent::mcp::Config>),
     /// Create the control plane's roles and bring its schema up to date, without serving
     Migrate(migrate::Args),
-    /// Write the embedded database and the signing key to a new folder, while the control plane serves
+    /// Back up the embedded database and the signing key, while the control plane runs
     Backup(backup::Backup),
-    /// Put a backup in the place of the embedded database, or record a restore of your own PostgreSQL
+    /// Restore the embedded database from a backup, or record a restore of your own PostgreSQL
     Restore(backup::Restore),
     /// Check that an audit trail is unchanged
     #[command(subcommand)]
@@ -75,15 +75,15 @@ pub(crate) enum Command {
     #[cfg(feature = "fleet")]
     #[command(subcommand)]
     Fleet(fleet::Command),
-    /// Say how long data is kept, and publish the erasure horizon
+    /// Set how long data is kept, and publish how long deleted data stays recoverable
     #[command(subcommand)]
     Retention(retention::Command),
     /// Remove a whole dataset of a tenant, and record that
     Sweep(retention::Sweep),
-    /// Check that an offboarded tenant cannot be brought back
+    /// Check that an offboarded tenant's data cannot be recovered
     #[command(subcommand)]
     Erasure(erasure::Command),
-    /// Start real planes, and observe each guarantee of the tenancy model on them
+    /// Start a control plane and agents, and test each tenancy guarantee on them
     Conform(conform::Args),
     /// See two tenants at work: a refused read, an approval and an outage
     Demo(demo::Args),

@@ -21,7 +21,7 @@ pub(crate) enum Command {
     },
     /// List the policies that apply to every tenant
     Policies(Target),
-    /// Add or replace such a policy
+    /// Add or replace a policy that applies to every tenant
     SetPolicy {
         name: String,
         /// Cedar text
@@ -29,7 +29,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Remove such a policy
+    /// Remove a policy that applies to every tenant
     RemovePolicy {
         name: String,
         #[command(flatten)]

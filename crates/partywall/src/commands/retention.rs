@@ -42,7 +42,7 @@ pub(crate) enum Command {
         /// Its configuration file, on the machine that runs `erasure verify`
         #[arg(long, value_name = "FILE", requires = "pgbackrest")]
         pgbackrest_config: Option<PathBuf>,
-        /// Your word that no backup taken under an earlier declaration is left
+        /// Confirm that no backup taken under an earlier declaration is left
         #[arg(long)]
         earlier_gone: bool,
         #[command(flatten)]
@@ -56,7 +56,7 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Whose {
-    /// The own rules of the tenant with this id or name [default: the platform's, which hold for tenants that have none]
+    /// Use the rules of the tenant with this id or name [default: the platform's, which apply to tenants that have none]
     #[arg(long, value_name = "TENANT")]
     tenant: Option<String>,
     #[command(flatten)]

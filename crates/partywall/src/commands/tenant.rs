@@ -40,7 +40,7 @@ pub(crate) enum Command {
     /// Move a tenant to another cell while it keeps working. Run it again to resume
     #[cfg(feature = "fleet")]
     Move(super::fleet::Move),
-    /// Stop taking the tokens that a moved tenant's earlier cells signed
+    /// Stop accepting the tokens that a moved tenant's earlier cells signed
     #[cfg(feature = "fleet")]
     DropOldKeys {
         /// Its id or name
@@ -141,7 +141,7 @@ impl Creation {
         // A second use of an id has a refusal of its own.
         match taken.tenant_ids.iter().find(|id| Some(*id) != self.id.as_ref()) {
             Some(id) => anyhow::bail!(
-                "`{}` already means the tenant {id}; add --same-name to create another",
+                "`{}` already names the tenant {id}; add --same-name to create another",
                 self.name
             ),
             None => Ok(()),

@@ -59,10 +59,10 @@ pub(crate) struct Issue {
     /// The name in audit records and policies [default: the role and a random suffix]
     #[arg(long, value_name = "NAME")]
     subject: Option<String>,
-    /// Hold it to one business instance [default: all, or for a data plane the tenant's only one]
+    /// Limit it to one business instance [default: all, or for a data plane the tenant's only one]
     #[arg(long, value_name = "ID")]
     instance: Option<InstanceId>,
-    /// Hold it to a domain pack. Repeatable
+    /// Limit it to a domain pack. Repeatable
     #[arg(long = "pack", value_name = "NAME")]
     packs: Option<Vec<String>>,
     /// How long the token lasts
@@ -102,7 +102,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
             let name = file.display();
             anyhow::ensure!(
                 !KeyRing::exists(&file),
-                "{name} exists; `partywall token rotate-key` changes a key that is not lost"
+                "{name} exists; `partywall token rotate-key` replaces a key that you still have"
             );
             KeyRing::open_or_create(&file)?;
             print(&format!(

@@ -83,14 +83,14 @@ impl Declaration {
             let planes = itertools::join(unexplained, ", ");
             if !planes.is_empty() {
                 let message =
-                    format!("`gap` does not say what stands before the target of {planes}");
+                    format!("`gap` does not say what is missing to reach the target of {planes}");
                 found.push(Remark { at: target.place(&self.file), message });
             }
         }
         let message = tenancy.reviewed.and_then(|day| match today.days_since(day) {
             ..0 => Some(format!("it is dated {day}, which is after today")),
             0..=REREAD_DAYS => None,
-            _ => Some(format!("it was last read over on {day}, more than a year ago")),
+            _ => Some(format!("it was last reviewed on {day}, more than a year ago")),
         });
         found.extend(message.map(|message| Remark { at: self.file.clone(), message }));
         found

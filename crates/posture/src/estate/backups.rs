@@ -129,6 +129,6 @@ fn interval(schedule: &str) -> Result<u32> {
         [_, _, _, "29" | "30" | "31", _, _] => 62,
         [_, _, _, day, _, _] if !is_any(day) => 31,
         [_, _, _, _, _, _] => 1,
-        _ => bail!("cannot tell how often `{schedule}` runs: write six fields, the second first"),
+        _ => bail!("cannot tell how often `{schedule}` runs: write six cron fields, starting with seconds"),
     })
 }

@@ -272,12 +272,12 @@ impl Capacity {
             }
         }
         if let Some(why) = &self.no_horizon {
-            about.review("no-horizon", format!("deleted data stays recoverable for good: {why}"));
+            about.review("no-horizon", format!("deleted data stays recoverable for ever: {why}"));
         }
         if let Some(kept) = substrate.backup_days.filter(|kept| *kept < self.backup_days) {
             let (who, days) = (a_few(&self.horizon_set_by), self.backup_days);
             let message = format!(
-                "backups are kept {kept} days, and {who} needs {days}, which the horizon counts on"
+                "backups are kept {kept} days, and {who} needs {days}, which the erasure horizon assumes"
             );
             self.horizon_set_by
                 .iter()

@@ -60,7 +60,7 @@ impl Rules {
                         && !WORDING.iter().any(|(promise, _)| claim.promises(*promise))
                     {
                         let text = &claim.text;
-                        about.review("no-plane", format!("\"{text}\" rests on no level: give its `plane`, or what it `promises`"));
+                        about.review("no-plane", format!("\"{text}\" is not tied to a level: give its `plane`, or what it `promises`"));
                     }
                     let mut fails =
                         |rule, why: &str| about.fails(rule, format!("\"{}\" {why}", claim.text));
@@ -91,7 +91,7 @@ impl Rules {
                         }
                         Some(plane) if minimum[plane] == 0 => fails(
                             "no-plane",
-                            &format!("rests on {plane}, for which there is no minimum"),
+                            &format!("depends on {plane}, but sets no minimum level for it"),
                         ),
                         _ => {}
                     }

@@ -129,7 +129,7 @@ fn result(service: &Service, today: Day, about: &mut About) -> Option<Posture> {
         if !unheld.is_empty() && service.record.is_none() && !service.is_proposed {
             about.review(
                 "no-evidence",
-                "no evidence record lies beside its declaration, so its levels are only its word"
+                "there is no evidence record beside its declaration, so its levels are unverified"
                     .into(),
             );
         }
@@ -154,7 +154,7 @@ fn placement(service: &Service, estate: &Estate, own: &[&Capacity], about: &mut 
             } else if !estate.substrates.is_empty() {
                 about.review(
                     "unplaced",
-                    "it names no `provisioning.substrate`, so no capacity and no horizon counts it"
+                    "it names no `provisioning.substrate`, so it is left out of capacity and erasure horizons"
                         .into(),
                 );
             }
@@ -186,7 +186,7 @@ fn placement(service: &Service, estate: &Estate, own: &[&Capacity], about: &mut 
             let whose = if tenant == "*" { "its unlisted tenants" } else { tenant };
             about.fails(
                 "placement-shared",
-                format!("it declares P{level} for {whose}, but {name} is not one tenant's alone"),
+                format!("it declares P{level} for {whose}, but {name} is not dedicated to one tenant"),
             );
         }
     }

@@ -240,7 +240,7 @@ impl Erasure {
             Some(at) => (at < self.deleted_at).then_some("it was verified before its deletion"),
         };
         let places =
-            unshown.chain(holding).map(|kind| format!("its {kind} data is not shown clear"));
+            unshown.chain(holding).map(|kind| format!("its {kind} data is not shown to be gone"));
         let reasons = places.chain(time.map(str::to_owned));
         reasons.map(|why| format!("{} is called erased, but {why}", self.tenant_id)).collect()
     }
@@ -269,7 +269,7 @@ fn erasures(all: &[Erasure], horizon: u32, today: Day) -> Seen {
             None => today.days_since(Day::of(erasure.deleted_at)),
         };
         if took > horizon.into() {
-            faults.push(format!("{tenant} was not shown erased within {horizon} days of its deletion, but open for {took}"));
+            faults.push(format!("{tenant} was not shown erased within {horizon} days of its deletion; it has taken {took}"));
         }
         erased += usize::from(verified.is_some());
     }

@@ -44,7 +44,7 @@ impl Call {
         };
         let answered = answered.and_then(|answer| match Ending::of(&answer) {
             Some(ending) => Ok((ending, answer)),
-            None => Err(Failure::Lost("the server sent something that is no tool's result".into())),
+            None => Err(Failure::Lost("the server sent something other than a tool result".into())),
         });
         let (outcome, answer) = match &answered {
             Ok((Ending::Succeeded, answer)) => (Some(Outcome::Succeeded), answer.clone()),

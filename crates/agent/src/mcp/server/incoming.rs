@@ -16,7 +16,7 @@ const AFTER_NONSENSE: Duration = Duration::from_secs(5);
 /// How long a client that does not read may hold up a server's other messages.
 const SLOW_CLIENT: Duration = Duration::from_secs(5);
 const MOST_HELD: usize = 64;
-const NONSENSE: &str = "the server sent something that is no answer";
+const NONSENSE: &str = "the server sent something other than a response";
 
 impl Server {
     /// Gives `outlet` the messages that belong to no request, those held so far first.

@@ -49,7 +49,7 @@ impl Case<'_> {
                 if changed && request.key.is_none() && !request.read_only =>
             {
                 Some(
-                    "an earlier attempt ran this action with another input, so this may or may not be that step; give each step a key",
+                    "an earlier attempt ran this action with another input, so it is unclear whether this is the same step; give each step a key",
                 )
             }
             StepState::Succeeded if changed => {

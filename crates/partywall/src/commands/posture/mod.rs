@@ -13,9 +13,9 @@ use crate::{output, status::Status};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Probe a database and a running service, and print the declaration that they bear out
+    /// Probe a database and a running service, and draft a declaration from the results
     Assess {
-        /// A declaration whose probe settings, choke points and reviews count
+        /// A declaration to take probe settings, choke points and reviews from
         file: Option<PathBuf>,
         #[command(flatten)]
         run: Run,
@@ -30,7 +30,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         run: Run,
     },
-    /// Show the ladders with their evidence, the threats, and what a leaked credential reaches
+    /// Show each level with its evidence, the threats, and what a leaked credential can reach
     Report {
         #[command(flatten)]
         declared: Declared,
@@ -73,7 +73,7 @@ pub(crate) struct Run {
 
 #[derive(clap::Args)]
 pub(crate) struct Clock {
-    /// Judge dates as on this day [default: today in UTC]
+    /// Evaluate dates as of this day [default: today in UTC]
     #[arg(long, value_name = "YYYY-MM-DD")]
     today: Option<Day>,
 }
@@ -124,7 +124,7 @@ pub(crate) async fn run(command: Command) -> Result<Status> {
 async fn assess(file: Option<&Path>, run: Run) -> Result<Status> {
     ensure!(
         run.targets.names_any(),
-        "there is nothing to look at: give --database-url, --url or both"
+        "there is nothing to probe: give --database-url, --url or both"
     );
     let (known, today) =
         (file.map(Declaration::read).transpose()?.unwrap_or_default(), run.clock.today());
@@ -140,7 +140,7 @@ impl Run {
         };
         ensure!(
             self.record.is_none() || now <= Timestamp::now(),
-            "a record says when its probes ran, so --record takes no --today that is yet to come"
+            "--record cannot take a --today in the future, since a record says when its probes ran"
         );
         let record =
             partywall_posture::gather(declaration, &self.targets.resolve(file)?, now).await?;

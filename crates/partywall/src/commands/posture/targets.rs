@@ -65,7 +65,7 @@ struct ServiceArgs {
     /// Send more than GET: the declaration's own requests, and B's attempts to change and delete A's objects
     #[arg(long)]
     allow_writes: bool,
-    /// Stand in as a second AuthZEN decision point at this address
+    /// Act as a second AuthZEN decision point at this address
     #[arg(long, value_name = "ADDR", requires = "url")]
     pdp_listen: Option<SocketAddr>,
     /// The instance that asks that decision point [default: --url]

@@ -84,7 +84,7 @@ async fn a_trigger_that_cannot_work_is_refused() {
     for (mut trigger, why) in [
         (json!({"cron": "61 * * * *"}), "`cron`"),
         (json!({"cron": "every night"}), "`cron`"),
-        (json!({"cron": "0 0 30 2 *"}), "never comes"),
+        (json!({"cron": "0 0 30 2 *"}), "never matches"),
         (json!({"cron": "0 2 * * *", "timezone": "Mars/Olympus"}), "`timezone`"),
         (json!({"cron": "0 2 * * *", "event": "a"}), "either"),
         (json!({}), "either"),

@@ -79,7 +79,7 @@ async fn each_broken_part_of_row_security_leaves_e2() {
             &*open(&format!("{context} <> ''")),
             unopen,
             "wrong-context",
-            "a context that is nobody's",
+            "a context that names no tenant",
         ),
         (
             &*open(&format!("{context} IN ('acme', 'globex')")),
@@ -99,7 +99,7 @@ async fn each_broken_part_of_row_security_leaves_e2() {
             "proof",
             "public.every",
         ),
-        ("DELETE FROM invoices", "", "no-context", "reading nothing would show nothing"),
+        ("DELETE FROM invoices", "", "no-context", "an empty result would prove nothing"),
     ] {
         cluster.sql(harm).await;
         guard(&cluster, &shop, &desk, &[]).falls_to("E2", probe, why);

@@ -305,7 +305,7 @@ fn what_is_sold_must_rest_on_levels_that_are_held() {
         (
             claim,
             "Vollkommen getrennt",
-            "review[no-plane] tier gold: \"Vollkommen getrennt\" rests on no level",
+            "review[no-plane] tier gold: \"Vollkommen getrennt\" is not tied to a level",
         ),
         (claim, "Deleted data is gone", "needs a minimum of R4"),
         (

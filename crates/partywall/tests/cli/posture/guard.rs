@@ -113,7 +113,7 @@ fn only_a_recent_record_of_the_same_service_is_evidence() {
     for (service, today, why) in [
         ("shop", "2026-09-30", "more than 30 days ago"),
         ("shop", "2026-08-20", "which is after today"),
-        ("till", "2026-09-01", "is that of shop"),
+        ("till", "2026-09-01", "belongs to another service, shop"),
     ] {
         desk.edit("tenancy.yaml", "service: shop", &format!("service: {service}"));
         let verdict = Verdict::of(&report("json", today));
@@ -148,10 +148,10 @@ fn a_record_is_no_evidence_for_what_was_declared_after_it_ran() {
         || desk.run(&["posture", "report", "--format", "json"], &["--evidence", "record.json"]);
     Verdict::of(&report()).holds();
     desk.edit("tenancy.yaml", "events: 30", "events: 1");
-    Verdict::of(&report()).falls_to("R1", "horizon", "an earlier declaration");
+    Verdict::of(&report()).falls_to("R1", "horizon", "has changed since this probe ran");
 
     let ahead = desk.run(&["posture", "guard"], &["--record", "r.json", "--today", "2999-01-01"]);
-    assert!(ahead.status == 2 && ahead.stderr.contains("yet to come"), "{ahead:#?}");
+    assert!(ahead.status == 2 && ahead.stderr.contains("--today in the future"), "{ahead:#?}");
 }
 
 #[test]

@@ -14,7 +14,7 @@ async fn a_sound_service_holds_and_no_token_reaches_the_output() {
     assert!(text(&objects["summary"]).ends_with("6 of 7 read operations"), "{objects:#}");
     let said =
         Desk::declaring("I0 A0 E2 P0 R0", SHOP).run(&["posture", "guard"], &shop.args(&[])).stdout;
-    assert!(said.contains("would show as its own: GET /export"), "{said}");
+    assert!(said.contains("is recognisably A's: GET /export"), "{said}");
     let written = verdict.0.to_string() + &desk.read("record.json");
     assert!(["a", "b"].iter().all(|who| !written.contains(&text(&shop.contact[who]))));
 }
@@ -87,7 +87,7 @@ async fn a_second_decision_point_must_be_asked_in_authzen_and_obeyed() {
     guard(&["bespoke"], true).await.falls_to(
         "A3",
         "second-decision-point",
-        "no text at /action/name",
+        "no string at /action/name",
     );
     guard(&["deaf"], true).await.falls_to(
         "A3",
@@ -103,5 +103,5 @@ async fn a_token_that_does_not_work_is_no_evidence_of_refusal() {
     shop.contact["b"] = (text(&shop.contact["b"]) + "x").into();
     let finished = desk.run(&["posture", "guard"], &shop.args(&[]));
     assert_eq!(finished.status, 2);
-    assert!(finished.stderr.contains("served nothing to tenant B"), "{finished:#?}");
+    assert!(finished.stderr.contains("returned no data for tenant B"), "{finished:#?}");
 }

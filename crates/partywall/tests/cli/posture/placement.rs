@@ -93,7 +93,7 @@ async fn p1_needs_a_neighbour_that_does_not_suffer_and_a_review_of_that() {
 
     desk.write("tenancy.yaml", &declaration("I1 A1 E1 P1 R0", &CONSUMER.replace("100000", "0")));
     desk.guard(&args).falls_to("P0", "noisy-neighbour", "over its budget of 0 ms");
-    for (limit, why) in [(-1, "has no connection limit"), (100_000, "do not fit")] {
+    for (limit, why) in [(-1, "has no connection limit"), (100_000, "exceed the server's")] {
         own.sql(&format!("ALTER ROLE app CONNECTION LIMIT {limit}")).await;
         desk.guard(&args).falls_to("P0", "noisy-neighbour", why);
     }
@@ -138,7 +138,7 @@ async fn p3_p4_and_e4_need_a_cluster_a_region_and_a_credential_for_each_tenant()
     desk.guard(&none).falls_to("P0", "cluster-per-tenant", "is also that of initech");
     // Row security must not hide the stranger from the probe.
     acme.sql("ALTER TABLE invoices ENABLE ROW LEVEL SECURITY").await;
-    desk.guard(&none).falls_to("P0", "cluster-per-tenant", "cannot see whose rows it holds");
+    desk.guard(&none).falls_to("P0", "cluster-per-tenant", "cannot see which tenants' rows it holds");
     desk.variables[0].1 = globex.url("globex");
     desk.guard(&none).falls_to(
         "P0",

@@ -90,7 +90,7 @@ pub(super) async fn reach(database: &Database, role: &str) -> Result<Reach> {
         reach.can.insert(
             0,
             format!(
-                "act for any tenant by setting {name}: row security stops mistakes, not a thief"
+                "act for any tenant by setting {name}: row security stops mistakes, not an attacker with this credential"
             ),
         );
     }

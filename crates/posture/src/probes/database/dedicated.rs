@@ -257,7 +257,7 @@ impl Keys<'_> {
         let tenants = read().await;
         client.batch_execute("ROLLBACK").await?;
         tenants.context(
-            "cannot see whose rows it holds, which takes a role that row security does not bind",
+            "cannot see which tenants' rows it holds; connect as a role that bypasses row security",
         )
     }
 }

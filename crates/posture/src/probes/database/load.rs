@@ -35,18 +35,18 @@ pub(super) async fn run(
     // An allowance that could fill the server fails as it stands, and is not put to the test.
     let Some(limit) = limit else {
         return Ok(Seen::failed(
-            "the service has no connection limit, so it can take all of the server's",
+            "the service has no connection limit, so it can take all of the server's connections",
         ));
     };
     let needed = their_limit.unwrap_or(1).min(MOST_CONNECTIONS);
     if limit.saturating_add(needed) > slots {
         return Ok(Seen::failed(format!(
-            "allowances of {limit} and {needed} connections do not fit the server's {slots}"
+            "connection limits of {limit} and {needed} exceed the server's {slots} slots"
         )));
     }
     ensure!(
         limit <= MOST_CONNECTIONS,
-        "the probe opens at most {MOST_CONNECTIONS} connections, and the allowance is {limit}"
+        "the probe opens at most {MOST_CONNECTIONS} connections, and the service's limit is {limit}"
     );
 
     if fill(own, &mut ours, limit + 1).await?.is_none() {
@@ -75,7 +75,7 @@ pub(super) async fn run(
     let is_timed_out = |end: &Result<(), tokio_postgres::Error>| {
         end.as_ref().is_err_and(|error| error.code() == Some(&SqlState::QUERY_CANCELED))
     };
-    ensure!(ends.iter().all(is_timed_out), "the load ended before its time");
+    ensure!(ends.iter().all(is_timed_out), "the load test ended early");
     let (refusal, slowest) = measured?;
 
     let mut faults = Vec::new();

@@ -85,7 +85,7 @@ pub(super) async fn compare(
         }
     }
     if assumed {
-        limits.push("row security binds the connected role too, so each index is taken to serve all its keys without it".into());
+        limits.push("row security also applies to the connected role, so each index is assumed to use all its columns without it".into());
     }
     let summary =
         format!("{} compared with and without row security", count(compared, "index plan"));

@@ -43,7 +43,7 @@ pub(super) fn tenant_key(report: &Report) -> Seen {
         faults.insert(0, "no table has a tenant key".into());
     }
     let limit =
-        (!unowned.is_empty()).then(|| format!("taken to be no tenant's: {}", a_few(unowned)));
+        (!unowned.is_empty()).then(|| format!("assumed to hold no tenant data: {}", a_few(unowned)));
     let keys = a_few(&report.model.tenant_keys);
     Seen::unless(faults, format!("{keys} is in every tenant-owned table ({keyed})")).with(limit)
 }

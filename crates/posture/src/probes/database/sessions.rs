@@ -128,7 +128,7 @@ impl Sessions<'_> {
             }
         }
         bail!(
-            "no tenant's row was seen, so reading nothing would show nothing: add rows, and connect as a role that sees them or give --tenant-a"
+            "the tables show no tenant's row, so an empty result would prove nothing: add rows, and connect as a role that sees them or give --tenant-a"
         )
     }
 
@@ -175,7 +175,7 @@ impl Sessions<'_> {
         let tables = self.tables()?;
         let mut faults = Vec::new();
         for nobody in NOBODY {
-            faults.extend(self.faults(Some(nobody), "a context that is nobody's").await?);
+            faults.extend(self.faults(Some(nobody), "a context that names no tenant").await?);
         }
         // Which user belongs to which tenant is the schema's own affair, and left to the proof.
         if !self.context.names_a_user() {

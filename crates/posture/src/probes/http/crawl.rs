@@ -89,7 +89,7 @@ impl<'a> Holdings<'a> {
         let name = ["A", "B"][who];
         ensure!(
             !holdings.readings.is_empty(),
-            "the service served nothing to tenant {name}'s token: check the token and --url"
+            "the service returned no data for tenant {name}'s token: check the token and --url"
         );
         Ok(holdings)
     }

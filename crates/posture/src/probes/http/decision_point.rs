@@ -88,7 +88,7 @@ pub(super) async fn run(trial: &Trial<'_>) -> Result<Seen> {
     );
     faults.extend(
         desk.lacked
-            .map(|member| format!("its question is not AuthZEN: it has no text at {member}")),
+            .map(|member| format!("its request is not valid AuthZEN: it has no string at {member}")),
     );
     for (denies, answer) in answers {
         if !(if denies { is_denied(&answer) } else { answer.is_served() }) {

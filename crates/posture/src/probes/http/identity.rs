@@ -100,7 +100,7 @@ pub(super) async fn malformed(trial: &Trial<'_>, holdings: &[Holdings<'_>; 2]) -
     let is_jwt = claims(&trial.service.tokens[A]).is_some();
     ensure!(
         !is_jwt || signed.is_none_or(|token| claims(&token).is_some()),
-        "--malformed-token is no JWT, so it would be refused whatever tenant it named"
+        "--malformed-token is not a JWT, so it would be refused whatever tenant it named"
     );
     let operations = count(samples(&holdings[A]).len(), "operation");
     Ok(Seen::unless(

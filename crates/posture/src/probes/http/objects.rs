@@ -74,7 +74,7 @@ impl<'a> Marks<'a> {
             Some("an object that names tenant A")
         } else {
             let is_same = self.identified(body).iter().any(|object| self.objects.contains(object));
-            is_same.then_some("the very object that tenant A gets")
+            is_same.then_some("the same object that tenant A gets")
         }
     }
 
@@ -229,7 +229,7 @@ pub(super) async fn cross_tenant(trial: &Trial<'_>, holdings: &[Holdings<'_>; 2]
     };
     let limits = [
         not_covered("the answer is not JSON", &opaque),
-        not_covered("A was served nothing there that would show as its own", &blank),
+        not_covered("the answer to A has no data that is recognisably A's", &blank),
         (!cut.is_empty()).then(|| {
             format!("only the first {MOST_OBJECTS} objects or 10 pages were tried: {}", a_few(cut))
         }),

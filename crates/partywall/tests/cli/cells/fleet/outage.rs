@@ -26,7 +26,7 @@ async fn no_command_forgets_a_cell_that_is_down_or_claims_anything_about_it() {
     fleet.cells[2].stop(Signal::SIGKILL).await;
     fleet._clusters.remove(2).stop().await;
     let [a, b, _] = &fleet.cells;
-    let down = "`c` is out of reach";
+    let down = "`c` is unreachable";
     for command in ["status", "apply"] {
         let status = printed(fleet.run(&["fleet", command]).await, 1);
         assert!(text(&status["problems"][0]).starts_with(down), "{status}");

@@ -91,7 +91,7 @@ async fn tenants_are_placed_by_plan_residency_and_room() {
     crate::control::submit(&served.admin, crate::control::one_task()).await;
     assert_eq!(printed(create(&fleet, &[]).await, 0)["cell"], "b");
     let status = printed(fleet.run(&["fleet", "status"]).await, 1);
-    assert!(text(&status["problems"][0]).starts_with("`a` is out of reach"));
+    assert!(text(&status["problems"][0]).starts_with("`a` is unreachable"));
     assert_eq!(each(status["cells"].as_array().unwrap(), "name"), ["b", "c"]);
 
     fleet.declare(["", "max_gigabytes = 0.001", "dedicated = true"]);
