@@ -48,7 +48,8 @@ async fn the_tutorial_prints_what_it_shows() {
 fn each_requirement_names_tests_that_exist() {
     let page = fs::read_to_string(in_project("docs/requirements.md")).unwrap();
     let link = Regex::new(r"\[`(\w+)`\]\(\.\./([^)]+)\)").unwrap();
-    let rows: Vec<_> = page.lines().filter(|line| line.starts_with("| ")).skip(1).collect();
+    let is_row = |line: &&str| line.starts_with("| ") && !line.starts_with("| Requirement |");
+    let rows: Vec<_> = page.lines().filter(is_row).collect();
     assert!(!rows.is_empty());
     for row in rows {
         assert!(link.is_match(row), "no test in: {row}");
