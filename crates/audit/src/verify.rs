@@ -243,7 +243,10 @@ impl Verifier {
             heads().next().map(|head| Checkpoint::unverified(&head.note)).transpose()?
         {
             let (theirs, own) = (&checkpoint.tenant, own.tenant);
-            ensure!(own == *theirs, "the file belongs to the tenant {theirs}, but the agent to {own}");
+            ensure!(
+                own == *theirs,
+                "the file belongs to the tenant {theirs}, but the agent to {own}"
+            );
         }
         let signers =
             keys["keys"].as_array().into_iter().flatten().map(|key| json!({"keys": [key]}));

@@ -272,7 +272,9 @@ impl FleetFile {
             );
         }
         for plan in self.plans.keys().filter(|it| !plans.contains(&it.to_ascii_lowercase())) {
-            tracing::warn!("no cell that answered has the plan `{plan}`, so its rule applies to no tenant");
+            tracing::warn!(
+                "no cell that answered has the plan `{plan}`, so its rule applies to no tenant"
+            );
         }
         status.moves =
             status.moves.into_iter().unique_by(|it| (it.tenant_id.clone(), it.number)).collect();

@@ -44,8 +44,11 @@ fn placed(error: &serde_saphyr::Error, text: &str, file: &str) -> anyhow::Error 
     let message =
         message.replace("invalid u32", "expected a whole number, without quotes or a unit");
     let mut near = text.lines().skip(line.saturating_sub(2) as usize).take(3);
-    let hint =
-        if near.any(|it| it.contains('\u{a0}')) { "; there is a no-break space near it" } else { "" };
+    let hint = if near.any(|it| it.contains('\u{a0}')) {
+        "; there is a no-break space near it"
+    } else {
+        ""
+    };
     anyhow!("{file}:{line}:{column}: {}{hint}", partywall_check::printable(&message))
 }
 

@@ -88,7 +88,11 @@ async fn post_publish(
 
 async fn publish(agent: &Agent, request: &Publish, key: Option<&str>) -> Result<Response> {
     let outpost = agent.edge.outpost.as_ref().ok_or_else(|| {
-        Error::new(StatusCode::NOT_FOUND, "no-outpost", "the agent's --edge file configures no Outpost")
+        Error::new(
+            StatusCode::NOT_FOUND,
+            "no-outpost",
+            "the agent's --edge file configures no Outpost",
+        )
     })?;
     let step = match gate::begin(agent, request.ask()?, key, false).await? {
         Answer::GoAhead { step, .. } => step,

@@ -146,9 +146,7 @@ impl IntoResponse for Answer {
                     }
                     Some(_) if step.outcome.is_none() => &step.reason,
                     Some(_) => "this run failed; ask for the step again",
-                    None => {
-                        "this step has already run and ended; use a new key to run it again"
-                    }
+                    None => "this step has already run and ended; use a new key to run it again",
                 };
                 let error = refusal(Error::new(StatusCode::CONFLICT, "step-ended", detail), &step);
                 error.with_result(step.result).into_response()

@@ -151,7 +151,8 @@ impl Link {
     /// Refuses new work whose events could never be delivered.
     pub(crate) fn expect_tenant(&self) -> Result<(), Error> {
         if self.is_offboarded() {
-            let detail = "the operator has offboarded this tenant, so the agent accepts no new work";
+            let detail =
+                "the operator has offboarded this tenant, so the agent accepts no new work";
             return Err(Error::new(StatusCode::GONE, Problem::OFFBOARDED, detail));
         }
         Ok(())

@@ -49,7 +49,10 @@ pub(super) async fn derive(admin: &Endpoint, role: &str) -> Result<Endpoint> {
         (connected, _) => connected,
     };
     connected.with_context(|| {
-        format!("cannot log in as {role}; allow that role to connect, or give its URL in {}", flag(role))
+        format!(
+            "cannot log in as {role}; allow that role to connect, or give its URL in {}",
+            flag(role)
+        )
     })?;
     Ok(login)
 }

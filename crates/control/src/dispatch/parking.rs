@@ -13,6 +13,7 @@ use super::found;
 use super::settle::{self, Ended, Ending};
 use crate::gate::Work;
 use crate::record::column;
+use crate::states::AttemptOutcome;
 use crate::{Result, approvals};
 
 /// Until the approval `expires`.
@@ -76,7 +77,7 @@ async fn stop_all(work: &mut Work, tasks: &[Uuid], error: &str) -> Result<Vec<En
     for &task_id in tasks {
         for row in work.query(SQL, &[&task_id]).await? {
             let lease = Lease { task_id, lease_id: column(&row, "lease_id")? };
-            endings.push(Ending::imposed(lease, "stopped", error));
+            endings.push(Ending::imposed(lease, AttemptOutcome::Stopped, error));
         }
     }
     settle::end(work, &endings).await

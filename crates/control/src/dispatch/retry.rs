@@ -12,6 +12,7 @@ use super::{TURN, dependents};
 use crate::gate::{Action, Caller, Work};
 use crate::graphs::{self, TaskDetail};
 use crate::record::{Record, column, record};
+use crate::states::TaskState;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
@@ -32,7 +33,7 @@ pub(crate) struct Done {
     pub(crate) result: Payload,
 }
 
-record! { Failed { state: String, business_instance_id: Option<InstanceId>, cancelled: bool, } }
+record! { Failed { state: TaskState, business_instance_id: Option<InstanceId>, cancelled: bool, } }
 
 /// Gives the task one more attempt, or those that it had left.
 pub(crate) async fn retry(caller: &Caller, id: Uuid, retry: &Retry) -> Result<TaskDetail> {
@@ -59,7 +60,7 @@ pub(crate) async fn retry(caller: &Caller, id: Uuid, retry: &Retry) -> Result<Ta
                 "this task is not limited to one business instance, so retrying it needs a credential for the whole tenant",
             )
             .await);
-    } else if task.state != "failed" {
+    } else if task.state != TaskState::Failed {
         return Err(Error::conflict(format!(
             "the task is {}, and only a failed task can be retried",
             task.state

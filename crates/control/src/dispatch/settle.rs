@@ -22,13 +22,14 @@ use super::{TURN, dependents, failure, found, parking};
 use crate::gate::{Action, Caller, Work};
 use crate::graphs::{Spawn, result_bytes};
 use crate::record::{Record, column, record};
+use crate::states::{AttemptOutcome, TaskState};
 use crate::{Result, approvals, steps};
 
 /// How one attempt ended.
 #[derive(Clone)]
 pub(super) struct Ending<'a> {
     lease: Lease,
-    outcome: &'a str,
+    outcome: AttemptOutcome,
     output: Option<&'a str>,
     error: Option<&'a str>,
     finished_at: Option<Timestamp>,
@@ -48,14 +49,14 @@ impl<'a> Ending<'a> {
     }
 
     /// An end that no worker reported.
-    pub(super) fn imposed(lease: Lease, outcome: &'a str, error: &'a str) -> Self {
+    pub(super) fn imposed(lease: Lease, outcome: AttemptOutcome, error: &'a str) -> Self {
         Self { lease, outcome, output: None, error: Some(error), finished_at: None, spawn: None }
     }
 
     fn lapse(lease: Lease, timed_out: bool) -> Self {
         match timed_out {
-            true => Self::imposed(lease, "timed_out", "the attempt timed out"),
-            false => Self::imposed(lease, "expired", "the lease ran out"),
+            true => Self::imposed(lease, AttemptOutcome::TimedOut, "the attempt timed out"),
+            false => Self::imposed(lease, AttemptOutcome::Expired, "the lease ran out"),
         }
     }
 }
@@ -65,7 +66,7 @@ record! {
         task_id: Uuid,
         lease_id: Uuid,
         graph_id: Uuid,
-        state: String,
+        state: TaskState,
         error: Option<String>,
         has_dependents: bool,
         has_steps: bool,
@@ -100,7 +101,7 @@ pub(super) async fn complete(caller: &Caller, completions: &[Completion]) -> Res
     let mut receipts = receipts(&mut work, &leases, accepted, LeaseStatus::Duplicate).await?;
     let errors: HashMap<Lease, &String> = ended
         .iter()
-        .filter(|it| it.state != "succeeded")
+        .filter(|it| it.state != TaskState::Succeeded)
         .filter_map(|it| Some((it.lease(), it.error.as_ref()?)))
         .collect();
     for (receipt, completion) in receipts.results.iter_mut().zip(completions) {
@@ -138,7 +139,12 @@ async fn end_spawning(work: &mut Work, completion: &Completion) -> Result<Vec<En
         Err(error) if error.problem().status == StatusCode::NOT_FOUND => Ok(Vec::new()),
         Err(error) if error.problem().status == StatusCode::UNPROCESSABLE_ENTITY => {
             let why = format!("its spawn was refused: {}", error.problem().detail);
-            let failed = Ending { outcome: "failed", output: None, error: Some(&why), ..reported };
+            let failed = Ending {
+                outcome: AttemptOutcome::Failed,
+                output: None,
+                error: Some(&why),
+                ..reported
+            };
             end_reported(work, vec![failed]).await
         }
         Err(error) => Err(error),
@@ -194,8 +200,7 @@ async fn commit(mut work: Work, ended: &[Ended]) -> Result<()> {
     if ended.is_empty() {
         return work.commit_unrecorded().await;
     }
-    work.entry.detail =
-        Some(json!(ended.iter().map(|it| (&it.state, it.task_id)).into_group_map()));
+    work.entry.detail = Some(json!(ended.iter().map(|it| (it.state, it.task_id)).into_group_map()));
     work.commit().await
 }
 
@@ -248,7 +253,7 @@ pub(super) async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<E
     let params: [&dyn Param; _] = [
         &endings.iter().map(|it| it.lease.task_id).collect_vec(),
         &endings.iter().map(|it| it.lease.lease_id).collect_vec(),
-        &endings.iter().map(|it| it.outcome).collect_vec(),
+        &endings.iter().map(|it| it.outcome.as_ref()).collect_vec(),
         &endings.iter().map(|it| it.output).collect_vec(),
         &endings.iter().map(|it| it.error).collect_vec(),
         &endings.iter().map(|it| it.finished_at).collect_vec(),
@@ -256,23 +261,27 @@ pub(super) async fn end(work: &mut Work, endings: &[Ending<'_>]) -> Result<Vec<E
     let mut ended = Ended::all(&work.query(SQL, &params).await?)?;
     for (lease, spawn) in endings.iter().filter_map(|it| Some((it.lease, it.spawn?))) {
         if let Some(parent) =
-            ended.iter_mut().find(|it| it.lease() == lease && it.state == "succeeded")
+            ended.iter_mut().find(|it| it.lease() == lease && it.state == TaskState::Succeeded)
         {
             spawn.insert(work).await?;
             parent.has_dependents = true;
         }
     }
     work.wakes_polls |=
-        ended.iter().any(|it| it.has_dependents || it.has_key || it.state == "ready");
+        ended.iter().any(|it| it.has_dependents || it.has_key || it.state == TaskState::Ready);
     let those = |test: fn(&Ended) -> bool| {
         ended.iter().filter(|it| test(it)).map(|it| it.task_id).collect()
     };
-    let met = ended.iter().filter(|it| it.has_dependents && it.state == "succeeded");
+    let met = ended.iter().filter(|it| it.has_dependents && it.state == TaskState::Succeeded);
     dependents::release(work, met.map(|it| (it.task_id, it.result_bytes)).collect()).await?;
-    dependents::skip(work, those(|it| it.has_dependents && it.state == "failed")).await?;
-    approvals::withdraw(work, those(|it| it.has_steps && it.state != "ready"), "its task ended")
-        .await?;
-    let in_doubt = ended.iter().filter(|it| it.has_failure && it.state != "ready");
+    dependents::skip(work, those(|it| it.has_dependents && it.state == TaskState::Failed)).await?;
+    approvals::withdraw(
+        work,
+        those(|it| it.has_steps && it.state != TaskState::Ready),
+        "its task ended",
+    )
+    .await?;
+    let in_doubt = ended.iter().filter(|it| it.has_failure && it.state != TaskState::Ready);
     failure::announce(work, in_doubt.map(|it| it.graph_id).unique().collect()).await?;
     Ok(ended)
 }
@@ -313,12 +322,13 @@ async fn receipts(
     accepted: HashMap<Lease, Option<Timestamp>>,
     repeated: LeaseStatus,
 ) -> Result<LeaseReceipts> {
+    use AttemptOutcome::{Cancelled, Expired, Stopped, TimedOut};
     const SQL: &str = "
         SELECT found.* FROM unnest($2) lease, LATERAL (
-            SELECT task_id, id, outcome FROM runtime.executions WHERE tenant_id = $1 AND id = lease OFFSET 0) found
+            SELECT task_id, id, outcome, NULL::text AS state FROM runtime.executions WHERE tenant_id = $1 AND id = lease OFFSET 0) found
         UNION ALL
         SELECT found.* FROM unnest($3) task, LATERAL (
-            SELECT id, parked_lease, state FROM runtime.tasks WHERE tenant_id = $1 AND id = task OFFSET 0) found
+            SELECT id, parked_lease, NULL::text, state FROM runtime.tasks WHERE tenant_id = $1 AND id = task OFFSET 0) found
         WHERE parked_lease IS NOT NULL";
     let (refused, tasks): (Vec<_>, Vec<_>) = leases
         .iter()
@@ -328,11 +338,11 @@ async fn receipts(
     let mut finished = HashMap::new();
     if !refused.is_empty() {
         for row in work.query(SQL, &[&refused, &tasks]).await? {
-            let status = match column::<String>(&row, "outcome")?.as_str() {
-                "cancelled" => LeaseStatus::Cancelled,
-                "parked" => LeaseStatus::Parked,
-                "ready" => LeaseStatus::Woken,
-                "expired" | "timed_out" | "stopped" => LeaseStatus::Stale,
+            let status = match (column(&row, "outcome")?, column(&row, "state")?) {
+                (Some(Cancelled), _) | (_, Some(TaskState::Cancelled)) => LeaseStatus::Cancelled,
+                (Some(Expired | TimedOut | Stopped), _) => LeaseStatus::Stale,
+                (_, Some(TaskState::Parked)) => LeaseStatus::Parked,
+                (_, Some(TaskState::Ready)) => LeaseStatus::Woken,
                 _ => LeaseStatus::Duplicate,
             };
             finished.insert(

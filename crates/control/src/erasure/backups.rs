@@ -49,7 +49,8 @@ pub(super) async fn of_our_own(
 
 /// The operator's word that every backup is later than the scrub, or why it does not count.
 fn by_word(scrub: Option<&Point>, oldest: Option<Timestamp>) -> Result<String, String> {
-    let scrub = scrub.ok_or("each one from before the scrub holds the tenant's rows, live or deleted")?;
+    let scrub =
+        scrub.ok_or("each one from before the scrub holds the tenant's rows, live or deleted")?;
     match oldest {
         None => Err(
             "partywall cannot list them; once all are later than the scrub, give --oldest-backup"

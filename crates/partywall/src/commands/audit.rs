@@ -84,7 +84,10 @@ fn describe(found: &Verification, trust: &Trust) -> String {
         format!("It has since witnessed up to record {newest}, so export again to cover those.")
     }));
     if trust.heads.is_some() && witnessed < size {
-        lines.push(format!("Records {} to {size} are vouched for only by the signature.", witnessed + 1));
+        lines.push(format!(
+            "Records {} to {size} are vouched for only by the signature.",
+            witnessed + 1
+        ));
     } else if trust.heads.is_none() {
         let who = if trust.keys.is_some() {
             "The operator"

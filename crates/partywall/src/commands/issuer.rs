@@ -89,9 +89,10 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<Status> {
             let path = ["tenants", &tenant.id(&client).await?, "issuers", &name, "sign-in"];
             if off {
                 client.delete(&path).await?;
-                target
-                    .format
-                    .one(&json!({"stopped": name}), &format!("signing in through {name} is now off"))?;
+                target.format.one(
+                    &json!({"stopped": name}),
+                    &format!("signing in through {name} is now off"),
+                )?;
             } else {
                 let settings = json!({"client_id": client_id, "client_secret": secret.as_deref().map(str::trim),
                                       "authorization_url": authorization_url, "token_url": token_url});

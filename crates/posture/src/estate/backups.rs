@@ -129,6 +129,8 @@ fn interval(schedule: &str) -> Result<u32> {
         [_, _, _, "29" | "30" | "31", _, _] => 62,
         [_, _, _, day, _, _] if !is_any(day) => 31,
         [_, _, _, _, _, _] => 1,
-        _ => bail!("cannot tell how often `{schedule}` runs: write six cron fields, starting with seconds"),
+        _ => bail!(
+            "cannot tell how often `{schedule}` runs: write six cron fields, starting with seconds"
+        ),
     })
 }

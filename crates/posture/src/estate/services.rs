@@ -186,7 +186,9 @@ fn placement(service: &Service, estate: &Estate, own: &[&Capacity], about: &mut 
             let whose = if tenant == "*" { "its unlisted tenants" } else { tenant };
             about.fails(
                 "placement-shared",
-                format!("it declares P{level} for {whose}, but {name} is not dedicated to one tenant"),
+                format!(
+                    "it declares P{level} for {whose}, but {name} is not dedicated to one tenant"
+                ),
             );
         }
     }

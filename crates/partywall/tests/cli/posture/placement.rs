@@ -138,7 +138,11 @@ async fn p3_p4_and_e4_need_a_cluster_a_region_and_a_credential_for_each_tenant()
     desk.guard(&none).falls_to("P0", "cluster-per-tenant", "is also that of initech");
     // Row security must not hide the stranger from the probe.
     acme.sql("ALTER TABLE invoices ENABLE ROW LEVEL SECURITY").await;
-    desk.guard(&none).falls_to("P0", "cluster-per-tenant", "cannot see which tenants' rows it holds");
+    desk.guard(&none).falls_to(
+        "P0",
+        "cluster-per-tenant",
+        "cannot see which tenants' rows it holds",
+    );
     desk.variables[0].1 = globex.url("globex");
     desk.guard(&none).falls_to(
         "P0",

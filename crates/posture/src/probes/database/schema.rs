@@ -42,8 +42,8 @@ pub(super) fn tenant_key(report: &Report) -> Seen {
     if keyed == 0 {
         faults.insert(0, "no table has a tenant key".into());
     }
-    let limit =
-        (!unowned.is_empty()).then(|| format!("assumed to hold no tenant data: {}", a_few(unowned)));
+    let limit = (!unowned.is_empty())
+        .then(|| format!("assumed to hold no tenant data: {}", a_few(unowned)));
     let keys = a_few(&report.model.tenant_keys);
     Seen::unless(faults, format!("{keys} is in every tenant-owned table ({keyed})")).with(limit)
 }

@@ -87,8 +87,9 @@ pub(super) async fn run(trial: &Trial<'_>) -> Result<Seen> {
             .then(|| format!("the service did not ask {address} at /access/v1/evaluation")),
     );
     faults.extend(
-        desk.lacked
-            .map(|member| format!("its request is not valid AuthZEN: it has no string at {member}")),
+        desk.lacked.map(|member| {
+            format!("its request is not valid AuthZEN: it has no string at {member}")
+        }),
     );
     for (denies, answer) in answers {
         if !(if denies { is_denied(&answer) } else { answer.is_served() }) {

@@ -86,7 +86,10 @@ pub(super) async fn run(
             )
         })?;
     }
-    ensure!(trial.tenants[A] != trial.tenants[B], "both tokens belong to the same tenant; give tokens of two tenants");
+    ensure!(
+        trial.tenants[A] != trial.tenants[B],
+        "both tokens belong to the same tenant; give tokens of two tenants"
+    );
 
     let holdings = [Holdings::crawl(&trial, A).await?, Holdings::crawl(&trial, B).await?];
     let at = trial.clients.name(&Source::Path(String::new()));
