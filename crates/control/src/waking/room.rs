@@ -1,6 +1,7 @@
 //! One tenant's long polls on this replica, and which of them to wake for what a survey has found.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use partywall_tenancy::{InstanceId, TenantId};
@@ -8,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::survey::{Found, Watched};
+use super::survey::{Found, Queue, Watched};
 
 /// What a long poll waits for.
 pub(crate) enum Wanted {
@@ -28,25 +29,40 @@ pub(super) enum State {
 }
 
 pub(super) struct Poll {
-    pub(super) wanted: Wanted,
+    wanted: Wanted,
+    /// Made once, since a list may be long and every tenant waits for a room's lock.
+    actions_hash: u64,
     /// The one that its credential is held to.
     pub(super) instance: Option<InstanceId>,
     /// Of the tenant, as its rights were last decided.
     pub(super) revision: Option<i64>,
     pub(super) state: State,
-    pub(super) bell: Arc<Notify>,
+    bell: Arc<Notify>,
 }
 
 impl Poll {
-    fn actions(&self) -> Option<&BTreeSet<String>> {
-        match &self.wanted {
-            Wanted::Tasks { actions, .. } => Some(actions),
-            Wanted::Decision(_) => None,
+    pub(super) fn new(wanted: Wanted, bell: Arc<Notify>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        if let Wanted::Tasks { actions, .. } = &wanted {
+            actions.hash(&mut hasher);
         }
+        let actions_hash = hasher.finish();
+        Self { wanted, actions_hash, instance: None, revision: None, state: State::Looking, bell }
     }
 
     fn asks_for(&self, action: &str) -> bool {
-        self.actions().is_some_and(|actions| actions.is_empty() || actions.contains(action))
+        matches!(&self.wanted, Wanted::Tasks { actions, .. } if actions.is_empty() || actions.contains(action))
+    }
+
+    /// Takes out the tasks that it would claim, and says whether there were any.
+    fn take_from(&self, queues: &mut [Queue]) -> bool {
+        let Wanted::Tasks { most, .. } = self.wanted else { return false };
+        let mut taken = 0;
+        for queue in queues.iter_mut().filter(|queue| self.asks_for(&queue.action)) {
+            let seen = queue.instances.extract_if(.., |instance| self.sees(instance));
+            taken += seen.take(most as usize - taken).count();
+        }
+        taken > 0
     }
 
     fn sees(&self, instance: &str) -> bool {
@@ -57,7 +73,7 @@ impl Poll {
     fn must_look(&self, found: &Found) -> bool {
         let is_hidden =
             || found.queues.iter().any(|queue| queue.may_have_more && self.asks_for(&queue.action));
-        self.actions().is_some() && (found.may_have_more || is_hidden())
+        matches!(self.wanted, Wanted::Tasks { .. }) && (found.may_have_more || is_hidden())
     }
 
     /// Whether its rights have changed, or what only it waits for has come.
@@ -131,28 +147,14 @@ impl Room {
         let mut polls: Vec<_> =
             self.polls.values_mut().filter(|poll| poll.state != State::Looking).collect();
         polls.sort_by_key(|poll| poll.state == State::Asleep);
-
-        let mut tasks: Vec<(&str, &str)> = (found.queues.iter())
-            .flat_map(|queue| queue.instances.iter().map(|it| (&*queue.action, &**it)))
-            .collect();
-        let (mut kinds, mut chosen) = (HashSet::new(), Vec::new());
-        for poll in &polls {
-            let mut taken = 0;
-            if let Wanted::Tasks { most, .. } = poll.wanted {
-                tasks.retain(|(action, instance)| {
-                    let takes = taken < most && poll.asks_for(action) && poll.sees(instance);
-                    taken += u32::from(takes);
-                    !takes
-                });
-            }
+        let (mut left, mut kinds) = (found.queues.clone(), HashSet::new());
+        for poll in polls {
             // One looks for all that are like it.
-            let is_scout = poll.must_look(found) && kinds.insert((poll.actions(), &poll.instance));
-            chosen.push(taken > 0 || is_scout);
+            let looks_for_all =
+                poll.must_look(found) && kinds.insert((poll.actions_hash, poll.instance.clone()));
+            if poll.take_from(&mut left) || looks_for_all {
+                poll.wake();
+            }
         }
-        polls
-            .into_iter()
-            .zip(chosen)
-            .filter(|(_, chosen)| *chosen)
-            .for_each(|(poll, _)| poll.wake());
     }
 }

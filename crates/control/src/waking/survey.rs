@@ -39,6 +39,7 @@ pub(super) struct Found {
 }
 
 /// The first tasks of one action that can be claimed.
+#[derive(Clone)]
 pub(super) struct Queue {
     pub(super) action: String,
     /// Each one's instance, or empty for a task of the whole tenant.

@@ -59,14 +59,13 @@ impl Waiters {
     /// Join before looking, so that no change is missed.
     pub(crate) fn join(&self, tenant: &TenantId, wanted: Wanted) -> Waiter {
         let (tag, bell) = (Tag::of(tenant), Arc::new(Notify::new()));
-        let table = &mut *self.0.table.lock();
+        // A step learns which approval it waits for only by looking.
+        let has_looked = matches!(wanted, Wanted::Decision(_));
+        let (poll, table) = (Poll::new(wanted, Arc::clone(&bell)), &mut *self.0.table.lock());
         table.arrivals += 1;
         let room = table.rooms.entry(tag).or_insert_with(|| Room::new(tenant.clone()));
-        // A step learns which approval it waits for only by looking.
-        let seen = matches!(wanted, Wanted::Tasks { .. }).then_some(room.changes);
-        let (state, id) = (State::Looking, table.arrivals);
-        room.polls
-            .insert(id, Poll { wanted, instance: None, revision: None, state, bell: bell.clone() });
+        let (id, seen) = (table.arrivals, (!has_looked).then_some(room.changes));
+        room.polls.insert(id, poll);
         Waiter { waiters: self.clone(), tag, id, bell, seen }
     }
 
