@@ -62,7 +62,7 @@ async fn a_policy_is_validated_on_upload() {
     let choices = |depth| format!("{}true", "if false then false else ".repeat(depth));
     for shape in [&sets as &dyn Fn(usize) -> String, &choices] {
         let refusal = tenant.admin.put("/v1/policies/p", forbid_when(&shape(1000))).await;
-        assert!(refusal.problem(422).contains("depth"));
+        assert!(refusal.problem(422).contains("nested more than"));
     }
     for condition in [nested(1000), sets(27), choices(28), chain(1000)] {
         tenant.admin.put("/v1/policies/p", forbid_when(&condition)).await.expect(200);

@@ -298,7 +298,7 @@ fn what_is_sold_must_rest_on_levels_that_are_held() {
         (
             claim,
             "Fully isolated, plane: E",
-            "fails[no-plane] tier gold: \"Fully isolated\" rests on E",
+            "fails[no-plane] tier gold: \"Fully isolated\" depends on E",
         ),
         (claim, "Other customers cannot reach your data", "needs a minimum of E4"),
         (claim, "Niemand sonst kommt heran, promises: unreachable", "needs a minimum of E4"),
