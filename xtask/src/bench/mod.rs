@@ -24,6 +24,8 @@ mod rows;
 mod schedules;
 mod tasks;
 mod tenants;
+mod waiting;
+mod waking;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -57,6 +59,10 @@ enum Name {
     Tasks,
     /// A task that spawns 10,000, beside one that spawns 1,000
     FanOut,
+    /// Agents whose workers wait, beside polling once a second
+    Waiting,
+    /// A task's way to a waiting worker: through another replica, and with 500 waiting
+    Waking,
     /// An idle database whose 10,000 tenants each have a nightly schedule
     Schedules,
     /// Events through an agent, beside batched inserts
@@ -88,6 +94,8 @@ impl Name {
             Self::Policies => policies::run(bench).await,
             Self::Tasks => tasks::run(bench).await,
             Self::FanOut => fan_out::run(bench).await,
+            Self::Waiting => waiting::run(bench).await,
+            Self::Waking => waking::run(bench).await,
             Self::Schedules => schedules::run(bench).await,
             Self::Events => events::run(bench).await,
             Self::Mcp => mcp::run(bench).await,

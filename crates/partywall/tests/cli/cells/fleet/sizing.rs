@@ -68,14 +68,20 @@ async fn a_full_cell_lists_and_expires_every_tenant() {
     }
     assert_eq!(count(&sql, "runtime.executions").await, items);
     let (with_tasks, after_tasks) = (size("").await, microseconds().await);
+    let report = format!("/v1/data-planes/{}", uuid::Uuid::now_v7());
     for _ in 0..tenants {
-        assert!(claim(&busy.data_plane, json!({})).await.is_empty());
+        busy.data_plane.put(&report, json!({"name": "idle"})).await.expect(204);
     }
-    let polling = (microseconds().await - after_tasks) / tenants;
+    let after_reports = microseconds().await;
+    for _ in 0..tenants {
+        busy.data_plane.get("/v1/audit/checkpoint").await.expect(200);
+    }
     println!(
-        "microseconds in PostgreSQL: {} an event, {} a task, {polling} an empty claim",
+        "microseconds in PostgreSQL: {} an event, {} a task, {} an agent's report, {} a checkpoint",
         (after_events - at_rest) / items,
-        (after_tasks - after_events) / items
+        (after_tasks - after_events) / items,
+        (after_reports - after_tasks) / tenants,
+        (microseconds().await - after_reports) / tenants
     );
     let (audit, records) = (size("^records$").await, count(&sql, "audit.records").await);
 
