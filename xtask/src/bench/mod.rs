@@ -27,6 +27,8 @@ mod tenants;
 mod waiting;
 mod waking;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
@@ -44,6 +46,9 @@ pub(crate) struct Args {
     /// How often each side is measured, after one round to warm up [default: 7, or 2 with --quick]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
+    /// A project for the comparison `projects`. Repeatable [default: the control plane's migrations]
+    #[arg(long, value_name = "SOURCE")]
+    project: Vec<PathBuf>,
     #[command(flatten)]
     binary: Binary,
 }
@@ -81,14 +86,18 @@ enum Name {
     Crowding,
     /// Each list, export and expiry with ten times the rows
     Growth,
-    /// `check` of 2,000 tables, beside pgrls, pg_dump and ten times the tables
+    /// `check` of 2,000 tables of two shapes, beside pgrls, pg_dump and ten times the tables
     Check,
+    /// `check` of 500 definer functions that call each other, beside 50
+    Functions,
+    /// `check` of real projects, beside their `snapshot`
+    Projects,
     /// The verdicts of `check` on the leak cases, beside those of pgrls
     Accuracy,
 }
 
 impl Name {
-    async fn run(self, bench: &Bench) -> Result<Vec<Comparison>> {
+    async fn run(self, bench: &Bench, args: &Args) -> Result<Vec<Comparison>> {
         match self {
             Self::Read => read::run(bench).await,
             Self::Policies => policies::run(bench).await,
@@ -106,6 +115,8 @@ impl Name {
             Self::Crowding => crowding::run(bench).await,
             Self::Growth => growth::run(bench).await,
             Self::Check => check::run(bench).await,
+            Self::Functions => check::functions::run(bench).await,
+            Self::Projects => check::projects::run(bench, &args.project).await,
             Self::Accuracy => check::accuracy::run(bench).await,
         }
     }
@@ -121,7 +132,7 @@ pub(crate) async fn run(args: &Args) -> Result<bool> {
         if args.only.is_empty() || args.only.contains(name) {
             eprintln!("measuring {name}");
             // The others' figures are worth having even if one cannot run.
-            match name.run(&bench).await.with_context(|| format!("cannot measure {name}")) {
+            match name.run(&bench, args).await.with_context(|| format!("cannot measure {name}")) {
                 Ok(measured) => comparisons.extend(measured),
                 Err(error) => {
                     if let Some(earlier) = failure.replace(error) {

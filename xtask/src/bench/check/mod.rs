@@ -1,6 +1,8 @@
 //! `check` on a live database with thousands of tables, beside pgrls and `pg_dump`.
 
 pub(super) mod accuracy;
+pub(super) mod functions;
+pub(super) mod projects;
 mod tables;
 
 use std::path::Path;
@@ -11,7 +13,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::harness::{Bench, Comparison, Sample, Target};
+use self::tables::{Database, Shape};
+use super::harness::{Bench, Comparison, Rounds, Sample, Target};
 use crate::planes::Postgres;
 use crate::project::{output, python_peer};
 
@@ -19,42 +22,14 @@ const MEGABYTES: f64 = 150.0;
 
 pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
     let (postgres, size) = (Postgres::start().await?, bench.size(2_000, 100));
-    let pgrls = python_peer("pgrls").await?;
-    let usual = tables::create(&postgres, "usual", size).await?;
-    let ours = async || check(&bench.binary, &usual, size).await;
+    let conformant = tables::create(&postgres, Shape::Conformant, size).await?;
+    let plain = tables::create(&postgres, Shape::Plain, size).await?;
+    // Ten and fifteen times as fast as pgrls.
+    let mut comparisons = beside_peers(bench, &postgres, &conformant, (0.1, 1.5)).await?;
+    comparisons.extend(beside_peers(bench, &postgres, &plain, (0.066, 2.0)).await?);
 
-    let peer = async || {
-        let started = Instant::now();
-        let read = ["--database-url", &usual, "--format", "json"];
-        report(Command::new(&pgrls).arg("lint").args(read)).await?;
-        for mode in ["anon", "cross-tenant", "write"] {
-            let verify = ["verify", "--mode", mode];
-            let found = report(Command::new(&pgrls).args(verify).args(read)).await?;
-            ensure!(found["summary"]["tables"] == size, "pgrls passed over some tables");
-        }
-        Ok(Sample::from(started.elapsed().as_secs_f64()))
-    };
-    let dump = async || {
-        let (started, program) = (Instant::now(), postgres.installation.program("pg_dump"));
-        output(Command::new(program).args(["--schema-only", &usual])).await?;
-        Ok(Sample::from(started.elapsed().as_secs_f64()))
-    };
-    let timed = |tables: usize, beside: &str, most, rounds| Comparison {
-        work: format!("`check` of {tables} tables on a live URL"),
-        beside: beside.into(),
-        unit: " s",
-        target: Target::AtMost(most),
-        rounds,
-    };
-    let beside_peer = bench.interleave(ours, peer).await?;
-    let mut comparisons = vec![
-        // Fifteen times as fast.
-        timed(size, "pgrls: `lint`, and `verify` in three modes", 0.066, beside_peer),
-        timed(size, "`pg_dump --schema-only`", 2.0, bench.interleave(ours, dump).await?),
-    ];
-
-    let peak =
-        super::cpu::peak_of_run(&bench.binary, &["check", &usual, "--format", "json"]).await?;
+    let arguments = ["check", &plain.url, "--format", "json"];
+    let peak = super::cpu::peak_of_run(&bench.binary, &arguments).await?;
     comparisons.push(Comparison {
         work: format!("Peak memory of `check` with {size} tables"),
         beside: "Its budget".into(),
@@ -63,14 +38,60 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Comparison>> {
         rounds: vec![(peak.into(), MEGABYTES.into())],
     });
 
-    let large = tables::create(&postgres, "large", 10 * size).await?;
-    let rounds = bench.interleave(async || check(&bench.binary, &large, 10 * size).await, ours);
-    comparisons.push(timed(10 * size, &format!("Of {size} tables"), 12.0, rounds.await?));
+    let large = tables::create(&postgres, Shape::Plain, 10 * size).await?;
+    let check =
+        async |database: &Database| timed(&bench.binary, &database.url, database.verdicts()).await;
+    let rounds =
+        bench.interleave(async || check(&large).await, async || check(&plain).await).await?;
+    comparisons.push(comparison(&large, &format!("Of {size} tables"), 12.0, rounds));
     Ok(comparisons)
 }
 
-/// The seconds that a check takes, which must find just the leaks that are there.
-async fn check(binary: &Path, url: &str, size: usize) -> Result<Sample> {
+/// `most` has the targets beside pgrls and `pg_dump`.
+async fn beside_peers(
+    bench: &Bench,
+    postgres: &Postgres,
+    database: &Database,
+    most: (f64, f64),
+) -> Result<Vec<Comparison>> {
+    let (url, pgrls) = (&database.url, python_peer("pgrls").await?);
+    let ours = async || timed(&bench.binary, url, database.verdicts()).await;
+    let peer = async || {
+        let started = Instant::now();
+        let read = ["--database-url", url, "--format", "json"];
+        report(Command::new(&pgrls).arg("lint").args(read)).await?;
+        for mode in ["anon", "cross-tenant", "write"] {
+            let verify = ["verify", "--mode", mode];
+            let found = report(Command::new(&pgrls).args(verify).args(read)).await?;
+            ensure!(found["summary"]["tables"] == database.tables, "pgrls passed over some tables");
+        }
+        Ok(Sample::from(started.elapsed().as_secs_f64()))
+    };
+    let dump = async || {
+        let (started, program) = (Instant::now(), postgres.installation.program("pg_dump"));
+        output(Command::new(program).args(["--schema-only", url])).await?;
+        Ok(Sample::from(started.elapsed().as_secs_f64()))
+    };
+    let (beside_peer, beside_dump) =
+        (bench.interleave(ours, peer).await?, bench.interleave(ours, dump).await?);
+    Ok(vec![
+        comparison(database, "pgrls: `lint`, and `verify` in three modes", most.0, beside_peer),
+        comparison(database, "`pg_dump --schema-only`", most.1, beside_dump),
+    ])
+}
+
+fn comparison(database: &Database, beside: &str, most: f64, rounds: Rounds) -> Comparison {
+    Comparison {
+        work: format!("`check` of {} {} tables on a live URL", database.tables, database.shape),
+        beside: beside.into(),
+        unit: " s",
+        target: Target::AtMost(most),
+        rounds,
+    }
+}
+
+/// The seconds that a check takes, which must find just so many objects isolated and leaking.
+async fn timed(binary: &Path, url: &str, expected: [usize; 2]) -> Result<Sample> {
     let started = Instant::now();
     let text = verdict_text(Command::new(binary).args(["check", url, "--format", "json"])).await?;
     let seconds = started.elapsed().as_secs_f64();
@@ -78,8 +99,7 @@ async fn check(binary: &Path, url: &str, size: usize) -> Result<Sample> {
     let objects = found["objects"].as_array().context("the report lists no objects")?;
     let counts = ["isolated", "leaks"]
         .map(|verdict| objects.iter().filter(|object| object["verdict"] == verdict).count());
-    let leaks = size / tables::ONE_LEAK_IN;
-    ensure!(counts == [size - leaks, leaks], "of {size} tables, {counts:?} are isolated and leak");
+    ensure!(counts == expected, "{counts:?} objects are isolated and leak, and not {expected:?}");
     Ok(seconds.into())
 }
 
