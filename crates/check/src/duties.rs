@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A tenant-facing role, and the role that its session has switched to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Actor<'a> {
     pub login: &'a str,
     pub role: &'a str,

@@ -7,10 +7,14 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    Assumption, Class, Finding, Options, Severity, Topic,
+    Assumption, Class, Finding, Options, Rule, Severity, Topic,
     catalog::{Name, Privilege, Schema},
     duties::{self, Actor, Obligation, Right, Thing},
-    model::{Model, Subject},
+    model::{
+        Model, Subject,
+        postgraphile::{self, Usage},
+    },
+    progress::Progress,
     prove::{self, Closure, Proof, Support, Suspicion, Takeover},
     report::{Cause, Ledger, wording},
     source::Loaded,
@@ -41,8 +45,18 @@ pub(crate) async fn examine<'a>(
     loaded: &'a Loaded,
     options: &Options,
 ) -> Result<Examination<'a>> {
+    model.interrupt.allow();
     // Boxed, or the futures of callers nest too deeply for the compiler to lay them out.
-    Box::pin(prove_and_witness(schema, model, loaded, options)).await
+    let examination = Box::pin(prove_and_witness(schema, model, loaded, options)).await;
+    model.interrupt.forbid();
+    let mut examination = examination?;
+    if model.interrupt.is_requested() {
+        // Any proof may rest on what an unfinished one would have found.
+        examination.accounts.iter_mut().for_each(|account| account.closure = None);
+        examination.findings.retain(|finding| finding.class == Class::Leak);
+        examination.findings.push(wording::interrupted());
+    }
+    Ok(examination)
 }
 
 async fn prove_and_witness<'a>(
@@ -62,14 +76,13 @@ async fn prove_and_witness<'a>(
     let actors = obligations.iter().map(|own| (own.actor.login, own.actor.role)).unique();
     let staff = actors.filter(|(login, role)| model.may_be_staff(schema, login, role));
     let joins = |place: usize| proofs[place].takeovers.iter().any(|own| own.joining.is_some());
-    let unserved = obligations.iter().enumerate().filter_map(|(place, own)| match own.thing {
-        Thing::Function(function) if model.may_be_unserved(schema, function) && !joins(place) => {
-            Some((place, &function.name))
-        }
-        _ => None,
+    let unserved = obligations.iter().enumerate().filter(|(place, own)| {
+        model.postgraphile == Usage::Likely
+            && postgraphile::excludes(schema, model, own)
+            && !joins(*place)
     });
     let mut examiner = Examiner {
-        unserved: unserved.collect(),
+        unserved: unserved.map(|(place, _)| place).collect(),
         schema,
         model,
         staff: staff.map(|(login, role)| Actor { login, role }).collect(),
@@ -80,26 +93,30 @@ async fn prove_and_witness<'a>(
         forgeable: IndexMap::new(),
         misses: HashMap::new(),
     };
-    // What any tenant can do says nothing about a role that may be staff's, or a function that
-    // may be unserved, so those come last.
+    // What any tenant can do says nothing about a role that may be staff's, or what the API
+    // may not serve, so those come last.
     let order = obligations.iter().zip(proofs.iter().enumerate());
     let order = order.sorted_by_key(|(own, (place, _))| {
-        (examiner.staff.contains(&own.actor), examiner.unserved.contains_key(place))
+        (examiner.staff.contains(&own.actor), examiner.unserved.contains(place))
     });
     let order = order.map(|(_, proof)| proof).collect_vec();
+    let steps = proofs.iter().map(|proof| proof.suspicions.len() + 1).sum();
+    let progress = Progress::new("running witnesses", steps, "steps")?;
     // What matters only while something else does not leak waits for all the rest.
     for may_be_moot in [false, true] {
         for &(place, proof) in &order {
             let suspicions = proof.suspicions.iter();
             for suspicion in suspicions.filter(|own| own.moot_if.is_some() == may_be_moot) {
                 examiner.hear(place, suspicion).await?;
+                progress.advance();
             }
         }
     }
     for (place, proof) in order {
         examiner.wind_up(place, proof).await?;
+        progress.advance();
     }
-    examiner.withdraw_leaning(&proofs).await?;
+    examiner.reopen_proofs_on_forgeable_rows(&proofs).await?;
     examiner.ledger.raise_stolen_invitations(schema, model);
 
     let mut findings = examiner.ledger.into_findings();
@@ -120,8 +137,8 @@ struct Examiner<'a> {
     model: &'a Model<'a>,
     /// The actors that may be meant for staff.
     staff: Vec<Actor<'a>>,
-    /// By the place of their obligations, the functions that the API may not serve.
-    unserved: HashMap<usize, &'a Name>,
+    /// The places of the obligations that PostGraphile, if it is the only way in, gives no way to.
+    unserved: HashSet<usize>,
     runner: Runner<'a>,
     has_database: bool,
     ledger: Ledger,
@@ -136,11 +153,13 @@ impl<'a> Examiner<'a> {
     /// The finding with the question that it should carry, if any.
     fn asking(&self, place: usize, mut finding: Finding) -> Finding {
         let actor = self.accounts[place].obligation.actor;
-        if let Some(function) = self.unserved.get(&place)
+        let takes_ddl = self.model.postgraphile == Usage::Likely
+            && (finding.class, finding.rule) == (Class::Leak, Rule::NameCanBeShadowed);
+        if (takes_ddl || self.unserved.contains(&place))
             && !finding.is_takeover
             && !self.ledger.has_like(&finding)
         {
-            finding.asks = Some((Topic::UnservedFunctions, function.to_string()));
+            finding.asks = Some(postgraphile::subject());
         }
         if self.staff.contains(&actor) && finding.asks.is_none() && !self.ledger.has_like(&finding)
         {
@@ -163,6 +182,9 @@ impl<'a> Examiner<'a> {
 
     async fn hear(&mut self, place: usize, suspicion: &Suspicion<'a>) -> Result<()> {
         let first = &suspicion.candidates[0];
+        if first.support == Support::Witness && self.model.interrupt.is_requested() {
+            return Ok(());
+        }
         let known = suspicion.moot_if.as_ref().and_then(|name| self.ledger.leak_of(name));
         if let Some(cause) = known.filter(|own| self.ledger.is_as_bad(own, first.claim.severity)) {
             self.accounts[place].faults.push(cause);
@@ -235,7 +257,7 @@ impl<'a> Examiner<'a> {
     }
 
     /// A proof that looks rows up holds only if no tenant can write those rows at will.
-    async fn withdraw_leaning(&mut self, proofs: &[Proof<'a>]) -> Result<()> {
+    async fn reopen_proofs_on_forgeable_rows(&mut self, proofs: &[Proof<'a>]) -> Result<()> {
         let forgeable = std::mem::take(&mut self.forgeable);
         for (table, _) in forgeable.iter().filter(|(_, own)| own.class == Class::Leak) {
             self.follow_takeovers(table, proofs).await?;
@@ -249,8 +271,11 @@ impl<'a> Examiner<'a> {
                 if object == table.to_string() || self.ledger.leak_of(&object).is_some() {
                     continue;
                 }
-                let mut finding =
-                    wording::leaning(first.get_or_insert_with(|| object.clone()), table, class);
+                let mut finding = wording::trusts_forgeable_rows(
+                    first.get_or_insert_with(|| object.clone()),
+                    table,
+                    class,
+                );
                 finding.affects.extend((object != finding.object).then_some(object));
                 finding.asks.clone_from(&asks);
                 self.charge(place, finding, None);

@@ -11,11 +11,13 @@ mod duties;
 mod examination;
 mod finding;
 mod fix;
+mod interrupt;
 mod logic;
 mod model;
 mod options;
 mod ordinary;
 mod program;
+mod progress;
 mod prove;
 mod report;
 mod rules;
@@ -23,6 +25,7 @@ mod severity;
 mod source;
 mod sql;
 mod symbolic;
+mod threads;
 mod witness;
 
 use anyhow::Result;
@@ -37,6 +40,7 @@ pub use finding::{
     Question, Reason, Report, Status, Tenancy, Verdict, Witness,
 };
 pub use fix::{Fix, Scope, fix};
+pub use interrupt::Interrupt;
 pub use model::{Answer, Topic};
 pub use options::{Access, Context, Options};
 pub use report::{Baseline, Suppression, TextStyle, printable};
@@ -66,15 +70,23 @@ async fn examine(
     options: &Options,
     ordinary: Option<&Ordinary>,
 ) -> Result<Report> {
-    prove::on_own_thread(async || {
+    threads::on_own_thread(async || {
         let schema = catalog::Schema::new(&loaded.catalog);
         let roles = ordinary.map_or(&options.roles[..], Ordinary::roles).to_vec();
-        let model = model::infer(&schema, &Options { roles, ..options.clone() }, loaded.supabase)?;
+        let mut model =
+            model::infer(&schema, &Options { roles, ..options.clone() }, loaded.supabase)?;
+        if ordinary.is_some() && options.roles.is_empty() {
+            for reason in model.reasons.iter_mut().filter(|own| own.part == "role") {
+                reason.why = "assumed: the source gives no role its tenant tables".to_owned();
+            }
+        }
         let mut examination = examination::examine(&schema, &model, loaded, options).await?;
         if let Some(ordinary) = ordinary {
             ordinary.account_for(&model, options, &mut examination.findings);
         }
-        examination.findings.extend(rules::conformance(&schema, &model));
+        if !options.interrupt.is_requested() {
+            examination.findings.extend(rules::conformance(&schema, &model));
+        }
         report::assemble(&schema, &model, loaded, examination)
     })
 }

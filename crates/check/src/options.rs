@@ -32,6 +32,8 @@ pub struct Options {
     pub confirm: bool,
     /// Never download PostgreSQL.
     pub offline: bool,
+    /// Lets another thread end the check early.
+    pub interrupt: crate::Interrupt,
 }
 
 impl Options {

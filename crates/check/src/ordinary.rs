@@ -7,9 +7,9 @@ use crate::{
     Class, Finding, Options, Rule, Topic, Witness,
     catalog::{self, Command, Grant, Name, PUBLIC, Privilege, Relation, Role, Schema},
     model::{self, Model},
-    prove,
     source::Loaded,
     sql::ident,
+    threads,
 };
 
 const USUAL_NAME: &str = "app";
@@ -26,7 +26,7 @@ pub(crate) struct Ordinary {
 impl Ordinary {
     /// Adds the roles to `loaded`, if it needs them.
     pub(crate) async fn supply(loaded: &mut Loaded, options: &Options) -> Result<Option<Self>> {
-        let ordinary = prove::on_own_thread(async || Ok(Self::needed_by(loaded, options)))?;
+        let ordinary = threads::on_own_thread(async || Ok(Self::needed_by(loaded, options)))?;
         if let Some(ordinary) = &ordinary {
             ordinary.add_to(loaded).await?;
         }
@@ -35,7 +35,7 @@ impl Ordinary {
 
     /// The same for what is written down, which must not name a role that only we made up.
     pub(crate) async fn supply_named(loaded: &mut Loaded, options: &mut Options) -> Result<()> {
-        let ordinary = prove::on_own_thread(async || Ok(Self::needed_by(loaded, options)))?;
+        let ordinary = threads::on_own_thread(async || Ok(Self::needed_by(loaded, options)))?;
         let is_named = |role: &String| {
             options.roles.contains(role) || options.declares(Topic::OrdinaryRoles, role)
         };

@@ -1,7 +1,10 @@
 //! Writing names and values so that they stay text in SQL.
 
+use std::cell::RefCell;
+
 use pg_query::protobuf::KeywordKind;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
+use rustc_hash::FxHashMap;
 
 /// An identifier, quoted only where PostgreSQL would quote it.
 pub(crate) fn ident(name: &str) -> String {
@@ -10,10 +13,24 @@ pub(crate) fn ident(name: &str) -> String {
     if plain && !is_reserved(name) { name.to_owned() } else { escape_identifier(name) }
 }
 
+/// Asking the scanner is slow, and the same few names recur.
 fn is_reserved(word: &str) -> bool {
-    let mut tokens = pg_query::scan(word).map(|scan| scan.tokens).unwrap_or_default().into_iter();
-    tokens.any(|token| {
-        !matches!(token.keyword_kind(), KeywordKind::NoKeyword | KeywordKind::UnreservedKeyword)
+    const MAX_REMEMBERED: usize = 10_000;
+    thread_local!(static KNOWN: RefCell<FxHashMap<String, bool>> = RefCell::default());
+    KNOWN.with_borrow_mut(|known| {
+        if let Some(is_reserved) = known.get(word) {
+            return *is_reserved;
+        }
+        let mut tokens =
+            pg_query::scan(word).map(|scan| scan.tokens).unwrap_or_default().into_iter();
+        let is_reserved = tokens.any(|token| {
+            !matches!(token.keyword_kind(), KeywordKind::NoKeyword | KeywordKind::UnreservedKeyword)
+        });
+        if known.len() == MAX_REMEMBERED {
+            known.clear();
+        }
+        known.insert(word.to_owned(), is_reserved);
+        is_reserved
     })
 }
 

@@ -49,6 +49,15 @@ fn in_extension(table: &str, oid: &str) -> String {
     )
 }
 
+/// The smart tags of an object. They count only before the first other line of its comment.
+fn tags(table: &str, oid: &str) -> String {
+    format!(
+        r"ARRAY(SELECT line FROM pg_description,
+            string_to_table(substring(description FROM '^(?:(?:@[^\n]*)?\r?(?:\n|$))+'), chr(10)) line
+        WHERE objoid = {oid} AND classoid = '{table}'::regclass AND objsubid = 0 AND starts_with(line, '@'))"
+    )
+}
+
 /// An array of `name=value` as an object. Of two entries with one name the later wins.
 fn settings(entries: &str) -> String {
     format!(
@@ -178,7 +187,7 @@ pub(super) fn relations(major: u32) -> String {
                 WHERE pubname = 'supabase_realtime')) AS published,
             {columns} AS columns, {policies} AS policies, {checks} AS checks,
             {foreign_keys} AS foreign_keys, {indexes} AS indexes,
-            {triggers} AS triggers, {rules} AS rules,
+            {triggers} AS triggers, {rules} AS rules, {tags} AS tags,
             ARRAY(SELECT {parent} FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno) AS parents,
             CASE WHEN relispartition THEN coalesce(pg_get_partition_constraintdef(c.oid), 'true') END
                 AS partition_constraint,
@@ -199,6 +208,7 @@ pub(super) fn relations(major: u32) -> String {
         indexes = indexes(),
         triggers = triggers(),
         rules = rules(),
+        tags = tags("pg_class", "c.oid"),
         parent = name("pg_class", "rel", "inhparent"),
         invoker = option("security_invoker"),
         barrier = option("security_barrier"),
@@ -374,8 +384,7 @@ pub(super) fn functions() -> String {
             format_type(prorettype, NULL) AS returns, proretset AS returns_set, {settings} AS settings,
             CASE WHEN prolang IN (SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql'))
                 THEN pg_get_functiondef(p.oid) ELSE '' END AS definition,
-            ARRAY(SELECT line FROM pg_description, string_to_table(description, chr(10)) line
-                WHERE objoid = p.oid AND classoid = 'pg_proc'::regclass AND starts_with(line, '@')) AS tags
+            {tags} AS tags
         FROM pg_proc p WHERE (pronamespace IN {OURS}) IS TRUE AND (SELECT count(*) = 0 FROM pg_depend
             WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'i')",
         name = name("pg_proc", "pro", "p.oid"),
@@ -383,6 +392,7 @@ pub(super) fn functions() -> String {
         access = owner_and_grants("p.proowner", "p.proacl", 'f'),
         extension = in_extension("pg_proc", "p.oid"),
         settings = settings("p.proconfig"),
+        tags = tags("pg_proc", "p.oid"),
     )
 }
 

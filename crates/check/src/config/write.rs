@@ -12,9 +12,8 @@ use crate::{
     catalog::Schema,
     model,
     ordinary::Ordinary,
-    prove,
     report::{printable, summarize},
-    source,
+    source, threads,
 };
 
 /// What the author says about one subject of a question.
@@ -47,7 +46,7 @@ impl Draft {
         let text = match existing {
             Some(file) => std::fs::read_to_string(file)
                 .with_context(|| format!("cannot read {}", file.display()))?,
-            None => prove::on_own_thread(async || write(&loaded, saved, &options))?,
+            None => threads::on_own_thread(async || write(&loaded, saved, &options))?,
         };
         let ordinary = Ordinary::supply(&mut loaded, &options).await?;
         let report = crate::examine(&loaded, &options, ordinary.as_ref()).await;

@@ -20,8 +20,9 @@ use crate::{
     examination::examine,
     model::{self, Model},
     ordinary::Ordinary,
-    prove, report,
+    report,
     source::{self, Loaded},
+    threads,
 };
 pub(crate) use access::lost_access;
 pub(crate) use changed::Changed;
@@ -97,7 +98,7 @@ pub async fn diff(
     let ordinary = Ordinary::supply(&mut new, options).await?;
 
     let mut diff =
-        prove::on_own_thread(async || compare(&old, &new, declared, config, today).await)?;
+        threads::on_own_thread(async || compare(&old, &new, declared, config, today).await)?;
     if let Some(ordinary) = ordinary {
         ordinary.add_to_witnesses(diff.changes.iter_mut().filter_map(|own| own.witness.as_mut()));
     }

@@ -25,9 +25,9 @@ use crate::{
     examination::examine,
     model::{self, Model},
     ordinary::Ordinary,
-    prove,
     report::{self, count, printable},
     source::{self, Loaded, Migrations},
+    threads,
 };
 use remedy::Planner;
 use script::prose;
@@ -78,7 +78,7 @@ pub async fn fix(
     }
     let mut config = config.clone();
     Ordinary::supply_named(&mut loaded, &mut config.options).await?;
-    prove::on_own_thread(async || mend(&mut loaded, &config, scope, now).await)
+    threads::on_own_thread(async || mend(&mut loaded, &config, scope, now).await)
 }
 
 /// Changes the scratch database behind `loaded`.

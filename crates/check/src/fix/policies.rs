@@ -234,7 +234,7 @@ impl Planner<'_, '_> {
         let forges =
             self.model.is_link(table) && matches!(command, Command::Insert | Command::Update);
         let denies = |role, rows| {
-            ask::policies_deny(self.schema, self.model, role, table, command, rows, false)
+            ask::Denials::new(self.schema, self.model, role, table, rows).under(command, false)
         };
         let mut roles = self.acting.iter();
         !table.row_security

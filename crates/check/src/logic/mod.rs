@@ -303,6 +303,16 @@ impl Logic {
         all
     }
 
+    /// Whether `inner` is `outer` or occurs in it.
+    pub(crate) fn contains(&self, outer: Term, inner: Term) -> bool {
+        // A term is made after those inside it.
+        let may_hold = |own: &Term| *own > inner && !self.arguments(*own).is_empty();
+        let arguments = self.arguments(outer);
+        outer == inner
+            || arguments.contains(&inner)
+            || (arguments.iter().any(may_hold) && self.subterms([outer]).contains(&inner))
+    }
+
     /// Every term that occurs in these formulas.
     pub(crate) fn terms_of(&self, formulas: impl IntoIterator<Item = Formula>) -> IndexSet<Term> {
         let (mut queue, mut seen, mut sides) =

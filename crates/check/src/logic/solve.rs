@@ -19,6 +19,7 @@ pub(crate) enum Answer {
 #[derive(Clone)]
 pub(crate) struct Example {
     pub literals: Vec<Formula>,
+    held: HashSet<Formula>,
     pub classes: Classes,
     /// How many of the literals, from the start, the question itself needs.
     direct: usize,
@@ -26,7 +27,7 @@ pub(crate) struct Example {
 
 impl Example {
     pub(crate) fn holds(&self, literal: Formula) -> bool {
-        literal == Formula::TRUE || self.literals.contains(&literal)
+        literal == Formula::TRUE || self.held.contains(&literal)
     }
 
     pub(crate) fn mentions(&self, term: Term) -> bool {
@@ -62,7 +63,7 @@ impl Example {
             known.get(&formula.index()).copied().unwrap_or_else(|| match logic.node(formula) {
                 Node::Equal(left, right) => self.classes.of(*left) == self.classes.of(*right),
                 Node::Less(..) => {
-                    self.literals.contains(&if formula.is_negated() { !formula } else { formula })
+                    self.held.contains(&if formula.is_negated() { !formula } else { formula })
                 }
                 Node::And(parts) => {
                     parts.iter().all(|part| self.evaluate_once(logic, *part, known))
@@ -127,7 +128,10 @@ impl Solver {
             }
             let (literals, direct) = Reading::of(&self.encoding, logic).literals(goals);
             match theory::check(logic, &literals) {
-                Ok(classes) => return Answer::Possible(Example { literals, classes, direct }),
+                Ok(classes) => {
+                    let held = literals.iter().copied().collect();
+                    return Answer::Possible(Example { literals, held, classes, direct });
+                }
                 Err(clashes) => self.clashes.extend(clashes),
             }
             self.encoding.forbid(logic, &self.clashes);

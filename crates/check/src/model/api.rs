@@ -1,6 +1,9 @@
 //! What an API lets a caller name, and what it runs before each request.
 
-use super::{Model, Topic, names};
+use super::{
+    Model, Topic,
+    postgraphile::{self, Usage},
+};
 use crate::{
     Access,
     catalog::{Function, Privilege, Relation, Schema, Service},
@@ -39,24 +42,28 @@ impl<'a> Model<'a> {
         match &self.served {
             _ if self.access == Access::Sql => Some(true),
             Some(served) => Some(served.contains(&namespace)),
+            None if self.postgraphile == Usage::Declared => {
+                Some(!self.is_declared(Topic::UnservedSchemas, namespace))
+            }
             None if !schema.is_supabase || namespace == "public" => Some(true),
             None if schema.is_platform_schema(namespace) => Some(false),
             None => self.is_declared(Topic::UnservedSchemas, namespace).then_some(false),
         }
     }
 
-    /// Whether its comment asks the API to leave it out. Nobody is asked about one that makes members.
-    pub(crate) fn may_be_unserved(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
-        let is_omitted = |own: &Function| own.tags.iter().any(|tag| names::omits_function(tag));
-        // A declaration names every overload.
-        is_omitted(function)
-            && function.returns != "trigger"
-            && schema.functions(&function.name).all(is_omitted)
-            && !self.answers.denies(&(Topic::UnservedFunctions, function.name.to_string()))
-            && {
-                let summary = self.program.summary(schema, function);
-                !self.links.iter().any(|link| summary.writes(link.table))
-            }
+    /// Whether a caller can name it, in a schema that is served.
+    pub(crate) fn serves_function(&self, function: &Function) -> bool {
+        let is_omitted =
+            self.postgraphile == Usage::Declared && postgraphile::omits_function(function);
+        // A trigger function is not named in a call, so leaving it out of an API changes nothing.
+        function.returns == "trigger"
+            || !(is_omitted
+                || self.answers.has(&(Topic::UnservedFunctions, function.name.to_string())))
+    }
+
+    /// Whether PostGraphile is the only way in, and is told to leave this out.
+    pub(crate) fn omits(&self, relation: &Relation, privilege: Privilege) -> bool {
+        self.postgraphile == Usage::Declared && postgraphile::omits_rows(relation, privilege)
     }
 
     /// The same as `serves` for one way to use a relation. Storage and Realtime serve tables of their own.
@@ -71,6 +78,9 @@ impl<'a> Model<'a> {
                 || (schema.is_supabase && relation.name.to_string() == "storage.buckets");
         if has_service || (relation.published && privilege == Privilege::Select) {
             return Some(true);
+        }
+        if self.omits(relation, privilege) {
+            return Some(false);
         }
         self.serves(schema, &relation.name.schema)
     }

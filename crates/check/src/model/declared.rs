@@ -129,6 +129,8 @@ pub enum Topic {
     WritableBuckets,
     /// No caller can name these functions. They run only inside other functions, policies and triggers.
     UnservedFunctions,
+    /// Tenants reach the database only through this API, which serves what its smart tags say.
+    ServedBy,
 }
 
 impl Topic {
@@ -230,6 +232,10 @@ impl Topic {
             Self::UnservedFunctions => (
                 format!("Does the API keep callers from naming these functions: {subjects}?"),
                 "The API does not serve these functions.",
+            ),
+            Self::ServedBy => (
+                "Do tenants reach the database only through PostGraphile, with the smart tags in this schema?".to_owned(),
+                "PostGraphile is the only way in, and no plugin serves what a tag leaves out.",
             ),
             Self::PublicRows | Self::SharedRows => (
                 format!("Are these rows meant to be read outside their tenant: {subjects}?"),

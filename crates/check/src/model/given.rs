@@ -6,7 +6,8 @@ use anyhow::{Context as _, Result, bail};
 use itertools::Itertools;
 
 use super::{
-    Answer, Topic, declared::Answers, names::fold, personal, published, setting_and_value,
+    Answer, Topic, declared::Answers, names::fold, personal, postgraphile, published,
+    setting_and_value,
 };
 use crate::{
     Context, Options,
@@ -75,6 +76,13 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
         | Topic::DefaultTenants
         | Topic::UnservedSchemas
         | Topic::OrdinaryRoles => Some(typed.to_owned()),
+        Topic::ServedBy if typed.eq_ignore_ascii_case(postgraphile::NAME) => {
+            Some(postgraphile::NAME.to_owned())
+        }
+        Topic::ServedBy => bail!(
+            "`served_by` takes only \"{}\", not `{typed}`; for PostgREST, write access = \"api\"",
+            postgraphile::NAME
+        ),
         Topic::TrustedSettings => {
             let (name, value) = setting_and_value(typed);
             let context = name.parse().or_else(|_| format!("setting:{name}").parse::<Context>());

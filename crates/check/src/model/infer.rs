@@ -16,6 +16,7 @@ use super::{
     names,
     owners::{self, Owners, Reach},
     places::Place,
+    postgraphile::Usage,
     reason, roles, some_of,
     users::Users,
 };
@@ -39,7 +40,10 @@ pub(crate) fn infer<'a>(
         bail!("found nothing to examine: the source defines no table");
     }
     let given = Given::resolve(schema, options)?;
-    let access = options.access.unwrap_or(if supabase { Access::Api } else { Access::Sql });
+    let answers = super::given::answers(schema, options)?;
+    let postgraphile = Usage::of(schema, options, &answers);
+    let has_api = supabase || postgraphile == Usage::Declared;
+    let access = options.access.unwrap_or(if has_api { Access::Api } else { Access::Sql });
     let program = Program::new(schema);
     let evidence = evidence::gather(schema, &program);
     let chooser = Chooser { schema, evidence: &evidence, given: &given, access, supabase };
@@ -71,7 +75,6 @@ pub(crate) fn infer<'a>(
     for (table, _) in &given.shared {
         owners.decide(table, Ownership::DeclaredShared);
     }
-    let answers = super::given::answers(schema, options)?;
     let plain = answers.subjects(Topic::NoTenantData).filter_map(|name| schema.reported(name));
     let plain = plain.collect_vec();
     for table in [Service::Storage, Service::Realtime, Service::Vault]
@@ -162,6 +165,8 @@ pub(crate) fn infer<'a>(
             .collect(),
         splits_policies: false,
         writers: Default::default(),
+        interrupt: options.interrupt.clone(),
+        postgraphile,
         infers_roles: given.roles.is_empty(),
         published: HashMap::new(),
         sign_in: HashMap::new(),
@@ -195,6 +200,9 @@ pub(crate) fn infer<'a>(
     let why = match (options.access, supabase) {
         (Some(_), _) => "given",
         (None, true) => "tenants reach a Supabase project through PostgREST",
+        (None, false) if has_api => {
+            "declared: tenants reach the database only through PostGraphile"
+        }
         (None, false) => "assumed: a tenant's session can send any SQL",
     };
     model.reasons.push(reason("access", access, why));

@@ -13,6 +13,7 @@ pub(crate) mod names;
 mod owners;
 mod personal;
 pub(crate) mod places;
+pub(crate) mod postgraphile;
 pub(crate) mod published;
 mod roles;
 mod sign_in;
@@ -34,7 +35,7 @@ pub(crate) use given::{applicable, unique_value};
 pub(crate) use infer::infer;
 
 use crate::{
-    Access, Context,
+    Access, Context, Interrupt,
     catalog::{Column, ForeignKey, Function, Name, Relation, Schema},
     finding::Reason,
     program::Program,
@@ -72,6 +73,8 @@ pub(crate) struct Model<'a> {
     pub splits_policies: bool,
     /// Who can make each mark of staff, as far as a proof has asked.
     pub writers: Mutex<HashMap<String, Writer>>,
+    pub interrupt: Interrupt,
+    pub postgraphile: postgraphile::Usage,
     /// Whether the roles were inferred, so that one of them may turn out to be staff's.
     infers_roles: bool,
     published: HashMap<&'a Name, Vec<published::Publication<'a>>>,

@@ -269,16 +269,6 @@ pub(super) fn suggests_display(word: &str) -> bool {
         )
 }
 
-/// Whether a tag in a function's comment tells PostGraphile not to serve it.
-pub(super) fn omits_function(tag: &str) -> bool {
-    let mut parts = tag.split([' ', ',', '\t', '\r']).filter(|own| !own.is_empty()).peekable();
-    match parts.next() {
-        Some("@omit") => parts.peek().is_none() || parts.any(|own| own == "execute"),
-        Some("@behavior") => parts.eq(["-*"]),
-        _ => false,
-    }
-}
-
 /// What the settings of one feature share: their prefix and their first two words.
 pub(super) fn setting_family(setting: &str) -> &str {
     let leaf = setting.rfind('.').unwrap_or(0);

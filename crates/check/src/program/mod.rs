@@ -46,7 +46,7 @@ pub(crate) struct Program {
     functions: HashMap<usize, Analysis>,
 }
 
-fn address(function: &Function) -> usize {
+pub(crate) fn address(function: &Function) -> usize {
     std::ptr::from_ref(function).addr()
 }
 

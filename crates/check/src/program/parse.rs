@@ -1,11 +1,9 @@
 //! Parsed SQL, kept because the same policy text recurs on table after table.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock, PoisonError, RwLock},
-};
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use pg_query::{NodeEnum, protobuf::Node};
+use rustc_hash::FxHashMap as HashMap;
 
 use crate::catalog::Relation;
 

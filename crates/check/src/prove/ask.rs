@@ -1,11 +1,14 @@
 //! Single questions that the conformance rules put to the prover. Each answers true only on a proof.
 
+use std::collections::HashMap;
+
 use super::statement::{Attempt, Entry};
 use crate::{
-    catalog::{Command, ForeignKey, Function, Relation, Schema},
+    catalog::{Command, ForeignKey, Function, Policy, Relation, Schema},
     duties::Actor,
     logic::Formula,
     model::Model,
+    program::Uses,
     symbolic::{Action, Clause, Machine},
 };
 
@@ -19,43 +22,65 @@ pub(crate) enum Rows {
     AnyWithoutContext,
 }
 
-/// Whether the policies keep `role` from `rows` under `command`, whatever its privileges. With
-/// `restrictive_only`, the permissive policies are taken to admit everything.
-pub(crate) fn policies_deny(
-    schema: &Schema,
-    model: &Model,
-    role: &str,
-    table: &Relation,
-    command: Command,
+/// Whether the policies keep a role from one kind of row, whatever its privileges.
+pub(crate) struct Denials<'a> {
+    schema: &'a Schema<'a>,
+    model: &'a Model<'a>,
+    role: &'a str,
+    table: &'a Relation,
     rows: Rows,
-    restrictive_only: bool,
-) -> bool {
-    let mut machine = Machine::new(schema, model, role);
-    let row = machine.world().stored_row(table);
-    let (record, standing) = (machine.rows[row].values.clone(), machine.world().standing(row));
-    let wanted = match rows {
-        Rows::OtherTenants => standing.foreign,
-        Rows::Shared => standing.shared,
-        Rows::AnyWithoutContext => !machine.session.bound,
-    };
-    let clauses = match command {
-        Command::Insert => &[Clause::Check][..],
-        Command::Update => &[Clause::Using, Clause::Check],
-        _ => &[Clause::Using],
-    };
-    let restrictive: Vec<_> = schema
-        .policies(role, table, command)
-        .into_iter()
-        .filter(|policy| !policy.permissive)
-        .collect();
-    clauses.iter().all(|clause| {
-        let mut goals = match restrictive_only {
-            true => machine.policy_conditions(table, &restrictive, *clause, (&record, None)),
-            false => vec![machine.admits(table, command, *clause, &record)],
+    /// Commands mostly share their policies' expressions, and so their answers.
+    known: HashMap<Vec<(bool, Option<&'a str>)>, bool>,
+}
+
+impl<'a> Denials<'a> {
+    pub(crate) fn new(
+        schema: &'a Schema<'a>,
+        model: &'a Model<'a>,
+        role: &'a str,
+        table: &'a Relation,
+        rows: Rows,
+    ) -> Self {
+        Self { schema, model, role, table, rows, known: HashMap::new() }
+    }
+
+    /// With `restrictive_only`, the permissive policies are taken to admit everything.
+    pub(crate) fn under(&mut self, command: Command, restrictive_only: bool) -> bool {
+        let clauses = match command {
+            Command::Insert => &[Clause::Check][..],
+            Command::Update => &[Clause::Using, Clause::Check],
+            _ => &[Clause::Using],
+        };
+        let mut policies = self.schema.policies(self.role, self.table, command);
+        policies.retain(|policy| !(restrictive_only && policy.permissive));
+        clauses.iter().all(|&clause| {
+            let tests = policies.iter().map(|policy| (policy.permissive, clause.of(policy)));
+            let tests = tests.chain([(restrictive_only, None)]).collect();
+            if let Some(denies) = self.known.get(&tests) {
+                return *denies;
+            }
+            let denies = self.solve(command, clause, restrictive_only.then_some(&policies));
+            self.known.insert(tests, denies);
+            denies
+        })
+    }
+
+    fn solve(&self, command: Command, clause: Clause, only: Option<&[&'a Policy]>) -> bool {
+        let (mut machine, table) = (Machine::new(self.schema, self.model, self.role), self.table);
+        let row = machine.world().stored_row(table);
+        let (record, whose) = (machine.rows[row].values.clone(), machine.world().whose(row));
+        let wanted = match self.rows {
+            Rows::OtherTenants => whose.foreign,
+            Rows::Shared => whose.shared,
+            Rows::AnyWithoutContext => !machine.session.bound,
+        };
+        let mut goals = match only {
+            Some(policies) => machine.policy_conditions(table, policies, clause, (&record, None)),
+            None => vec![machine.admits(table, command, clause, &record)],
         };
         goals.extend([machine.rows[row].exists, wanted, machine.premises.no_forgery]);
         machine.impossible(&goals)
-    })
+    }
 }
 
 /// Whether no stored row of `table` can be as `describe` says.
@@ -151,5 +176,8 @@ pub(crate) fn function_has_tenant_data(
     model: &Model,
     function: &Function,
 ) -> bool {
-    meets_tenant_data(schema, model, &function.owner, Entry::Call(function))
+    let names_it = |uses: Uses| uses.relations.values().any(|(table, _)| model.is_owned(table));
+    names_it(model.program.uses(schema, function))
+        || names_it(model.program.summary(schema, function))
+        || meets_tenant_data(schema, model, &function.owner, Entry::Call(function))
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
+
 use super::statement::Entry;
 use crate::{
     catalog::{Name, Relation},
@@ -74,6 +76,11 @@ impl<'a> Notes<'a> {
 
     pub(super) fn tell(&mut self, fact: Fact, table: &'a Relation, source: Source<'a>) {
         self.learned.push(((fact, &table.name), source));
+    }
+
+    /// What was asked, once each, without what was learned.
+    pub(super) fn questions(&self) -> Self {
+        Self { asked: self.asked.iter().copied().unique().collect(), learned: Vec::new() }
     }
 
     pub(super) fn asked_any(&self, news: &HashSet<Key<'a>>) -> bool {

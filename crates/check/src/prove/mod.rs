@@ -1,9 +1,10 @@
 //! Decides each obligation: proved, suspected with scenarios that would show it, or open with the reason.
 //!
-//! Nothing here touches a database, and no proof sees another. What one learns that others need
-//! goes into [`Knowledge`], and those that asked are proved again.
+//! Nothing here touches a database. What one proof learns that others need goes into
+//! [`Knowledge`], and those that asked are proved again. A function is proved after its [`Callees`].
 
 pub(crate) mod ask;
+mod callees;
 mod knowledge;
 mod proof;
 pub(crate) mod reach;
@@ -14,11 +15,9 @@ mod ways;
 use std::{
     collections::HashMap,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
 use crate::{
@@ -26,21 +25,21 @@ use crate::{
     catalog::{ForeignKey, Name, Relation, Schema},
     duties::Obligation,
     model::{Model, Ownership},
+    progress::Progress,
+    threads,
 };
+use callees::Callees;
 use knowledge::Knowledge;
 pub(crate) use proof::{
     Candidate, Claim, Closure, Open, Proof, Support, Suspicion, Takeover, exposure,
 };
 pub(crate) use statement::{Kept, usual_work};
 
-/// The prover recurses as deeply as the SQL that it reads, within the limits in `symbolic`.
-const STACK_BYTES: usize = 512 << 20;
-const MAX_THREADS: usize = 8;
-
 struct Prover<'a> {
     schema: &'a Schema<'a>,
     model: &'a Model<'a>,
     knowledge: Knowledge<'a>,
+    callees: Callees<'a>,
     inflows: statement::Inflows<'a>,
     context_sources: Vec<statement::ContextSource<'a>>,
     /// For a table, the tables that belong to a tenant through it with no foreign key.
@@ -49,18 +48,7 @@ struct Prover<'a> {
     has_database: bool,
 }
 
-/// Runs `work`, whose values cannot leave their thread, on one with room for the parser.
-pub(crate) fn on_own_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let run =
-            || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work());
-        let thread =
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
-
-/// One proof for each obligation, in their order.
+/// One proof for each obligation, in their order. After an interrupt, those not finished are empty.
 pub(crate) fn all<'a>(
     schema: &'a Schema<'a>,
     model: &'a Model<'a>,
@@ -76,52 +64,50 @@ pub(crate) fn all<'a>(
         owning.filter(|(_, (table, key))| !table.foreign_keys.contains(key)).into_group_map();
     let knowledge = Knowledge::default();
     let context_sources = statement::context_sources(schema, model);
-    let mut prover =
-        Prover { schema, model, knowledge, inflows, context_sources, loose_children, has_database };
-    let style = ProgressStyle::with_template("proving {wide_bar} {pos}/{len} obligations")?;
-    let progress = ProgressBar::new(0).with_style(style);
+    let callees = Callees::new(schema, model);
+    let mut prover = Prover {
+        schema,
+        model,
+        knowledge,
+        callees,
+        inflows,
+        context_sources,
+        loose_children,
+        has_database,
+    };
+    let progress = Progress::new("proving", 0, "privileges")?;
     let mut proofs: Vec<_> = obligations.iter().map(|_| Proof::default()).collect();
     let mut due: Vec<_> = (0..obligations.len()).collect();
     // Knowledge only grows, so this ends.
-    while !due.is_empty() {
-        progress.inc_length(due.len().try_into()?);
-        for (place, proof) in prover.in_parallel(obligations, &due, &progress) {
-            proofs[place] = proof;
+    while !due.is_empty() && !model.interrupt.is_requested() {
+        progress.add_work(due.len());
+        let levels = due
+            .iter()
+            .copied()
+            .into_group_map_by(|place| prover.callees.depth(&obligations[*place]));
+        for (_, level) in levels.into_iter().sorted_by_key(|(depth, _)| *depth) {
+            let results = threads::map(&level, |place| {
+                prover
+                    .prove_unless_interrupted(&obligations[*place])
+                    .inspect(|_| progress.advance())
+            });
+            for (place, proof) in level.into_iter().zip(results) {
+                let Some(proof) = proof else { continue };
+                prover.callees.note(&obligations[place], &proof);
+                proofs[place] = proof;
+            }
         }
         let news = prover.knowledge.learn(due.iter().map(|place| &proofs[*place].notes));
         due = (0..proofs.len()).filter(|place| proofs[*place].notes.asked_any(&news)).collect();
     }
-    progress.finish_and_clear();
     Ok(proofs)
 }
 
 impl<'a> Prover<'a> {
-    fn in_parallel(
-        &self,
-        all: &[Obligation<'a>],
-        due: &[usize],
-        progress: &ProgressBar,
-    ) -> Vec<(usize, Proof<'a>)> {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let places = std::iter::from_fn(|| due.get(next.fetch_add(1, Ordering::Relaxed)));
-            let proofs = places.map(|place| (*place, self.prove(&all[*place])));
-            proofs.inspect(|_| progress.inc(1)).collect::<Vec<_>>()
-        };
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        std::thread::scope(|scope| {
-            // A thread that cannot be had leaves its share to this one.
-            let spawn = |_| {
-                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok()
-            };
-            let others: Vec<_> = (1..threads).filter_map(spawn).collect();
-            let mut proofs = work();
-            for thread in others {
-                proofs
-                    .extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            proofs
-        })
+    /// An interrupt makes the solver give up, so a proof that it cuts short is worth nothing.
+    fn prove_unless_interrupted(&self, obligation: &Obligation<'a>) -> Option<Proof<'a>> {
+        let goes_on = || !self.model.interrupt.is_requested();
+        goes_on().then(|| self.prove(obligation)).filter(|_| goes_on())
     }
 
     fn prove(&self, obligation: &Obligation<'a>) -> Proof<'a> {
@@ -129,7 +115,8 @@ impl<'a> Prover<'a> {
         let proof = catch_unwind(AssertUnwindSafe(|| {
             ways::ALL.iter().find_map(|way| way(self, obligation))
         }));
-        tracing::debug!(%actor, %right, object = obligation.object(), took = ?start.elapsed(), "examined");
+        let suspicions = proof.iter().flatten().map(|own| own.suspicions.len()).sum::<usize>();
+        tracing::debug!(%actor, %right, object = obligation.object(), took = ?start.elapsed(), suspicions, "examined");
         let why = match proof {
             Ok(Some(proof)) => return proof,
             Ok(None) => "which nothing here examines",

@@ -23,6 +23,8 @@ pub(crate) struct Proof<'a> {
     pub trusts: Vec<&'a Name>,
     pub takeovers: Vec<Takeover<'a>>,
     pub reaches_tenant_rows: bool,
+    /// Whether it is about a call that writes nothing and changes no setting.
+    pub(super) only_reads: bool,
     pub(super) notes: Notes<'a>,
 }
 
@@ -177,6 +179,10 @@ pub(crate) fn exposure(actor: Actor) -> Severity {
 }
 
 impl<'a> Proof<'a> {
+    pub(super) fn is_clean(&self) -> bool {
+        self.suspicions.is_empty() && self.open.is_empty()
+    }
+
     pub(super) fn suspects_serious_harm(&self) -> bool {
         self.suspicions.iter().any(|own| own.candidates[0].claim.severity.is_serious())
     }

@@ -41,7 +41,7 @@ pub(crate) fn reaches_own_rows(version: Version, role: &str, command: Command) -
             | Action::Write { new: Some(row), .. }
                 if model.is_owned(machine.rows[row].table) =>
             {
-                let own = machine.world().standing(row).own;
+                let own = machine.world().whose(row).own;
                 machine.algebra.and([effect.when, own])
             }
             _ => effect.when,
@@ -101,7 +101,7 @@ fn still_admits<'a>(
     let row = machine.world().stored_row(new.relation);
     let record: Record = (*machine.rows[row].values).clone();
     let own = if new.model.is_owned(new.relation) {
-        machine.world().standing(row).own
+        machine.world().whose(row).own
     } else {
         Formula::TRUE
     };

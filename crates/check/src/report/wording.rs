@@ -115,13 +115,21 @@ pub(crate) fn own_rows_hidden(actor: Actor, table: &Relation, error: Option<Stri
     by(actor, Finding::new(Rule::OwnRowsHidden, Class::Unproven, &table.name, message))
 }
 
-pub(crate) fn leaning(object: &str, table: &Name, forgery: Class) -> Finding {
+pub(crate) fn trusts_forgeable_rows(object: &str, table: &Name, forgery: Class) -> Finding {
     let verb = if forgery == Class::Leak { "can" } else { "may be able to" };
     let message = format!(
         "the proof looks rows up in {table}, where a tenant {verb} write rows that are not its own"
     );
     let finding = Finding::new(Rule::LeansOnForgeableTable, Class::Unproven, object, message);
     Finding { root: Some(Root::WritableTable(table.to_string())), ..finding }
+}
+
+/// It names no table, so none counts as isolated.
+pub(crate) fn interrupted() -> Finding {
+    let message =
+        "the check was interrupted: the leaks found so far are listed, and nothing else is proved";
+    let help = "Run the check again, and let it finish.".to_owned();
+    Finding { help, ..Finding::new(Rule::NotUnderstood, Class::Unproven, "the database", message) }
 }
 
 /// Roles that reach nothing are no evidence of isolation.

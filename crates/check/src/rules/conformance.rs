@@ -7,8 +7,9 @@ use crate::{
     Access, Class, Finding,
     catalog::{Command, Function, PUBLIC, Privilege, Relation, Schema},
     model::{Model, Ownership},
-    prove::ask::{self, Rows},
+    prove::ask::{self, Denials, Rows},
     sql::{ident, literal},
+    threads,
 };
 
 /// Checks the conformance rules.
@@ -17,9 +18,13 @@ pub(crate) fn conformance(schema: &Schema, model: &Model) -> Vec<Finding> {
     for role in &model.roles {
         audit.role(role);
     }
-    for table in schema.tables().filter(|table| !table.extension) {
+    let tables = schema.tables().filter(|table| !table.extension).collect_vec();
+    let of_tables = threads::map(&tables, |table| {
+        let mut audit = Audit { schema, model, findings: Vec::new() };
         audit.table(table);
-    }
+        audit.findings
+    });
+    audit.findings.extend(of_tables.into_iter().flatten());
     for function in &schema.catalog.functions {
         if function.definer && !function.extension {
             audit.definer(function);
@@ -154,7 +159,7 @@ impl Audit<'_, '_> {
         rows: Rows,
         wall: bool,
     ) -> bool {
-        ask::policies_deny(self.schema, self.model, role, table, command, rows, wall)
+        Denials::new(self.schema, self.model, role, table, rows).under(command, wall)
     }
 
     fn has_policy(&self, role: &str, table: &Relation, command: Command, permissive: bool) -> bool {
@@ -167,13 +172,14 @@ impl Audit<'_, '_> {
     fn policies(&mut self, role: &str, table: &Relation) {
         let (name, who) = (&table.name, ident(role));
         let held = self.commands(role, table);
+        let mut foreign = Denials::new(self.schema, self.model, role, table, Rows::OtherTenants);
+        let mut unbound =
+            Denials::new(self.schema, self.model, role, table, Rows::AnyWithoutContext);
         let unwalled = |command: &&Command| {
-            !self.has_policy(role, table, **command, false)
-                || !self.denies(role, table, **command, Rows::OtherTenants, true)
+            !self.has_policy(role, table, **command, false) || !foreign.under(**command, true)
         };
         let open = |command: &&Command| {
-            self.has_policy(role, table, **command, true)
-                && !self.denies(role, table, **command, Rows::AnyWithoutContext, false)
+            self.has_policy(role, table, **command, true) && !unbound.under(**command, false)
         };
         let unadmitted = |command: &&Command| !self.has_policy(role, table, **command, true);
         let ungranted = |command: &&Command| {

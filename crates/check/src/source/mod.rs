@@ -9,7 +9,6 @@ mod declared;
 mod files;
 mod migrate;
 mod origins;
-mod progress;
 mod repair;
 mod scratch;
 mod script;

@@ -11,13 +11,12 @@ use partywall_store::Endpoint;
 
 use super::copy::Copier;
 use super::files::{self, Input, Plan, Tool, Unrun};
-use super::progress::Progress;
 use super::repair::{Drivers, NeedsNewer, STAND_INS, Skip};
 use super::script::{self, Reader, Script, Step};
 use super::session::Session;
 use super::supabase::{self, Supabase};
 use super::{Database, Loaded, Skipped, archive, declared, migrate, snapshot};
-use crate::{Location, Options, catalog};
+use crate::{Location, Options, catalog, progress::Progress};
 
 const BY_URL: &str =
     "To check a database that has been migrated, run:\n  partywall check \"$DATABASE_URL\"";
@@ -185,14 +184,14 @@ impl Recipe {
             false => Server::scratch(&self.installation).await?,
         };
         let mut session = Session::open(&server, &self).await?;
-        let mut progress =
-            Progress::new(self.scripts.iter().map(|script| script.steps.len()).sum())?;
+        let statements = self.scripts.iter().map(|script| script.steps.len()).sum();
+        let progress = Progress::new("loading", statements, "statements")?;
         for script in self.scripts.iter() {
-            session.run(script, &mut progress).await?;
+            session.run(script, &progress).await?;
         }
         session.settle(self.database.as_deref()).await?;
         for script in &self.additions {
-            session.run(script, &mut progress).await?;
+            session.run(script, &progress).await?;
         }
         drop(progress);
         let (name, record) = session.finish().await?;

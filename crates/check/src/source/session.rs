@@ -14,12 +14,12 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::origins::{self, Marks};
-use super::progress::Progress;
 use super::repair::{self, Remedy, Repairs, Skip};
 use super::scratch::Recipe;
 use super::script::{Pattern, Script, Statement, Step, pattern};
 use super::supabase::{self, Supabase};
 use super::{migrate, server_log};
+use crate::progress::Progress;
 use crate::{Location, sql};
 
 const STATEMENT_SECONDS: u64 = 120;
@@ -105,7 +105,7 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    pub(super) async fn run(&mut self, script: &Script, progress: &mut Progress) -> Result<()> {
+    pub(super) async fn run(&mut self, script: &Script, progress: &Progress) -> Result<()> {
         if let Some(query) = &script.only_if
             && self.execute(query).await? == ["f"]
         {

@@ -74,7 +74,7 @@ impl<'a> Machine<'a> {
         self.facts.searches[searches..].iter_mut().for_each(|search| search.is_alone = true);
         for row in second.start.rows..second.end.rows {
             if self.rows[row].state == State::Stored {
-                let foreign = self.world().standing(row).foreign;
+                let foreign = self.world().whose(row).foreign;
                 self.algebra.assume(&[self.rows[row].exists], !foreign);
             }
         }

@@ -263,6 +263,9 @@ impl<'a> Machine<'a> {
         let skipped = if function.strict { self.algebra.or(nulls) } else { Formula::FALSE };
         let (mark, failures) = (self.mark(), std::mem::take(&mut self.history.failures));
         let returned = self.under(!skipped, |machine| {
+            if let Some(returned) = machine.call_proved(function, &given) {
+                return returned;
+            }
             machine.in_frame(frame, |machine| {
                 let body = |machine: &mut Self| {
                     machine.with_settings(&function.settings, |machine| machine.body(function))
@@ -278,7 +281,7 @@ impl<'a> Machine<'a> {
         self.history.failures = failures;
         self.attribute_signals(mark, &given);
         if !is_inlined(function) {
-            self.shelter_reads(mark);
+            self.add_planner_barrier(mark);
         }
         let mut shaped = self.shaped(function, returned.rows.record);
         for (_, value) in &mut shaped.fields {

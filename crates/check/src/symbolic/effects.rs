@@ -54,7 +54,7 @@ pub(crate) struct Effect<'a> {
     pub elevated: bool,
     /// A row in a subquery or on the optional side of a join counts even where the outer row is
     /// then dropped, so a condition on the variables of these ranges does not excuse it.
-    blind_to: Vec<Range<Term>>,
+    unfiltered_by: Vec<Range<Term>>,
 }
 
 /// A point in the evaluation, to tell later what came after it.
@@ -98,7 +98,7 @@ impl<'a> Machine<'a> {
             via,
             fired_by: None,
             elevated,
-            blind_to: Vec::new(),
+            unfiltered_by: Vec::new(),
         });
     }
 
@@ -146,15 +146,15 @@ impl<'a> Machine<'a> {
         for place in effects {
             let effect = &self.effects[place];
             if matches!(effect.action, Action::Read { .. }) && effect.when != Formula::FALSE {
-                let is_blind = |variables: &BTreeSet<Term>| {
+                let is_inner = |variables: &BTreeSet<Term>| {
                     effect
-                        .blind_to
+                        .unfiltered_by
                         .iter()
                         .any(|range| variables.range(range.clone()).next().is_some())
                 };
-                let parts = conjuncts
-                    .iter()
-                    .filter(|(_, variables)| effect.blind_to.is_empty() || !is_blind(variables));
+                let parts = conjuncts.iter().filter(|(_, variables)| {
+                    effect.unfiltered_by.is_empty() || !is_inner(variables)
+                });
                 excused.push((
                     place,
                     parts.map(|(part, _)| *part).chain([effect.when]).collect::<Vec<_>>(),
@@ -171,13 +171,13 @@ impl<'a> Machine<'a> {
     pub(super) fn loosen_reads(&mut self, mark: Mark) {
         let range = mark.terms..self.algebra.mark();
         for effect in &mut self.effects[mark.effects..] {
-            effect.blind_to.retain(|inner| inner.start < range.start);
-            effect.blind_to.push(range.clone());
+            effect.unfiltered_by.retain(|inner| inner.start < range.start);
+            effect.unfiltered_by.push(range.clone());
         }
     }
 
     /// The caller's conditions run only after those that rows read since `mark` have met so far.
-    pub(super) fn shelter_reads(&mut self, mark: Mark) {
+    pub(super) fn add_planner_barrier(&mut self, mark: Mark) {
         for effect in &mut self.effects[mark.effects..] {
             if let Action::Read { exposed, .. } = &mut effect.action {
                 *exposed = effect.when;

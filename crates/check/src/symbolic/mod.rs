@@ -24,6 +24,7 @@ mod overload;
 pub(crate) mod places;
 mod plpgsql;
 mod policies;
+mod proved;
 mod query;
 mod scan;
 mod session;
@@ -102,6 +103,8 @@ pub(crate) struct Machine<'a> {
     pub impostors: Vec<Impostor<'a>>,
     /// Immutable functions that read a setting, and whose result a cached plan therefore keeps.
     pub frozen: Vec<&'a Function>,
+    /// Functions that only read, and whose outcome depends on no other tenant's rows.
+    pub proved: Vec<&'a Function>,
 
     frame: Frame<'a>,
     /// The condition under which execution has come here.
@@ -152,6 +155,7 @@ impl<'a> Machine<'a> {
             impostors: Vec::new(),
             shadowed: Vec::new(),
             frozen: Vec::new(),
+            proved: Vec::new(),
             shadowable: IndexMap::new(),
             frame: Frame::of_session(role),
             path: Formula::TRUE,

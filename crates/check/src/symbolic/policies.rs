@@ -16,6 +16,14 @@ pub(crate) enum Clause {
     Check,
 }
 
+impl Clause {
+    /// The policy's expression for it, if it has one.
+    pub(crate) fn of(self, policy: &Policy) -> Option<&str> {
+        let check = policy.check.as_deref().filter(|_| self == Self::Check);
+        check.or(policy.using.as_deref())
+    }
+}
+
 /// One way in which a permissive policy can pass a row.
 #[derive(Clone)]
 pub(crate) struct Alternative<'a> {
@@ -148,8 +156,7 @@ impl<'a> Machine<'a> {
     ) -> Vec<Formula> {
         let mut conditions = Vec::new();
         for &policy in policies {
-            let check = policy.check.as_ref().filter(|_| clause == Clause::Check);
-            let Some(sql) = check.or(policy.using.as_ref()) else { continue };
+            let Some(sql) = clause.of(policy) else { continue };
             let frame = Frame { in_policy: true, ..self.frame.for_catalog_sql() }
                 .with_source(&table.name.name, row);
             let mut sources = self.model.publications(table).iter().flat_map(|own| &own.sources);

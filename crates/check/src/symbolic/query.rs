@@ -94,7 +94,7 @@ impl Machine<'_> {
             )
         };
         if is_real(&select.limit_count) || is_real(&select.limit_offset) {
-            self.shelter_reads(mark);
+            self.add_planner_barrier(mark);
         }
         rows
     }
@@ -264,7 +264,7 @@ impl Machine<'_> {
             self.loosen_reads(mark);
         }
         if (always && !grouped) || has_whole_window {
-            self.shelter_reads(mark);
+            self.add_planner_barrier(mark);
         }
         let present = if always { Formula::TRUE } else { input };
         Rows { when: self.algebra.and(expansions.into_iter().chain([present, having])), record }
@@ -343,7 +343,7 @@ impl Machine<'_> {
             when
         };
         self.loosen_reads(mark);
-        self.shelter_reads(mark);
+        self.add_planner_barrier(mark);
         found
     }
 

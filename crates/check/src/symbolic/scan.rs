@@ -80,7 +80,7 @@ impl<'a> Machine<'a> {
                 }
             });
         if is_barrier(view) || relation.kind == RelationKind::MaterializedView {
-            self.shelter_reads(mark);
+            self.add_planner_barrier(mark);
         }
         let mut record = Record::default();
         for (place, column) in relation.columns.iter().enumerate() {

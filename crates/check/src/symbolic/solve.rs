@@ -134,7 +134,7 @@ impl<'a> Machine<'a> {
         let asked: Vec<_> = goals.iter().flat_map(|goal| self.algebra.conjuncts(*goal)).collect();
         let usual = usual.into_iter().filter(|premise| !asked.contains(&!*premise));
         let goals: Vec<_> = goals.iter().copied().chain(usual).collect();
-        for _ in 0..MAX_REFINEMENTS {
+        for _ in (0..MAX_REFINEMENTS).take_while(|_| !self.model.interrupt.is_requested()) {
             match self.solver.solve(&self.algebra, &goals) {
                 Answer::Possible(example) if self.refine(&example) => {}
                 answer => return answer,

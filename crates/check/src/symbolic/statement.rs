@@ -284,7 +284,7 @@ impl<'a> Machine<'a> {
         let clash = self.algebra.and(clash);
         // The index has picked the row before the condition sees it.
         self.filter_reads(mark, clash);
-        self.shelter_reads(mark);
+        self.add_planner_barrier(mark);
         let when = self.filtered(mark, clash, &[], conflict.where_clause.as_deref());
         self.change_target(&target, Command::Update, &conflict.target_list, when, mark)
     }

@@ -145,7 +145,7 @@ impl<'a> Machine<'a> {
             let when = machine.algebra.and([base.when, shown.when]);
             machine.filter_reads(mark, when);
             if view.security_barrier {
-                machine.shelter_reads(mark);
+                machine.add_planner_barrier(mark);
             }
             Target {
                 relation,

@@ -101,6 +101,7 @@ impl<'a> Runner<'a> {
     ) -> Result<Option<Trial>> {
         let mut best: Option<Trial> = None;
         for scenario in candidate.scenarios.iter().take(most) {
+            let start = std::time::Instant::now();
             let mut trial = self.run(scenario).await?;
             if trial.outcome == Outcome::ShownByError
                 && !trial.shows_value
@@ -108,7 +109,7 @@ impl<'a> Runner<'a> {
             {
                 trial.outcome = Outcome::NotShown(None);
             }
-            tracing::debug!(?trial.outcome, candidate.claim.deed, "tried a witness:\n{}", trial.sql);
+            tracing::debug!(?trial.outcome, took = ?start.elapsed(), candidate.claim.deed, "tried a witness:\n{}", trial.sql);
             let is_lesser = !trial.shows_value && candidate.claim.lesser_deed.is_some();
             if trial.outcome == Outcome::NotRun {
                 return Ok(Some(trial));

@@ -95,8 +95,14 @@ impl<'a> Runner<'a> {
         Self { known: Known::new(schema, model), sessions, misses: (0, 0), shrinks: 0 }
     }
 
+    /// After an interrupt, scripts are only written.
+    fn heed_interrupt(&mut self) {
+        self.sessions.take_if(|_| self.known.model.interrupt.is_requested());
+    }
+
     /// Fails only when the database cannot be reached.
     pub(crate) async fn run(&mut self, scenario: &Scenario<'a>) -> Result<Trial> {
+        self.heed_interrupt();
         let mut plan = Plan::new(&self.known, scenario);
         // A foreign table's rows are on another server, which no witness may touch.
         let is_local = scenario.rows.iter().all(|row| row.table.kind != RelationKind::Foreign);
@@ -118,6 +124,7 @@ impl<'a> Runner<'a> {
         role: &'a str,
         function: &'a Function,
     ) -> Result<Option<String>> {
+        self.heed_interrupt();
         let Some(sessions) = &mut self.sessions else { return Ok(None) };
         let calls = if self.misses.1 < MAX_MISSES.1 { probe::MOST_CALLS } else { probe::FEW_CALLS };
         let Some(hit) = probe::probe(&self.known, sessions, role, function, calls).await? else {

@@ -20,7 +20,7 @@ pub(super) struct Run {
 }
 
 /// A failure of anything but the attack.
-pub(super) struct Setback {
+pub(super) struct SetupFailure {
     /// The rows that were being inserted.
     pub rows: Vec<SeedId>,
     pub failure: Failure,
@@ -29,13 +29,13 @@ pub(super) struct Setback {
 pub(super) async fn execute(
     script: &Script,
     sessions: &mut Sessions<'_>,
-) -> Result<Result<Run, Box<Setback>>> {
+) -> Result<Result<Run, Box<SetupFailure>>> {
     let statements: Vec<_> = script.steps.iter().map(|(_, sql)| sql.as_str()).collect();
     Ok(interpret(script, sessions.transact(&statements, &script.settings).await?))
 }
 
 /// `replies` end at the first failure.
-pub(super) fn interpret(script: &Script, replies: Vec<Reply>) -> Result<Run, Box<Setback>> {
+pub(super) fn interpret(script: &Script, replies: Vec<Reply>) -> Result<Run, Box<SetupFailure>> {
     let mut run = Run::default();
     for ((part, _), reply) in script.steps.iter().zip(replies) {
         match (part, reply) {
@@ -55,13 +55,13 @@ pub(super) fn interpret(script: &Script, replies: Vec<Reply>) -> Result<Run, Box
                     table,
                     constraint,
                 };
-                return Err(Box::new(Setback { rows: Vec::new(), failure }));
+                return Err(Box::new(SetupFailure { rows: Vec::new(), failure }));
             }
             (_, Ok(_)) => {}
             (Part::Seed(rows), Err(failure)) => {
-                return Err(Box::new(Setback { rows: rows.clone(), failure }));
+                return Err(Box::new(SetupFailure { rows: rows.clone(), failure }));
             }
-            (_, Err(failure)) => return Err(Box::new(Setback { rows: Vec::new(), failure })),
+            (_, Err(failure)) => return Err(Box::new(SetupFailure { rows: Vec::new(), failure })),
         }
     }
     Ok(run)

@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 use super::{
     Choice, Oracle, Outcome, Scenario, SeedId,
     plan::{Plan, Value, slots_in},
-    run::{Run, Setback, execute, steadily_differ},
+    run::{Run, SetupFailure, execute, steadily_differ},
     script::{Script, Seeding},
     search::{Refusal, settle},
     sessions::{Failure, Powers, Sessions},
@@ -134,10 +134,11 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
             if self.powers.superuser && self.must_skip_triggers() {
                 self.seeding = Seeding::Replica;
             }
-            let Setback { rows, failure } = match execute(&self.script(&[]), self.sessions).await? {
-                Ok(run) => return Ok(Ok(run)),
-                Err(setback) => *setback,
-            };
+            let SetupFailure { rows, failure } =
+                match execute(&self.script(&[]), self.sessions).await? {
+                    Ok(run) => return Ok(Ok(run)),
+                    Err(failed) => *failed,
+                };
             repairs += 1;
             if failure.code == SqlState::RAISE_EXCEPTION
                 && matches!(rows[..], [only] if self.is_forbidden(only))
@@ -255,7 +256,7 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
         for side in [1, 0].into_iter().cycle().take(2 * NOISY_RUNS - 1) {
             let run = match execute(&scripts[side], self.sessions).await? {
                 Ok(run) => run,
-                Err(setback) => return Ok(Err(setback.failure.message)),
+                Err(failed) => return Ok(Err(failed.failure.message)),
             };
             tallies[side].push(run.tally());
             let [with, without] = &tallies;

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod callees;
 mod case;
 mod conformance;
 mod diff;
@@ -14,6 +15,7 @@ mod limits;
 mod meant;
 mod obligations;
 mod ordinary;
+mod postgraphile;
 mod projects;
 mod property;
 mod questions;

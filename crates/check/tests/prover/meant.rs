@@ -11,7 +11,7 @@ use crate::{
 const DEFINER: &str = "language sql stable security definer set search_path = ''";
 
 /// Every leak has a question, a yes settles them all, and each of `faults` still leaks after it.
-async fn assert_asked(schema: &str, declaration: &str, faults: &[&str]) {
+pub(crate) async fn assert_asked(schema: &str, declaration: &str, faults: &[&str]) {
     let asked = plain(schema).await;
     let text = asked.to_text(TextStyle::default());
     assert!(asked.questions.iter().any(|own| own.declaration.contains(declaration)), "{text}");
@@ -29,7 +29,7 @@ async fn assert_asked(schema: &str, declaration: &str, faults: &[&str]) {
 }
 
 /// Some critical or high leak has no question.
-async fn assert_plain(schema: &str) {
+pub(crate) async fn assert_plain(schema: &str) {
     let report = plain(schema).await;
     let is_plain = |&(severity, is_asked): &(_, bool)| severity <= Severity::High && !is_asked;
     assert!(
@@ -246,27 +246,25 @@ async fn what_only_a_setting_opens_is_asked_about_as_that_setting() {
 }
 
 #[tokio::test]
-async fn a_function_that_the_api_is_told_to_leave_out() {
-    let function = |body: &str, comment: &str| {
-        format!(
-            "{TEAMS} create function f(team uuid) returns setof text language sql security definer set search_path = ''
-                as $$ {body} $$; comment on function f is E'{comment}';"
-        )
-    };
-    let read = "select body from public.pages where team_id = team";
-    let faults = [
+async fn a_function_that_no_caller_can_name() {
+    let schema = format!(
+        "{TEAMS} create function f(team uuid) returns setof text {DEFINER}
+            as 'select body from public.pages where team_id = team';"
+    );
+    let options = answers(
+        "version = 1\n[[declare]]\nunserved_functions = ['public.f']\nreason = 'For triggers.'",
+    );
+    assert_eq!(check(&schema, &options).await.unwrap().verdict, Verdict::Isolated);
+    for fault in [
         "create function g(team uuid) returns setof text language sql as 'select public.f(team)'",
         &*format!(
             "create function g(team uuid) returns setof text {DEFINER} as 'select public.f(team)'"
         ),
         "create view bodies with (security_invoker) as select f('00000000-0000-4000-8000-000000000001')",
-    ];
-    let declaration = r#"unserved_functions = ["public.f"]"#;
-    assert_asked(&function(read, "@omit\\nFor triggers."), declaration, &faults).await;
-
-    assert_plain(&function(read, "@omit filter")).await;
-    let join = "insert into public.seats values (team, auth.uid()) returning 'joined'";
-    assert_plain(&function(join, "@omit")).await;
+    ] {
+        let report = check(&format!("{schema}{fault}"), &options).await.unwrap();
+        assert_eq!(report.verdict, Verdict::Leaks, "{fault}");
+    }
 }
 
 #[tokio::test]

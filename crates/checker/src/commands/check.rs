@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use partywall_check::{Baseline, Report, Severity, TextStyle, Threshold};
+use partywall_check::{Baseline, Interrupt, Report, Severity, TextStyle, Threshold};
 
 use super::model_args::{self, ModelArgs};
 use crate::{output, status::Status};
@@ -49,27 +49,29 @@ enum Format {
     Html,
 }
 
-pub(crate) async fn run(args: Args) -> Result<Status> {
+pub(crate) async fn run(args: Args, interrupt: Interrupt) -> Result<Status> {
     let Args { strict, verbose, fail_on, .. } = args;
     let threshold = Threshold { fail_on, strict };
     let mut config = args.model.resolve(args.sources.first().map(String::as_str))?;
-    config.options.confirm = args.confirm;
+    (config.options.confirm, config.options.interrupt) = (args.confirm, interrupt);
     let source = model_args::sources(args.sources, &config)?;
     let mut baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
 
     let mut report = partywall_check::check(&source, &config.options).await?;
 
+    // A partial report says nothing about what is stale or gone, and is no baseline.
+    let is_whole = !config.options.interrupt.is_requested();
     let warnings = report.suppress(&config.suppressions, output::now().date());
-    for warning in warnings.into_iter().chain(report.stale_declarations()) {
+    for warning in warnings.into_iter().chain(report.stale_declarations()).filter(|_| is_whole) {
         eprintln!("warning: {warning}");
     }
-    if let Some(file) = &args.write_baseline {
+    if let Some(file) = args.write_baseline.as_ref().filter(|_| is_whole) {
         std::fs::write(file, output::json(baseline.insert(Baseline::of(&report)))?)
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
     if let Some(gone @ 1..) = baseline.map(|baseline| baseline.accept(&mut report)) {
         // Beside an open finding, an entry may be left over because its leak has grown worse.
-        if !report.open_findings().any(|finding| threshold.fails(finding)) {
+        if is_whole && !report.open_findings().any(|finding| threshold.fails(finding)) {
             eprintln!(
                 "note: {gone} of the baseline's findings are gone; renew it with --write-baseline"
             );
@@ -88,6 +90,7 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
             output::now().date(),
         ),
     })?;
+    crate::interrupt::stop_if_signalled();
     Ok(status(&report, threshold))
 }
 

@@ -8,6 +8,8 @@ mod init;
 mod model_args;
 mod snapshot;
 
+use partywall_check::Interrupt;
+
 pub use self::model_args::ModelArgs;
 use crate::status::Status;
 
@@ -29,9 +31,10 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<Status> {
-        crate::interrupt::stops_scratch_servers()?;
+        let interrupt = Interrupt::default();
+        crate::interrupt::stops_after_report(&interrupt)?;
         match self {
-            Self::Check(args) => check::run(args).await,
+            Self::Check(args) => check::run(args, interrupt).await,
             Self::Fix(args) => fix::run(args).await,
             Self::Diff(args) => diff::run(args).await,
             Self::Init(args) => init::run(args).await,

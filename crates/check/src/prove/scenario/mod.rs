@@ -213,7 +213,7 @@ impl<'m, 'a> Builder<'m, 'a> {
         {
             return self.values.slot(key);
         }
-        let foreign = self.values.machine.world().standing(row).foreign;
+        let foreign = self.values.machine.world().whose(row).foreign;
         let is_undecided = key.is_some_and(|key| key != Term::NULL);
         if !is_undecided && self.values.holds(foreign) {
             self.other_tenant()

@@ -55,7 +55,7 @@ pub(in crate::prove) fn on_foreign_row<'a>(
     let machine = &mut attempt.machine;
     let row = machine.world().stored_row(table);
     let foreign = if prover.model.is_owned(table) {
-        machine.world().standing(row).foreign
+        machine.world().whose(row).foreign
     } else {
         Formula::TRUE
     };

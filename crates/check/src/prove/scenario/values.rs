@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
+use rustc_hash::FxHashSet;
+
 use crate::{
     logic::{Example, Formula, HOLE, Node, Shape, Term},
     options::{CLAIMS, Input},
@@ -367,6 +369,9 @@ impl<'m, 'a> Values<'m, 'a> {
 
     /// States the comparisons that choosing different values does not settle by itself.
     pub(super) fn state_comparisons(&mut self) {
+        let (logic, classes) = (&self.machine.algebra, &self.example.classes);
+        let applied = classes.terms().filter(|term| matches!(logic.shape(*term), Shape::Apply(..)));
+        let applied: FxHashSet<_> = applied.map(|term| classes.of(term)).collect();
         for &literal in &self.example.literals {
             let logic = &self.machine.algebra;
             let (left, operator, right) = match (logic.node(literal), literal.is_negated()) {
@@ -378,12 +383,7 @@ impl<'m, 'a> Values<'m, 'a> {
                 }
                 (Node::And(_), _) => continue,
             };
-            let applies = |term| {
-                self.example
-                    .members(term)
-                    .iter()
-                    .any(|member| matches!(logic.shape(*member), Shape::Apply(..)))
-            };
+            let applies = |term| applied.contains(&self.example.classes.of(term));
             let is_value = |term| {
                 logic.text(term).is_some_and(|text| {
                     !["", "true", "false", &self.machine.model.shared_value].contains(&text)

@@ -132,6 +132,7 @@ pub(in crate::prove) struct Attempt<'a> {
     pub(super) rows_met: usize,
     /// `None` for a query, all of whose rows are its answer.
     pub(super) run: Option<Run<'a>>,
+    pub(super) served_row: Option<(RowId, Formula)>,
     again: Option<Again<'a>>,
     answers: Option<Formula>,
     differs: Option<Formula>,
@@ -159,6 +160,7 @@ impl<'a> Attempt<'a> {
             given: Formula::TRUE,
             rows_met: 0,
             run: None,
+            served_row: None,
             again: None,
             answers: None,
             differs: None,
@@ -186,7 +188,19 @@ impl<'a> Attempt<'a> {
         actor: Actor<'a>,
         entry: Entry<'a>,
     ) -> Self {
+        Self::run_without(schema, model, actor, entry, Vec::new())
+    }
+
+    /// The same without the bodies of `proved`, which are known to tell the actor nothing.
+    pub(super) fn run_without(
+        schema: &'a Schema<'a>,
+        model: &'a Model<'a>,
+        actor: Actor<'a>,
+        entry: Entry<'a>,
+        proved: Vec<&'a Function>,
+    ) -> Self {
         let mut attempt = Self::begun(schema, model, actor, entry);
+        attempt.machine.proved = proved;
         attempt.perform();
         attempt
     }
@@ -229,7 +243,7 @@ impl<'a> Attempt<'a> {
             }
             if matches!(earlier, Earlier::Only(_, table) if table.name == row.table.name && row.state == State::Stored)
             {
-                let own = machine.world().standing(id).own;
+                let own = machine.world().whose(id).own;
                 given.push(machine.algebra.or([!row.exists, !own, staged]));
             }
         }
@@ -345,7 +359,7 @@ impl<'a> Attempt<'a> {
         Box::new(move |machine, is_alone| {
             let mut when = target.as_ref().map_or(Formula::TRUE, |target| target.when);
             if let Some(row) = target.as_ref().and_then(Target::stored_row).filter(|_| is_alone) {
-                let foreign = machine.world().standing(row).foreign;
+                let foreign = machine.world().whose(row).foreign;
                 when = machine.algebra.and([when, !foreign]);
             }
             let change = Change::new(command, target.as_ref(), assignments.clone());

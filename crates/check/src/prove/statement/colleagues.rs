@@ -21,7 +21,7 @@ impl<'a> Examination<'_, 'a> {
         for effect in effects.iter().filter(|own| own.fired_by.is_none()) {
             let Action::Write { old, new } = effect.action else { continue };
             let machine = &mut self.attempt.machine;
-            let rows = old.into_iter().chain(new).map(|row| machine.world().standing(row).foreign);
+            let rows = old.into_iter().chain(new).map(|row| machine.world().whose(row).foreign);
             let ways = rows.chain([effect.when]).collect_vec();
             elsewhere.push(machine.algebra.and(ways));
         }
@@ -29,7 +29,7 @@ impl<'a> Examination<'_, 'a> {
         for effect in &effects {
             let Action::Write { old, new } = effect.action else { continue };
             let (machine, row) = (&mut self.attempt.machine, old.or(new).unwrap_or_default());
-            let (table, own) = (machine.rows[row].table, machine.world().standing(row).own);
+            let (table, own) = (machine.rows[row].table, machine.world().whose(row).own);
             let claim = |deed| Claim::new(Rule::MembershipCrossesTenants, actor, &object, deed);
             if matches!(model.places(table), [only] if only.ties.is_empty()) {
                 continue;

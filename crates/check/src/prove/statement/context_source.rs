@@ -110,7 +110,7 @@ impl<'a> Examination<'_, 'a> {
             let fits = machine.algebra.key_types.iter().any(|own| own.kind == value.ty.kind)
                 || value.ty.kind.is_text()
                 || matches!(value.ty.kind, Kind::Json | Kind::Array);
-            let foreign = machine.world().standing_of_key(&value).foreign;
+            let foreign = machine.world().whose_of_key(&value).foreign;
             if fits && !machine.impossible(&[effect.when, !stays, foreign]) {
                 let actor = self.attempt.actor;
                 let deed = format!(

@@ -6,7 +6,7 @@ use super::{Attempt, Entry, Harm, meant};
 use crate::{
     Topic,
     logic::{Formula, Term},
-    model::{Ownership, Subject, names, published, unique_value},
+    model::{Ownership, Subject, names, postgraphile, published, unique_value},
     sql::{ident, literal},
     symbolic::{Action, Cases, Effect, Reading, State, Via},
 };
@@ -49,6 +49,10 @@ pub(super) fn find<'a>(
         _ if harm.is_write() => finder.writable_bucket(),
         _ => {}
     }
+    if let Some((_, is_served)) = finder.attempt.served_row() {
+        let (topic, subject) = postgraphile::subject();
+        finder.add(topic, subject, !is_served, true);
+    }
     if !is_anonymous {
         finder.queue();
         finder.default_tenant();
@@ -90,10 +94,10 @@ impl Finder<'_, '_> {
             return;
         };
         let (key, value) = (ident(key), literal(&model.shared_value));
-        let standing = self.attempt.machine.world().standing(row);
+        let whose = self.attempt.machine.world().whose(row);
         for (test, rows) in [
-            (format!("{key} IS NULL"), standing.unassigned),
-            (format!("{key} = {value}"), standing.shared),
+            (format!("{key} IS NULL"), whose.unassigned),
+            (format!("{key} = {value}"), whose.shared),
         ] {
             let machine = &mut self.attempt.machine;
             let when = machine.algebra.and([rows, !machine.session.bound]);
@@ -105,6 +109,7 @@ impl Finder<'_, '_> {
 
     /// The path looks the row's tenant up, and that tenant's own row is published.
     fn rows_of_public_tenant(&mut self) {
+        let served = self.attempt.served_row().map(|(row, _)| row);
         let (row, machine) = (self.harm.row(), &mut self.attempt.machine);
         let (model, table) = (machine.model, machine.rows[row].table);
         let Some((root, key)) = model.root.and_then(|root| Some((root, model.key(root)?))) else {
@@ -113,7 +118,8 @@ impl Finder<'_, '_> {
         let tenants = machine.rows[..self.attempt.rows_met].iter();
         let tenants =
             tenants.positions(|own| own.table.name == root.name && own.state == State::Stored);
-        let tenants = tenants.collect_vec();
+        let served = served.filter(|own| model.is_root(machine.rows[*own].table));
+        let tenants = tenants.chain(served).collect_vec();
         if model.is_root(table) || tenants.is_empty() || model.publications(root).is_empty() {
             return;
         }
@@ -229,7 +235,7 @@ impl Finder<'_, '_> {
         for text in spelt.unique().map(str::to_owned).collect_vec() {
             let machine = &mut self.attempt.machine;
             let (is_theirs, foreign) =
-                (machine.algebra.spells(&key, &text), machine.world().standing(row).foreign);
+                (machine.algebra.spells(&key, &text), machine.world().whose(row).foreign);
             let ordinary = [meant::no_switch(machine), machine.premises.no_special_claim];
             let by_tenants = [&[self.effect.when, bound, foreign, is_theirs], &ordinary[..]];
             let is_fallback = machine.impossible(&by_tenants.concat());

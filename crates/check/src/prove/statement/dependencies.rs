@@ -2,7 +2,7 @@
 
 use super::{
     Attempt, Claim, Entry, Examination, Harm,
-    search::{Found, search},
+    search::{Found, Wanted, search},
 };
 use crate::{
     Access, Rule,
@@ -177,9 +177,11 @@ impl Attempt<'_> {
             _ => None,
         });
         let (row, when) = read.filter(|_| machine.model.is_owned(table))?;
-        let own = machine.world().standing(row).own;
+        let own = machine.world().whose(row).own;
         let goal = machine.algebra.and([when, own]);
-        let Found::Examples(mut examples) = search(machine, goal, &Harm::Change(row)) else {
+        let Found::Examples(mut examples) =
+            search(machine, goal, &Harm::Change(row), Wanted::EachKind)
+        else {
             return None;
         };
         Some((row, examples.swap_remove(0).0))

@@ -6,7 +6,7 @@ use super::{
     Claim, Entry, Examination, Harm,
     blame::blame,
     coverings, marks, meant,
-    search::{Doubt, Found, search},
+    search::{Doubt, Found, Wanted, search},
     straddling,
 };
 use crate::{
@@ -120,10 +120,15 @@ impl<'a> Examination<'_, 'a> {
 
     fn evidence(&mut self, harm: &Harm<'a>, goals: &[Formula], conditions: &[Formula]) -> Evidence {
         let (mut evidence, real_key) = (Evidence::default(), self.real_key(harm));
+        let is_spare = self.is_scouting || self.proof.suspicions.len() >= MAX_THOROUGH.0;
+        let wanted = if is_spare { Wanted::First } else { Wanted::EachKind };
         for goal in goals {
+            if is_spare && !evidence.examples.is_empty() {
+                break;
+            }
             let goal = conditions.iter().copied().chain([*goal, self.attempt.given, real_key]);
             let goal = self.attempt.machine.algebra.and(goal);
-            match search(&mut self.attempt.machine, goal, harm) {
+            match search(&mut self.attempt.machine, goal, harm, wanted) {
                 Found::Nothing => {}
                 Found::Examples(found) => evidence.examples.extend(found),
                 Found::Doubt(found) => evidence.doubt = evidence.doubt.or(Some(found)),
@@ -236,7 +241,7 @@ impl<'a> Examination<'_, 'a> {
         let machine = &mut self.attempt.machine;
         let is_child =
             matches!(machine.model.ownership(machine.rows[row].table), Ownership::Child(_));
-        let foreign = machine.world().standing(row).foreign;
+        let foreign = machine.world().whose(row).foreign;
         is_child
             && machine.rows[row].state == State::Stored
             && machine.algebra.terms_of([foreign]).iter().any(|term| machine.algebra.is_gap(*term))
@@ -272,7 +277,7 @@ impl<'a> Examination<'_, 'a> {
             })
             .collect();
         for (id, row) in machine.rows.clone().into_iter().enumerate() {
-            let own = machine.world().standing(id).own;
+            let own = machine.world().whose(id).own;
             if row.state != State::Stored
                 || !example.holds(row.exists)
                 || !example.evaluate(&machine.algebra, own)

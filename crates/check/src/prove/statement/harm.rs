@@ -64,7 +64,7 @@ impl<'a> Examination<'_, 'a> {
             .into_iter()
             .chain(new.map(|row| (row, Harm::Plant(row))))
         {
-            harms.push((harm, self.attempt.machine.world().standing(row).foreign));
+            harms.push((harm, self.attempt.machine.world().whose(row).foreign));
         }
         for row in old.into_iter().chain(new) {
             harms.push((Harm::Shared(row), self.is_common(row)));
@@ -92,11 +92,11 @@ impl<'a> Examination<'_, 'a> {
 
     /// When the row is one that all tenants read. One with no tenant is, if any tenant can.
     fn is_common(&mut self, row: RowId) -> Formula {
-        let (table, standing) =
-            (self.attempt.machine.rows[row].table, self.attempt.machine.world().standing(row));
-        let mut ways = vec![standing.shared];
+        let (table, whose) =
+            (self.attempt.machine.rows[row].table, self.attempt.machine.world().whose(row));
+        let mut ways = vec![whose.shared];
         for (fact, holds) in
-            [(Fact::UnassignedRead, standing.unassigned), (Fact::BlankRead, standing.blank)]
+            [(Fact::UnassignedRead, whose.unassigned), (Fact::BlankRead, whose.blank)]
         {
             if holds != Formula::FALSE && self.knows(fact, table) {
                 ways.push(holds);

@@ -161,7 +161,7 @@ impl<'a> Examination<'_, 'a> {
         let goals = [
             effect.when,
             attempt.machine.rows[origin].exists,
-            attempt.machine.world().standing(origin).foreign,
+            attempt.machine.world().whose(origin).foreign,
         ];
         let scenario = attempt.machine.example(&goals).map(|example| {
             let mut builder = Builder::new(attempt, &example);

@@ -216,8 +216,8 @@ fn crossing<'a>(
     let mut goals = vec![
         when,
         machine.rows[other].exists,
-        machine.world().standing(other).foreign,
-        !machine.world().standing(new).foreign,
+        machine.world().whose(other).foreign,
+        !machine.world().whose(new).foreign,
     ];
     let mut unchanged = Vec::new();
     for (column, theirs) in key.columns.iter().zip(&key.parent_columns) {
@@ -279,7 +279,7 @@ fn clash<'a>(
     // only after the index has seen it.
     let is_refused_late =
         effect.elevated || !table.triggers.is_empty() || !table.foreign_keys.is_empty();
-    let aims_elsewhere = [machine.rows[new].exists, machine.world().standing(new).foreign];
+    let aims_elsewhere = [machine.rows[new].exists, machine.world().whose(new).foreign];
     let is_founding = old.is_none() && model.is_root(table);
     if has_owner && (is_founding || !is_refused_late || machine.impossible(&aims_elsewhere)) {
         return None;
@@ -288,7 +288,7 @@ fn clash<'a>(
     let mut goals = vec![
         machine.rows[new].exists,
         machine.rows[other].exists,
-        machine.world().standing(other).foreign,
+        machine.world().whose(other).foreign,
     ];
     let on = |machine: &mut Machine<'a>, sql: &str, row: RowId| {
         let values = machine.rows[row].values.clone();

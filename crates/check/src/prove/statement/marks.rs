@@ -199,7 +199,7 @@ fn naming_fields(machine: &mut Machine, example: &Example, name: Term) -> [Vec<T
         if !example.holds(row.exists) || !machine.model.is_owned_by_tenant(row.table) {
             continue;
         }
-        let own = machine.world().standing(id).own;
+        let own = machine.world().whose(id).own;
         for column in &row.table.columns {
             let field = machine.algebra.field(row.term, &column.name);
             if example.classes.of(field) == example.classes.of(name)
@@ -258,10 +258,15 @@ fn staff_mark(
         }
         for column in row.table.columns.iter().filter(|own| !names::is_user_metadata(&own.name)) {
             let field = machine.algebra.field(row.term, &column.name);
+            if !example.mentions(field) {
+                continue;
+            }
             let subject = format!("{name}.{}", column.name);
-            let tenant = names_tenant(machine, example, field);
-            let tenant = tenant.or_else(|| has_tenant_as_key(machine, example, field));
-            let tenant = tenant.filter(|_| !by_tenant);
+            let tenant = (!by_tenant).then(|| {
+                names_tenant(machine, example, field)
+                    .or_else(|| has_tenant_as_key(machine, example, field))
+            });
+            let tenant = tenant.flatten();
             let found = tenant
                 .map(|equal| (equal, None, "names the other tenant".to_owned()))
                 .or_else(|| {
@@ -310,9 +315,9 @@ fn is_sessions(machine: &mut Machine, example: &Example, row: &Row) -> bool {
 fn fixed_value(machine: &Machine, example: &Example, field: Term) -> Option<(Term, Term, String)> {
     let logic = &machine.algebra;
     let members = logic.json_members.iter().map(|(.., member)| *member);
-    let members = members.filter(|own| logic.subterms([*own]).contains(&field));
+    let members = members.filter(|own| logic.contains(*own, field));
     let parsed = logic.parsed_text.iter().map(|(parsed, _)| *parsed);
-    let parsed = parsed.filter(|own| logic.subterms([*own]).contains(&field));
+    let parsed = parsed.filter(|own| logic.contains(*own, field));
     [field].into_iter().chain(members).chain(parsed).find_map(|term| {
         let constant = example.constant(logic, term).filter(|own| *own != Term::FALSE)?;
         Some((term, constant, logic.text(constant)?.to_owned()))
@@ -329,9 +334,8 @@ fn names_tenant(machine: &mut Machine, example: &Example, field: Term) -> Option
     let equals = keys
         .into_iter()
         .flat_map(|key| example.members(key).into_iter().map(move |term| (key, term)));
-    let (key, term) = equals
-        .into_iter()
-        .find(|(_, term)| *term != field && logic.subterms([*term]).contains(&field))?;
+    let (key, term) =
+        equals.into_iter().find(|(_, term)| *term != field && logic.contains(*term, field))?;
     Some(logic.equal(key, term))
 }
 
@@ -342,7 +346,7 @@ fn has_tenant_as_key(machine: &mut Machine, example: &Example, field: Term) -> O
         !logic.is_constant(*key)
             && example.mentions(*member)
             && example.constant(logic, *member) != Some(Term::NULL)
-            && logic.subterms([*json]).contains(&field)
+            && logic.contains(*json, field)
     });
     let members = members.copied().collect_vec();
     for ((_, name, member), id) in members.into_iter().cartesian_product(0..machine.rows.len()) {
@@ -350,7 +354,7 @@ fn has_tenant_as_key(machine: &mut Machine, example: &Example, field: Term) -> O
         let Some(key) = machine.model.key(row.table).filter(|_| example.holds(row.exists)) else {
             continue;
         };
-        let (foreign, logic) = (machine.world().standing(id).foreign, &mut machine.algebra);
+        let (foreign, logic) = (machine.world().whose(id).foreign, &mut machine.algebra);
         let key = logic.field(row.term, key);
         if example.classes.of(key) == example.classes.of(name) && example.evaluate(logic, foreign) {
             let ways = [logic.equal(key, name), !logic.equal(member, Term::NULL)];

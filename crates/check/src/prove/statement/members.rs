@@ -88,7 +88,7 @@ impl<'a> Examination<'_, 'a> {
             _ => [None, None],
         });
         let strays = written.flatten().collect_vec().into_iter().map(|row| {
-            let ways = [machine.rows[row].allowed, machine.world().standing(row).foreign];
+            let ways = [machine.rows[row].allowed, machine.world().whose(row).foreign];
             machine.algebra.and(ways)
         });
         let strays = strays.collect_vec();
@@ -111,7 +111,7 @@ impl<'a> Examination<'_, 'a> {
             let machine = &mut self.attempt.machine;
             let decisive = machine.world().decisive_searches(other, happens);
             let (own, foreign) =
-                (machine.world().standing(row).own, machine.world().standing(other).foreign);
+                (machine.world().whose(row).own, machine.world().whose(other).foreign);
 
             let goals = [
                 machine.algebra.or(decisive),
@@ -192,7 +192,7 @@ impl<'a> Examination<'_, 'a> {
                     fields.into_iter().any(|field| searched.contains(&field)).then_some(absent),
                 );
             }
-            let (own, honest) = (machine.world().standing(row).own, machine.premises.no_forgery);
+            let (own, honest) = (machine.world().whose(row).own, machine.premises.no_forgery);
             let [without_any, without_tested] =
                 [without_any, without_tested].map(|all| machine.algebra.and(all));
             // It happens with no membership whose state is read, but not with none at all.
@@ -233,7 +233,7 @@ impl<'a> Examination<'_, 'a> {
     fn guest(&mut self, effect: &Effect<'a>, row: RowId, (share, link): (RowId, &Link<'a>)) {
         let mine = self.attempt.names_user((share, link));
         let (model, machine) = (self.prover.model, &mut self.attempt.machine);
-        let (foreign, premises) = (machine.world().standing(row).foreign, machine.premises);
+        let (foreign, premises) = (machine.world().whose(row).foreign, machine.premises);
         let apart = !machine.algebra.equal(machine.rows[row].term, machine.rows[share].term);
         let usual = [premises.no_forgery, premises.users_stay_home, premises.no_special_claim];
         let mut goals = [
@@ -242,7 +242,7 @@ impl<'a> Examination<'_, 'a> {
                 foreign,
                 mine,
                 apart,
-                machine.world().standing(share).foreign,
+                machine.world().whose(share).foreign,
                 !premises.no_guests,
             ],
             &usual[..],

@@ -6,6 +6,7 @@
 mod attempt;
 mod blame;
 mod colleagues;
+mod computed;
 mod context_source;
 mod coverings;
 mod dependencies;
@@ -28,10 +29,12 @@ mod takeover;
 mod usual;
 mod writers;
 
+use itertools::Itertools;
+
 use super::{Claim, Closure, Proof, Prover, knowledge::Fact};
 use crate::{
     Access, Rule,
-    catalog::{AUTH_ROLE, Privilege, Relation},
+    catalog::{AUTH_ROLE, Function, Privilege, Relation},
     duties::Actor,
     logic::Formula,
     model::places::Place,
@@ -46,6 +49,8 @@ pub(super) use services::APP_METADATA;
 pub(crate) use usual::{Kept, usual_work};
 
 const MAX_EFFORT_ONCE_SUSPECTED: usize = 100_000;
+/// The same once more witnesses of one serious cause are waiting than would ever be run.
+const MAX_EFFORT_ONCE_REPEATED: (usize, usize) = (20_000, 5);
 const BY_SOLVER: &str = "no row of another tenant is reached, or changes what the caller sees";
 
 /// An attempt, and the proof that its examination is building.
@@ -69,11 +74,37 @@ pub(super) fn prove<'a>(
     actor: Actor<'a>,
     entries: impl IntoIterator<Item = Entry<'a>>,
 ) -> Proof<'a> {
-    let mut proof = Proof { closure: Some(Closure::Proved(BY_SOLVER)), ..Proof::default() };
+    let mut proof = by_solver();
     for entry in entries {
-        proof = examine(prover, Attempt::run(prover.schema, prover.model, actor, entry), proof);
+        let attempt = Attempt::run(prover.schema, prover.model, actor, entry);
+        proof = Examination::new(prover, attempt, proof).finish();
     }
     proof
+}
+
+/// The proof about a call. It is first tried without the bodies of callees that are proved already.
+pub(super) fn prove_call<'a>(
+    prover: &Prover<'a>,
+    actor: Actor<'a>,
+    function: &'a Function,
+) -> Proof<'a> {
+    let (schema, model, entry) = (prover.schema, prover.model, Entry::Call(function));
+    let proved = prover.callees.proved_among(actor, model.program.uses(schema, function).functions);
+    if !proved.is_empty() {
+        let attempt = Attempt::run_without(schema, model, actor, entry, proved.clone());
+        let mut examination = Examination::new(prover, attempt, by_solver());
+        examination.is_scouting = true;
+        let mut proof = examination.finish();
+        if proof.is_clean() {
+            prover.callees.pass_on(actor, &proved, &mut proof);
+            return proof;
+        }
+    }
+    prove(prover, actor, [entry])
+}
+
+fn by_solver<'a>() -> Proof<'a> {
+    Proof { closure: Some(Closure::Proved(BY_SOLVER)), ..Proof::default() }
 }
 
 /// The proof about a statement on `table`, one place at a time, so that each has its own finding.
@@ -84,12 +115,12 @@ pub(super) fn prove_in<'a>(
     table: &Relation,
     places: &[Place],
 ) -> Proof<'a> {
-    let mut proof = Proof { closure: Some(Closure::Proved(BY_SOLVER)), ..Proof::default() };
+    let mut proof = by_solver();
     for place in places {
         let mut attempt = Attempt::run(prover.schema, prover.model, actor, entry);
         attempt.confine(table, place);
         let mut suspicions = std::mem::take(&mut proof.suspicions);
-        proof = examine(prover, attempt, proof);
+        proof = Examination::new(prover, attempt, proof).finish();
         suspicions.append(&mut proof.suspicions);
         proof.suspicions = suspicions;
         if place.is_ambiguous() && prover.model.is_bound(actor.role) != Some(false) {
@@ -103,27 +134,13 @@ pub(super) fn prove_in<'a>(
     proof
 }
 
-fn examine<'a>(prover: &Prover<'a>, attempt: Attempt<'a>, proof: Proof<'a>) -> Proof<'a> {
-    let mut examination = Examination::new(prover, attempt, proof);
-    examination.effects();
-    // Further questions would only be given up too.
-    if !examination.attempt.machine.has_given_up() || examination.proof.open.is_empty() {
-        examination.sequels();
-        examination.memberships();
-    }
-    examination.dependencies();
-    examination.frozen_contexts();
-    examination.positive_control();
-    examination.shadows();
-    examination.proof
-}
-
 impl<'p, 'a> Examination<'p, 'a> {
     fn new(prover: &'p Prover<'a>, attempt: Attempt<'a>, mut proof: Proof<'a>) -> Self {
         let mut tables = attempt.machine.consulted.values();
         proof.reaches_tenant_rows |= tables.any(|table| prover.model.is_owned(table));
         if let Entry::Call(function) = attempt.step.entry {
             proof.probe = Some(function);
+            proof.only_reads = attempt.machine.has_only_read();
         }
         Self {
             prover,
@@ -134,6 +151,20 @@ impl<'p, 'a> Examination<'p, 'a> {
             is_scouting: false,
             effort: 0,
         }
+    }
+
+    fn finish(mut self) -> Proof<'a> {
+        self.effects();
+        // Further questions would only be given up too.
+        if !self.attempt.machine.has_given_up() || self.proof.open.is_empty() {
+            self.sequels();
+            self.memberships();
+        }
+        self.dependencies();
+        self.frozen_contexts();
+        self.positive_control();
+        self.shadows();
+        self.proof
     }
 
     /// The effects that are more than what the role could do by naming the table itself.
@@ -198,7 +229,18 @@ impl<'p, 'a> Examination<'p, 'a> {
         let machine = &self.attempt.machine;
         match self.proof.suspicions.is_empty() {
             true => machine.has_given_up() && !self.proof.open.is_empty(),
-            false => machine.effort() > MAX_EFFORT_ONCE_SUSPECTED,
+            false if machine.effort() > MAX_EFFORT_ONCE_SUSPECTED => true,
+            false => {
+                let (effort, repeats) = MAX_EFFORT_ONCE_REPEATED;
+                let claims = self.proof.suspicions.iter().map(|own| &own.candidates[0].claim);
+                let plain =
+                    claims.filter(|own| own.severity.is_serious() && own.question.is_none());
+                machine.effort() > effort
+                    && plain
+                        .counts_by(|own| (own.rule, &own.object))
+                        .values()
+                        .any(|own| *own >= repeats)
+            }
         }
     }
 

@@ -27,15 +27,15 @@ impl<'a> Examination<'_, 'a> {
             _ => self.is_private(row, effect.when),
         };
         let machine = &mut self.attempt.machine;
-        let standing = machine.world().standing(row);
-        let foreign = machine.algebra.and([effect.when, standing.foreign, private]);
+        let whose = machine.world().whose(row);
+        let foreign = machine.algebra.and([effect.when, whose.foreign, private]);
         let mut goals = match machine.impossible(&[foreign]) {
             true => Vec::new(),
             false => self.telling(effect, row, foreign, reading),
         };
         if reading == Reading::Values {
             let machine = &mut self.attempt.machine;
-            let common = machine.algebra.or([standing.shared, standing.unassigned]);
+            let common = machine.algebra.or([whose.shared, whose.unassigned]);
             let answers = self.attempt.run.as_ref().map_or(Formula::TRUE, |run| !run.outcome.fails);
             goals.push(machine.algebra.and([
                 effect.when,
@@ -51,7 +51,7 @@ impl<'a> Examination<'_, 'a> {
             && peeks
             && exposed != effect.when
         {
-            let goal = self.attempt.machine.algebra.and([exposed, standing.foreign, private]);
+            let goal = self.attempt.machine.algebra.and([exposed, whose.foreign, private]);
             self.decide(effect, Harm::Peek(row), &[goal]);
         }
         // A path that shows every tenant's rows says nothing about which rows are meant for all.
@@ -68,7 +68,7 @@ impl<'a> Examination<'_, 'a> {
         }
         let private = self.is_private(row, effect.when);
         let machine = &mut self.attempt.machine;
-        let foreign = machine.world().standing(row).foreign;
+        let foreign = machine.world().whose(row).foreign;
         let goal = machine.algebra.and([effect.when, foreign, private]);
         // Text that is no number fails a cast by itself, but a division needs a zero.
         let zero = signal
@@ -92,7 +92,7 @@ impl<'a> Examination<'_, 'a> {
             // Admitting another tenant's row, or failing on one, is a harm of its own.
             let subject = machine.guards[guard].subject;
             let foreign =
-                subject.map_or(Formula::FALSE, |subject| machine.world().standing(subject).foreign);
+                subject.map_or(Formula::FALSE, |subject| machine.world().whose(subject).foreign);
             let exists = subject.map_or(Formula::TRUE, |subject| machine.rows[subject].exists);
             let goal = machine.algebra.and([goal, exists, !foreign]);
             if machine.impossible(&[goal]) {
@@ -183,10 +183,10 @@ impl<'a> Examination<'_, 'a> {
             return;
         }
         let machine = &mut self.attempt.machine;
-        let (standing, stored) = (machine.world().standing(row), machine.rows[row].clone());
-        let blank = machine.algebra.and([standing.blank, machine.session.bound]);
+        let (whose, stored) = (machine.world().whose(row), machine.rows[row].clone());
+        let blank = machine.algebra.and([whose.blank, machine.session.bound]);
         let mut others =
-            vec![seen, machine.session.bound, !standing.own, !standing.unassigned, !standing.blank];
+            vec![seen, machine.session.bound, !whose.own, !whose.unassigned, !whose.blank];
         for publication in machine.model.publications(stored.table) {
             others.push(!super::meant::publishes(machine, row, publication).0);
         }
@@ -196,8 +196,7 @@ impl<'a> Examination<'_, 'a> {
             self.tell(Fact::ColleagueRead, stored.table);
             self.secrets_for_colleagues(stored.table);
         }
-        for (fact, whose) in [(Fact::UnassignedRead, standing.unassigned), (Fact::BlankRead, blank)]
-        {
+        for (fact, whose) in [(Fact::UnassignedRead, whose.unassigned), (Fact::BlankRead, blank)] {
             let machine = &mut self.attempt.machine;
             if machine.impossible(&[whose, seen]) {
                 continue;

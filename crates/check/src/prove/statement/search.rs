@@ -34,7 +34,15 @@ impl Doubt {
     }
 }
 
-pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm) -> Found {
+/// How many examples are of use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wanted {
+    /// One for each kind of session: with a context and without, honest and with forged tables.
+    EachKind,
+    First,
+}
+
+pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm, wanted: Wanted) -> Found {
     match machine.solve(&[goal]) {
         Answer::Impossible => return Found::Nothing,
         Answer::TooHard => return Found::Doubt(Doubt::gave_up()),
@@ -61,7 +69,9 @@ pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm) -> Found
         [!bound, Formula::TRUE],
     ] {
         let has_forgery = machine.rows.iter().any(|row| row.state == State::Forged);
-        if extra[1] == Formula::TRUE && !has_forgery {
+        if (extra[1] == Formula::TRUE && !has_forgery)
+            || (wanted == Wanted::First && !examples.is_empty())
+        {
             break;
         }
         let mut goals: Vec<_> = doubts

@@ -115,7 +115,7 @@ impl<'a> Examination<'_, 'a> {
         let declared = model.publications(table).iter().filter(|own| own.is_declared);
         for publication in declared {
             let (when, _) = super::meant::publishes(machine, row, publication);
-            let own = machine.world().standing(row).own;
+            let own = machine.world().whose(row).own;
             if !machine.impossible(&[reached, !own, when]) {
                 model.answers.rely_on(publication.subject.0, &publication.subject.1);
             }
@@ -159,7 +159,7 @@ impl<'a> Examination<'_, 'a> {
                 machine.edited_member(&json, path)
             });
             let stays = machine.algebra.not_distinct(&before, &after);
-            let foreign = machine.world().standing_of_key(&after).foreign;
+            let foreign = machine.world().whose_of_key(&after).foreign;
             let tenant = machine.algebra.pin(&after);
             let goal = machine.algebra.and([effect.when, !stays, foreign]);
             self.decide(effect, Harm::Claim(new, path, tenant), &[goal]);
@@ -198,7 +198,7 @@ impl<'a> Examination<'_, 'a> {
         let table = machine.rows[new].table;
         let private = machine.world().cell(new, "private");
         let (is_public, is_astray) =
-            (!machine.algebra.is_true(&private), machine.world().standing(new).foreign);
+            (!machine.algebra.is_true(&private), machine.world().whose(new).foreign);
         let is_by_trigger = effect.fired_by.is_some();
         let why = if !machine.impossible(&[effect.when, is_public]) {
             "a public channel, which anybody can join"

@@ -107,8 +107,7 @@ impl<'a> Examination<'_, 'a> {
         let (actor, attempt) = (self.attempt.actor, &mut self.attempt);
         let Some(key) = attempt.machine.model.key(table).map(ident) else { return Vec::new() };
         let row = attempt.machine.world().stored_row(table);
-        let goals =
-            [attempt.machine.rows[row].exists, attempt.machine.world().standing(row).foreign];
+        let goals = [attempt.machine.rows[row].exists, attempt.machine.world().whose(row).foreign];
         let Some(example) = attempt.machine.fresh_example(&goals) else { return Vec::new() };
         let mut builder = Builder::new(attempt, &example);
         let tenant = builder.tenant_of(row);

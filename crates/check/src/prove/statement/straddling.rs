@@ -50,7 +50,7 @@ fn leads_to_user(attempt: &mut Attempt, row: RowId, key: &ForeignKey) -> Formula
             let named = model.links_in(table).map(|link| attempt.names_user((parent, link)));
             let named = named.collect_vec();
             let machine = &mut attempt.machine;
-            let ways = [machine.algebra.or(named), machine.world().standing(parent).unassigned];
+            let ways = [machine.algebra.or(named), machine.world().whose(parent).unassigned];
             machine.algebra.and(ways)
         }
     };

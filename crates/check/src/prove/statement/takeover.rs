@@ -6,7 +6,7 @@ use super::{
     Attempt, Claim, Examination, Harm,
     blame::blame,
     meant,
-    search::{Found, search},
+    search::{Found, Wanted, search},
 };
 use crate::{
     Rule,
@@ -37,7 +37,7 @@ impl Attempt<'_> {
         });
         let named = named.collect_vec();
         let machine = &mut self.machine;
-        let ways = [machine.algebra.or(named), machine.world().standing(new).foreign];
+        let ways = [machine.algebra.or(named), machine.world().whose(new).foreign];
         machine.algebra.and(ways)
     }
 
@@ -46,7 +46,7 @@ impl Attempt<'_> {
         let machine = &mut self.machine;
         let ordinary = [machine.session.bound, meant::no_switch(machine)];
         let goal = machine.algebra.and(goal.iter().copied().chain(ordinary));
-        match machine.sparing(|own| search(own, goal, &Harm::Change(row))) {
+        match machine.sparing(|own| search(own, goal, &Harm::Change(row), Wanted::First)) {
             Found::Examples(mut examples) => Some(examples.swap_remove(0).0),
             _ => None,
         }
@@ -73,7 +73,7 @@ impl<'a> Examination<'_, 'a> {
         let joins = attempt.joins(new);
         let mut gains =
             model.links_in(table).map(|link| attempt.names_user((new, link))).collect_vec();
-        gains.push(attempt.machine.world().standing(new).own);
+        gains.push(attempt.machine.world().whose(new).own);
         let gains = attempt.machine.algebra.or(gains);
         let mut examples =
             [(true, joins), (false, gains)].into_iter().filter_map(|(is_join, gain)| {

@@ -78,6 +78,7 @@ fn indirect_writes<'a>(machine: &Machine<'a>, table: &Relation) -> Vec<(Actor<'a
             && !function.returns.ends_with("trigger")
             && schema.may_call(role, function)
             && model.serves(schema, &function.name.schema) != Some(false)
+            && model.serves_function(function)
             && model.program.summary(schema, function).writes(table)
     });
     let mut all = functions.map(|function| (Actor::of(role), Entry::Call(function))).collect_vec();

@@ -1,9 +1,10 @@
 //! Running a function: by name, behind an operator, as a trigger, or as the check of a domain.
 
 use crate::{
-    Access, Assumption, Rule, Topic,
+    Access, Assumption, Rule,
     catalog::{Command, Function, FunctionKind, Privilege, Relation},
     duties::{Actor, Obligation, Right, Thing},
+    model::postgraphile::{self, Usage},
     prove::{
         Claim, Proof, Prover,
         statement::{self, Entry},
@@ -50,7 +51,7 @@ fn call<'a>(prover: &Prover<'a>, actor: Actor<'a>, function: &'a Function) -> Pr
             Proof::proved("it does only what its caller could do without it")
         }
         _ => {
-            let mut proof = statement::prove(prover, actor, [Entry::Call(function)]);
+            let mut proof = statement::prove_call(prover, actor, function);
             if function.inputs().any(|input| takes_any_type(&input.sql_type))
                 && prover.model.access == Access::Sql
                 && prover.schema.may_create_table(actor.role)
@@ -75,23 +76,29 @@ fn is_trusted(language: &str) -> bool {
     language.starts_with("pl") && !language.ends_with('u')
 }
 
-fn is_unserved(prover: &Prover, function: &Function) -> bool {
-    prover.model.answers.has(&(Topic::UnservedFunctions, function.name.to_string()))
-}
-
 /// Whether all that the function can do is within its caller's own reach, and so has obligations of its own.
 fn adds_nothing<'a>(prover: &Prover<'a>, role: &str, function: &'a Function) -> bool {
-    let (schema, summary) = (prover.schema, prover.model.program.summary(prover.schema, function));
+    let (schema, model) = (prover.schema, prover.model);
+    if function.definer {
+        return false;
+    }
+    let summary = model.program.summary(schema, function);
     let functions = summary.functions.iter().filter(|own| own.returns != "trigger");
     let mut names = summary.relations.keys().copied().chain(functions.map(|own| &own.name));
     let sends_more = summary.unknown.is_some() || !summary.sets.is_empty();
-    let reaches_further = function.definer
-        || summary.functions.iter().any(|own| is_unserved(prover, own))
-        || (sends_more && prover.model.access == Access::Api);
+    // A computed column is proved only for the rows that the API passes it.
+    let is_column = |own: &Function| {
+        model.postgraphile != Usage::None
+            && own.definer
+            && postgraphile::computed_on(schema, own).is_some()
+    };
+    let reaches_further =
+        summary.functions.iter().any(|own| !model.serves_function(own) || is_column(own))
+            || summary.commands().any(|(own, command)| model.omits(own, command.privilege()))
+            || (sends_more && model.access == Access::Api);
     !reaches_further
         && names.all(|name| {
-            schema.may_use(role, &name.schema)
-                && prover.model.serves(schema, &name.schema) == Some(true)
+            schema.may_use(role, &name.schema) && model.serves(schema, &name.schema) == Some(true)
         })
 }
 
@@ -116,7 +123,7 @@ fn aggregate<'a>(prover: &Prover<'a>, actor: Actor<'a>, aggregate: &'a Function)
     let mut proof = Proof::proved("its steps do only what its caller could do without it");
     for step in aggregate.steps.iter().flat_map(|name| schema.functions(name)) {
         if !step.extension
-            && (!schema.may_call(actor.role, step) || is_unserved(prover, step))
+            && (!schema.may_call(actor.role, step) || !prover.model.serves_function(step))
             && !adds_nothing(prover, actor.role, step)
         {
             let deed = format!(

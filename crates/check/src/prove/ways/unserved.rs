@@ -15,11 +15,11 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
         {
             return Some(Proof::exempt(Assumption::PlatformBehaves));
         }
-        // A trigger function is not named in a call, so leaving it out of an API changes nothing.
-        (Thing::Function(own), Right::Privilege(_))
-            if own.returns != "trigger"
-                && model.is_declared(Topic::UnservedFunctions, &own.name) =>
-        {
+        (Thing::Function(own), Right::Privilege(_)) if !model.serves_function(own) => {
+            model.answers.rely_on(Topic::UnservedFunctions, &own.name);
+            return Some(Proof::exempt(Assumption::Declared));
+        }
+        (Thing::Relation(own), Right::Privilege(privilege)) if model.omits(own, privilege) => {
             return Some(Proof::exempt(Assumption::Declared));
         }
         (Thing::Function(own), Right::Privilege(_)) => {

@@ -34,7 +34,11 @@ pub(super) fn plan(root: &Path, options: &Options) -> Result<Plan> {
             search::is_manifest(path)
                 || ["supabase", "prisma"].contains(&&*name_of(path))
                 || is_usual(&name_of(path))
-        });
+        })
+        // Loose files, such as queries, beside `db/migrations`.
+        || (!own.is_series()
+            && !is_usual(&name_of(root))
+            && places.iter().any(|place| place.rank == Rank::Migrations && place.path != root));
     let has_list = |place: &Place| {
         place.rank == Rank::Program || matches!(place.tool, Some(Tool::Sqitch | Tool::Liquibase))
     };

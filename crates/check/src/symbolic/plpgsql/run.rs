@@ -352,7 +352,7 @@ impl Run<'_, '_> {
             }
         };
         self.machine.loosen_reads(mark);
-        self.machine.shelter_reads(mark);
+        self.machine.add_planner_barrier(mark);
         self.machine.history.unknown_writes += 1;
         if self.changes_settings(body) {
             let unknown =

@@ -3,7 +3,7 @@
 //! Most proofs need none of these facts, so they cost nothing.
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet as HashSet;
+use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
 
 use super::World;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     model::Ownership,
     options::{CLAIMS, Input},
     symbolic::{
-        Kind, RowId, State,
+        Kind, RowId, State, Value,
         builtins::DIGESTS,
         world::{misses::Search, rows::Epoch},
     },
@@ -79,6 +79,8 @@ pub(in crate::symbolic) struct Facts {
     /// For each search that a policy makes, when it finds a row.
     pub lookups: Vec<Formula>,
     stated: HashSet<Fact>,
+    /// For each column of a row, the terms other than constants on which its value depends.
+    open_terms: HashMap<RowId, Vec<Vec<Term>>>,
 }
 
 impl<'a> World<'_, 'a> {
@@ -98,8 +100,9 @@ impl<'a> World<'_, 'a> {
 
     /// States what holds between the example's rows, and of its terms.
     pub(in crate::symbolic) fn state_the_rest(&mut self, live: &[RowId], example: &Example) {
-        for pair in live.iter().copied().permutations(2) {
-            let [one, other] = [pair[0], pair[1]].map(|row| self.rows[row].table);
+        let pairs = live.iter().cartesian_product(live).filter(|(one, other)| one != other);
+        for pair in pairs.map(|(one, other)| [*one, *other]) {
+            let [one, other] = pair.map(|row| self.rows[row].table);
             let is_related = one.name == other.name
                 || one.foreign_keys.iter().any(|key| key.parent == other.name);
             if is_related && self.is_new(Fact::Pair(pair[0], pair[1])) {
@@ -129,19 +132,22 @@ impl<'a> World<'_, 'a> {
 
     /// The row's columns that the example speaks of or that are constant, with their places.
     pub(in crate::symbolic) fn used_columns(
-        &self,
+        &mut self,
         row: RowId,
         terms: &HashSet<Term>,
     ) -> Vec<(usize, &'a Column)> {
-        let row = &self.rows[row];
-        let used = |(place, _): &(usize, _)| {
-            let value = &row.values.fields[*place].1;
-            let in_guards = self.algebra.terms_of(value.cases.iter().map(|(when, _)| *when));
-            let all: Vec<_> = value.terms().map(|(_, term)| term).chain(in_guards).collect();
-            let mut open = all.iter().filter(|term| !self.algebra.is_constant(**term)).peekable();
-            open.peek().is_none() || open.any(|term| terms.contains(term))
+        let (logic, own) = (&self.algebra, &self.rows[row]);
+        let open_terms = |(_, value): &(_, Value)| {
+            let in_guards = logic.terms_of(value.cases.iter().map(|(when, _)| *when));
+            let all = value.terms().map(|(_, term)| term).chain(in_guards);
+            all.filter(|term| !logic.is_constant(*term)).collect()
         };
-        row.table.columns.iter().enumerate().filter(used).collect()
+        let open = self.facts.open_terms.entry(row);
+        let open = open.or_insert_with(|| own.values.fields.iter().map(open_terms).collect());
+        let used = |(place, _): &(usize, _)| {
+            open[*place].is_empty() || open[*place].iter().any(|term| terms.contains(term))
+        };
+        own.table.columns.iter().enumerate().filter(used).collect()
     }
 
     fn state_staging(&mut self, row: RowId) {
@@ -153,8 +159,8 @@ impl<'a> World<'_, 'a> {
         for (written, when) in self.history.staged.clone() {
             let written = self.rows[written].clone();
             if written.table.name == stored.table.name {
-                let [before, after] = [&written, &stored]
-                    .map(|own| crate::symbolic::Value::record((*own.values).clone()));
+                let [before, after] =
+                    [&written, &stored].map(|own| Value::record((*own.values).clone()));
                 let same = self.algebra.same_value(&before, &after);
                 origins.push(self.algebra.and([when, same]));
             }
@@ -234,8 +240,8 @@ impl<'a> World<'_, 'a> {
         if self.rows[row].epoch == since {
             return Formula::TRUE;
         }
-        let standing = self.standing(row);
-        self.algebra.or([standing.foreign, standing.shared, standing.unassigned])
+        let whose = self.whose(row);
+        self.algebra.or([whose.foreign, whose.shared, whose.unassigned])
     }
 
     fn state_uniqueness(&mut self, stored: RowId, other: RowId) {
@@ -261,7 +267,7 @@ impl<'a> World<'_, 'a> {
             let fact = match b.state {
                 State::Written => {
                     // An update leaves its old row's key in place.
-                    let (theirs, ours) = (self.standing(stored), self.standing(other));
+                    let (theirs, ours) = (self.whose(stored), self.whose(other));
                     let not_own =
                         self.algebra.or([theirs.foreign, theirs.shared, theirs.unassigned]);
                     let replaces = crate::symbolic::effects::replaced_by(self.effects, other)
@@ -294,7 +300,7 @@ impl<'a> World<'_, 'a> {
         }
         for key in a.table.foreign_keys.iter().filter(|key| key.parent == b.table.name) {
             let (ours, theirs, refers) =
-                (self.standing(child), self.standing(parent), self.refers(child, key, parent));
+                (self.whose(child), self.whose(parent), self.refers(child, key, parent));
             let astray = [
                 self.algebra.and([theirs.own, !ours.own]),
                 self.algebra.and([theirs.foreign, ours.own]),

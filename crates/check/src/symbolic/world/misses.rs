@@ -122,7 +122,7 @@ impl<'a> World<'_, 'a> {
                     flags.push(self.rows[row].exists);
                     unchanged.push(self.is_unchanged(row, self.rows[wanted].epoch));
                     if search.is_alone {
-                        unchanged.push(!self.standing(row).foreign);
+                        unchanged.push(!self.whose(row).foreign);
                     }
                 }
                 unchanged.push(self.algebra.substitute(search.when, &search.variables, &given));

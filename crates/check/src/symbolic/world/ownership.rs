@@ -10,7 +10,7 @@ use crate::{
 
 /// At most one of these holds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Standing {
+pub(crate) struct Whose {
     pub own: Formula,
     pub foreign: Formula,
     /// Its key is the shared value.
@@ -21,7 +21,7 @@ pub(crate) struct Standing {
     pub blank: Formula,
 }
 
-impl Standing {
+impl Whose {
     pub(super) const NOBODY: Self = Self {
         own: Formula::FALSE,
         foreign: Formula::FALSE,
@@ -49,12 +49,12 @@ impl<'a> World<'_, 'a> {
         self.algebra.or(ways)
     }
 
-    pub(crate) fn standing_of_key(&mut self, key: &Value) -> Standing {
+    pub(crate) fn whose_of_key(&mut self, key: &Value) -> Whose {
         let (own, present) = (self.is_own_key(key), self.algebra.is_present(key));
         let shared: Vec<_> =
             self.model.shared_keys().map(|text| self.algebra.spells(key, text)).collect();
         let (shared, blank) = (self.algebra.or(shared), self.algebra.spells(key, ""));
-        Standing {
+        Whose {
             own,
             foreign: self.algebra.and([present, !own, !shared, !blank]),
             shared: self.algebra.and([shared, !own]),
@@ -63,7 +63,7 @@ impl<'a> World<'_, 'a> {
         }
     }
 
-    pub(super) fn standing_of_user(&mut self, user: &Value) -> Standing {
+    pub(super) fn whose_of_user(&mut self, user: &Value) -> Whose {
         let (mine, bound) =
             (self.satisfies(user, |own, term| own.algebra.is_mine(term)), self.session.bound);
         let (stranger, blank) = (
@@ -72,7 +72,7 @@ impl<'a> World<'_, 'a> {
         );
         let present = self.algebra.is_present(user);
         let outside = self.algebra.or([stranger, !bound]);
-        Standing {
+        Whose {
             own: self.algebra.and([bound, mine]),
             foreign: self.algebra.and([present, outside, !blank]),
             shared: Formula::FALSE,
@@ -81,10 +81,10 @@ impl<'a> World<'_, 'a> {
         }
     }
 
-    fn standing_through(&mut self, row: RowId, key: &ForeignKey) -> Standing {
-        let Some(parent) = self.parent(row, key) else { return Standing::NOBODY };
-        let (theirs, refers) = (self.standing(parent), self.is_complete(row, key));
-        Standing {
+    fn whose_through(&mut self, row: RowId, key: &ForeignKey) -> Whose {
+        let Some(parent) = self.parent(row, key) else { return Whose::NOBODY };
+        let (theirs, refers) = (self.whose(parent), self.is_complete(row, key));
+        Whose {
             own: self.algebra.and([refers, theirs.own]),
             foreign: self.algebra.and([refers, theirs.foreign]),
             shared: self.algebra.and([refers, theirs.shared]),
@@ -95,13 +95,13 @@ impl<'a> World<'_, 'a> {
 
     /// A stored row's parents are all one tenant's, so the nearest that it must have says whose it is.
     /// Following every key would bring in a tree of rows, which is most of a large schema.
-    fn standing_by_nearest(&mut self, row: RowId, keys: &[ForeignKey]) -> Option<Standing> {
+    fn whose_by_nearest(&mut self, row: RowId, keys: &[ForeignKey]) -> Option<Whose> {
         if self.rows[row].state != State::Stored || keys.len() < 2 {
             return None;
         }
-        let standing = self.standing_through(row, self.model.nearest_key(self.rows[row].table)?);
-        let is_sure = [standing.shared, standing.unassigned, standing.blank] == [Formula::FALSE; 3];
-        is_sure.then_some(standing)
+        let whose = self.whose_through(row, self.model.nearest_key(self.rows[row].table)?);
+        let is_sure = [whose.shared, whose.unassigned, whose.blank] == [Formula::FALSE; 3];
+        is_sure.then_some(whose)
     }
 
     /// States that for another of its keys, once an example speaks of that key.
@@ -111,7 +111,7 @@ impl<'a> World<'_, 'a> {
         for (place, key) in keys.iter().enumerate().filter(|_| keys.len() > 1) {
             let is_used = |name: &String| used.iter().any(|(_, column)| column.name == *name);
             if key.columns.iter().all(is_used) && self.is_new(Fact::Owner(row, place)) {
-                let (ours, theirs) = (self.standing(row), self.standing_through(row, key));
+                let (ours, theirs) = (self.whose(row), self.whose_through(row, key));
                 let ways = [[ours.own, theirs.foreign], [ours.foreign, theirs.own]]
                     .map(|both| self.algebra.and(both));
                 let crosses = self.algebra.or(ways);
@@ -135,36 +135,33 @@ impl<'a> World<'_, 'a> {
         }
     }
 
-    pub(crate) fn standing(&mut self, row: RowId) -> Standing {
+    pub(crate) fn whose(&mut self, row: RowId) -> Whose {
         let key = (row, self.history.founded.len());
-        let standing =
-            self.history.standings.get(&key).copied().unwrap_or_else(|| self.find_standing(row));
-        self.history.standings.insert(key, standing);
-        standing
+        let whose = self.history.owners.get(&key).copied().unwrap_or_else(|| self.find_whose(row));
+        self.history.owners.insert(key, whose);
+        whose
     }
 
-    fn find_standing(&mut self, row: RowId) -> Standing {
+    fn find_whose(&mut self, row: RowId) -> Whose {
         let table: &'a Relation = self.rows[row].table;
         let ownership = self.model.ownership(table);
         let parts: Vec<_> = match ownership {
-            Ownership::Keyless | Ownership::DeclaredShared => return Standing::NOBODY,
-            Ownership::Placed(places) => return self.standing_by_name(row, places),
+            Ownership::Keyless | Ownership::DeclaredShared => return Whose::NOBODY,
+            Ownership::Placed(places) => return self.whose_by_name(row, places),
             Ownership::Child(_) if self.algebra.exhausted() => {
-                return Standing { foreign: self.algebra.gap_flag(TOO_LARGE), ..Standing::NOBODY };
+                return Whose { foreign: self.algebra.gap_flag(TOO_LARGE), ..Whose::NOBODY };
             }
-            Ownership::Child(keys) if let Some(standing) = self.standing_by_nearest(row, keys) => {
-                return standing;
+            Ownership::Child(keys) if let Some(whose) = self.whose_by_nearest(row, keys) => {
+                return whose;
             }
-            Ownership::Child(keys) => {
-                keys.iter().map(|key| self.standing_through(row, key)).collect()
-            }
+            Ownership::Child(keys) => keys.iter().map(|key| self.whose_through(row, key)).collect(),
             Ownership::Keyed(columns) => {
                 let keys: Vec<_> = columns.iter().map(|column| self.cell(row, column)).collect();
-                keys.iter().map(|key| self.standing_of_key(key)).collect()
+                keys.iter().map(|key| self.whose_of_key(key)).collect()
             }
             Ownership::PerUser(column) => {
                 let user = self.cell(row, column);
-                vec![self.standing_of_user(&user)]
+                vec![self.whose_of_user(&user)]
             }
         };
         let own = self.algebra.or(parts.iter().map(|part| part.own));
@@ -181,7 +178,7 @@ impl<'a> World<'_, 'a> {
         } else {
             (own, self.algebra.and([foreign, !own]))
         };
-        Standing {
+        Whose {
             own,
             foreign,
             shared: self.algebra.and([shared, !own, !foreign]),

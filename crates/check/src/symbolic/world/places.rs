@@ -1,6 +1,6 @@
 //! Whose a row is where only its name says so.
 
-use super::{World, ownership::Standing};
+use super::{World, ownership::Whose};
 use crate::{
     catalog::{Service, TOPIC},
     logic::{Formula, Shape, Term},
@@ -43,8 +43,7 @@ impl<'a> World<'_, 'a> {
         let text = self.work_out(row, part);
         let topic = self.algebra.term(Shape::Input(Input::setting(TOPIC, &[])));
         let is_alike = |source: &Term| {
-            text.terms().any(|(_, term)| term == *source)
-                || self.algebra.subterms([*source]).contains(&topic)
+            text.terms().any(|(_, term)| term == *source) || self.algebra.contains(*source, topic)
         };
         let casts = self.algebra.parsed_text.iter().filter(|(_, source)| is_alike(source));
         let mut types: Vec<_> =
@@ -66,9 +65,9 @@ impl<'a> World<'_, 'a> {
         }
     }
 
-    pub(super) fn standing_by_name(&mut self, row: RowId, places: &[Place<'a>]) -> Standing {
+    pub(super) fn whose_by_name(&mut self, row: RowId, places: &[Place<'a>]) -> Whose {
         let Some(service) = self.schema.service_of(self.rows[row].table) else {
-            return Standing::NOBODY;
+            return Whose::NOBODY;
         };
         let name = self.cell(row, service.naming_column());
         if service == Service::Vault {
@@ -82,11 +81,7 @@ impl<'a> World<'_, 'a> {
             own.push(self.algebra.and([here, is_own]));
             foreign.push(self.algebra.and([here, is_foreign]));
         }
-        Standing {
-            own: self.algebra.or(own),
-            foreign: self.algebra.or(foreign),
-            ..Standing::NOBODY
-        }
+        Whose { own: self.algebra.or(own), foreign: self.algebra.or(foreign), ..Whose::NOBODY }
     }
 
     /// When the row is the session's, and when another tenant's. What is not shown to be neither is foreign.
@@ -99,20 +94,20 @@ impl<'a> World<'_, 'a> {
         for tie in ties {
             let values = self.part_of(row, &tie.part);
             for value in &values {
-                let standing = match tie.holder {
-                    Holder::Tenant => self.standing_of_key(value),
-                    Holder::User => self.standing_of_user(value),
+                let whose = match tie.holder {
+                    Holder::Tenant => self.whose_of_key(value),
+                    Holder::User => self.whose_of_user(value),
                     Holder::Parent(col) => {
                         own.push(self.names_own_row(value, col));
                         continue;
                     }
                 };
-                own.push(standing.own);
-                near.push(self.algebra.and([!standing.foreign, !standing.unassigned]));
+                own.push(whose.own);
+                near.push(self.algebra.and([!whose.foreign, !whose.unassigned]));
             }
             if let Holder::Parent(col) = tie.holder {
                 let rival = self.stored_row(col.table);
-                let mut ways = vec![self.rows[rival].exists, self.standing(rival).foreign];
+                let mut ways = vec![self.rows[rival].exists, self.whose(rival).foreign];
                 for value in &values {
                     let same = self.holds_term(rival, col.name(), value);
                     let absent = self.algebra.is_null(value);
@@ -147,7 +142,7 @@ impl<'a> World<'_, 'a> {
             for own in Col::all(table).filter(leads).filter(|_| self.model.places(table).is_empty())
             {
                 let named = self.holds_term(id, own.name(), value);
-                let parts = [self.rows[id].exists, named, !self.standing(id).foreign];
+                let parts = [self.rows[id].exists, named, !self.whose(id).foreign];
                 ways.push(self.algebra.and(parts));
             }
         }
@@ -155,7 +150,7 @@ impl<'a> World<'_, 'a> {
     }
 
     /// A secret is the tenant's if its name is joined from the tenant's or the user's id.
-    fn standing_of_secret(&mut self, row: RowId, name: &Value) -> Standing {
+    fn standing_of_secret(&mut self, row: RowId, name: &Value) -> Whose {
         let is_new = self.rows[row].state == State::Written;
         let mut spellings: Vec<Term> = name.terms().map(|(_, term)| term).collect();
         let compared = spellings.iter().flat_map(|own| self.algebra.compared_with(*own));
@@ -165,7 +160,7 @@ impl<'a> World<'_, 'a> {
             let is_so = self.algebra.is(name, spelling);
             for id in self.algebra.joined_ids(spelling) {
                 let id = Value::of(id, Type::text());
-                let ways = [self.standing_of_key(&id).own, self.names_session_user(&id)];
+                let ways = [self.whose_of_key(&id).own, self.names_session_user(&id)];
                 let mine = self.algebra.or(ways);
                 own.push(self.algebra.and([is_so, mine]));
                 named.push(is_so);
@@ -173,7 +168,7 @@ impl<'a> World<'_, 'a> {
         }
         let (own, named) = (self.algebra.or(own), self.algebra.or(named));
         let foreign = self.algebra.and([!own, if is_new { named } else { Formula::TRUE }]);
-        Standing { own, foreign, ..Standing::NOBODY }
+        Whose { own, foreign, ..Whose::NOBODY }
     }
 
     fn names_session_user(&mut self, value: &Value) -> Formula {

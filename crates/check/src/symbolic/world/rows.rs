@@ -68,7 +68,7 @@ pub(in crate::symbolic) struct History<'a> {
     pub failures: Vec<Formula>,
     pub(super) parents: HashMap<(RowId, String), RowId>,
     /// For a row and the number of tenants founded so far.
-    pub(super) standings: HashMap<(RowId, usize), super::ownership::Standing>,
+    pub(super) owners: HashMap<(RowId, usize), super::ownership::Whose>,
 
     /// The transition tables of the triggers that are running.
     pub transitions: Vec<(&'a str, &'a Relation, Record)>,
@@ -137,7 +137,7 @@ impl<'a> World<'_, 'a> {
     pub(crate) fn stage_any_row(&mut self, table: &'a Relation) {
         let exists = self.algebra.flag();
         let row = self.free_row(table, State::Forged, exists);
-        let own = self.standing(row).own;
+        let own = self.whose(row).own;
         self.history.staged.push((row, self.algebra.and([exists, own])));
         self.history.first_after_staging = self.rows.len();
     }

@@ -26,7 +26,7 @@ pub(crate) enum Breach {
 impl<'a> World<'_, 'a> {
     /// When the row breaks an assumption about the users in its `link`.
     pub(crate) fn breaches(&mut self, row: RowId, link: &Link) -> [(Breach, Formula); 2] {
-        let (user, own) = (self.cell(row, link.column), self.standing(row).own);
+        let (user, own) = (self.cell(row, link.column), self.whose(row).own);
         let (stranger, mine) = (
             self.satisfies(&user, |own, term| own.algebra.is_stranger(term)),
             self.satisfies(&user, |own, term| own.algebra.is_mine(term)),
@@ -57,11 +57,11 @@ impl<'a> World<'_, 'a> {
 
     fn state_users(&mut self, id: RowId, column: &Column, link: Option<&Link>) {
         let (row, model, premises) = (self.rows[id].clone(), self.model, self.premises);
-        let (value, standing) = (self.cell(id, &column.name), self.standing(id));
+        let (value, whose) = (self.cell(id, &column.name), self.whose(id));
         let mine = self.satisfies(&value, |own, term| own.algebra.is_mine(term));
         let elsewhere = match link.is_some() && model.is_owned(row.table) {
-            true => self.algebra.and([!standing.own, !standing.unassigned]),
-            false => standing.foreign,
+            true => self.algebra.and([!whose.own, !whose.unassigned]),
+            false => whose.foreign,
         };
         let (astray, staged) =
             (self.algebra.and([self.session.bound, mine, elsewhere]), self.is_staged(id));
@@ -129,6 +129,9 @@ impl<'a> World<'_, 'a> {
                 self.state_members(id, field);
             }
             self.state_invitations(id, place, field, &addresses, example);
+            if equals.is_empty() {
+                continue;
+            }
             let is_random = column.default.as_deref().is_some_and(|sql| {
                 parse::words(sql).iter().any(|word| word != "nextval" && is_generator(word))
             });
@@ -151,7 +154,7 @@ impl<'a> World<'_, 'a> {
                     && !inside.iter().any(|term| self.rows.iter().any(|row| row.term == *term));
                 if (made_up || guessed) && self.is_new(Fact::Unguessable(id, place, other)) {
                     let (foreign, equal) =
-                        (self.standing(id).foreign, self.algebra.equal(field, other));
+                        (self.whose(id).foreign, self.algebra.equal(field, other));
                     let admits = self.algebra.and([foreign, equal]);
                     match made_up {
                         true => self.algebra.assume(&[row.exists], !admits),
@@ -191,12 +194,11 @@ impl<'a> World<'_, 'a> {
         let pairs = addresses.iter().copied().flat_map(|address| {
             example.members(address).into_iter().map(move |own| (address, own))
         });
-        let pairs: Vec<_> =
-            pairs.filter(|(_, own)| self.algebra.subterms([*own]).contains(&field)).collect();
+        let pairs: Vec<_> = pairs.filter(|(_, own)| self.algebra.contains(*own, field)).collect();
         for (address, own) in pairs {
             let given = self.address_in(address).unwrap_or(address);
             let ways = [
-                self.standing(id).foreign,
+                self.whose(id).foreign,
                 self.algebra.equal(address, own),
                 !self.algebra.equal(given, Term::NULL),
             ];
@@ -220,7 +222,7 @@ impl<'a> World<'_, 'a> {
                     contained,
                     self.session.bound,
                     self.algebra.is_mine(element),
-                    !self.standing(row).own,
+                    !self.whose(row).own,
                 ];
                 let astray = self.algebra.and(astray);
                 self.algebra.assume(&[self.rows[row].exists], !astray);

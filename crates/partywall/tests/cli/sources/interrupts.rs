@@ -59,3 +59,42 @@ async fn the_server_follows_a_killed_check() {
     assert_closes(connection).await;
     eventually("its folder is removed", async || (!folder.exists()).then_some(())).await;
 }
+
+#[tokio::test]
+async fn an_interrupted_check_reports_its_leaks_and_calls_nothing_isolated() {
+    let project = Project::of(&[]);
+    std::fs::set_permissions(project.path(""), PermissionsExt::from_mode(0o755)).unwrap();
+    let table = |name: &str, test: &str| {
+        format!(
+            "CREATE TABLE {name} (tenant_id text NOT NULL); GRANT SELECT ON {name} TO app;
+            ALTER TABLE {name} ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON {name} USING ({test});"
+        )
+    };
+    let tables = [
+        table("open", "true"),
+        table("slow", "pg_sleep(2)::text = ''"),
+        table("walled", "tenant_id = current_setting('app.tenant_id')"),
+    ];
+    project.write("schema.sql", format!("CREATE ROLE app LOGIN; {}", tables.concat()).as_bytes());
+    let arguments =
+        ["check", "schema.sql", "--format", "json", "--write-baseline", "baseline.json"];
+    let mut check = Process::spawn(project.command(&arguments).env("TMPDIR", project.path("")));
+    let sleeps = async || {
+        let mut all = project.path("").read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let folder = all.find(|folder| folder.join(".s.PGSQL.5432").exists())?;
+        let url = format!("postgres://postgres@{}/postgres", folder.to_str()?.replace('/', "%2F"));
+        let sql = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+        partywall_store::connect(&url).await.ok()?.query_one(sql, &[]).await.ok()
+    };
+    eventually("the slow witness runs", sleeps).await;
+
+    let finished = check.stop(Signal::SIGINT).await;
+    assert_eq!(finished.status, 130, "{}", finished.stderr);
+    let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
+    assert_eq!(report["findings"][0]["object"], "public.open");
+    assert_eq!(report["findings"][0]["witness"]["confirmed"], true);
+    assert_eq!(report["objects"][2]["name"], "public.walled");
+    assert_eq!(report["objects"][2]["verdict"], "unproven");
+    assert!(finished.stdout.contains("the check was interrupted"));
+    assert!(!project.path("baseline.json").exists());
+}

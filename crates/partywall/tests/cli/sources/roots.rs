@@ -100,3 +100,9 @@ fn only_what_the_declarative_schema_has_changed_is_in_doubt() {
     project.write("more.sql", b"CREATE TABLE more ();");
     assert_eq!(project.load(&[".", "more.sql"]).skipped().len(), 1);
 }
+
+#[test]
+fn loose_files_do_not_hide_the_migrations_of_a_folder_with_no_manifest() {
+    let files = [("report.sql", "SELECT * FROM t;"), ("db/migrations/1_t.sql", START)];
+    assert_eq!(Project::of(&files).load(&["."]).tables(), ["t"]);
+}

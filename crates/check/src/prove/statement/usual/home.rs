@@ -26,7 +26,7 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
     let mut goals = vec![machine.session.bound, machine.premises.users_stay_home];
     for row in 0..attempt.rows_met {
         let (table, exists) = (machine.rows[row].table, machine.rows[row].exists);
-        let foreign = machine.world().standing(row).foreign;
+        let foreign = machine.world().whose(row).foreign;
         goals.push(!machine.algebra.and([exists, foreign]));
         // A reference that is half set is switched off, which a remedy may well forbid.
         for key in table.foreign_keys.iter().filter(|key| key.columns.len() > 1) {
@@ -46,7 +46,7 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
     for row in 0..attempt.rows_met {
         if let Ownership::PerUser(user) = model.ownership(attempt.machine.rows[row].table) {
             let (is_own, spells) = (
-                attempt.machine.world().standing(row).own,
+                attempt.machine.world().whose(row).own,
                 attempt.machine.world().spells_user(row, user),
             );
             goals.push(attempt.machine.algebra.implies(is_own, spells));
@@ -62,7 +62,7 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
             attempt.names_user((row, link)),
             attempt.machine.world().spells_user(row, link.column),
         ]);
-        goals.push(attempt.machine.world().standing(row).own);
+        goals.push(attempt.machine.world().whose(row).own);
     }
     goals
 }
@@ -84,7 +84,7 @@ fn own_parents(attempt: &mut Attempt) -> Vec<Formula> {
         let pairs = key.columns.iter().zip(&key.parent_columns);
         let mut is_own =
             pairs.map(|(own, theirs)| world.cells_equal((row, own), (above, theirs))).collect_vec();
-        is_own.extend([world.standing(above).own, world.spells_user(above, user)]);
+        is_own.extend([world.whose(above).own, world.spells_user(above, user)]);
         let is_unset = !world.is_complete(row, key);
         is_own.push(machine.rows[above].exists);
         let is_own = machine.algebra.and(is_own);

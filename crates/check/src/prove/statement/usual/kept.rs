@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{
     super::{
         coverings,
-        search::{Found, search},
+        search::{Found, Wanted, search},
     },
     Attempt, Entry, Harm, Survey, meant,
 };
@@ -52,15 +52,15 @@ impl<'a> Survey<'_, 'a> {
             }
             ways.extend((!self.settings.is_empty()).then(|| !meant::no_switch(machine)));
 
-            let standing = machine.world().standing(row);
-            let beyond = machine.algebra.and([effect.when, alternative.passes, !standing.own]);
+            let whose = machine.world().whose(row);
+            let beyond = machine.algebra.and([effect.when, alternative.passes, !whose.own]);
             let harmful = match command {
-                Command::Select => machine.algebra.or([standing.foreign, !machine.session.bound]),
+                Command::Select => machine.algebra.or([whose.foreign, !machine.session.bound]),
                 _ => Formula::TRUE,
             };
             let goal = [beyond, harmful, !machine.algebra.or(ways)];
             let goal = machine.algebra.and(goal);
-            let is_kept = match machine.sparing(|own| search(own, goal, &harm)) {
+            let is_kept = match machine.sparing(|own| search(own, goal, &harm, Wanted::EachKind)) {
                 Found::Nothing => {
                     let as_guest = [beyond, !machine.premises.no_guests];
                     machine

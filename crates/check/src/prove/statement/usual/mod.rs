@@ -7,7 +7,10 @@ use itertools::Itertools;
 
 use self::home::{at_home, membership};
 pub(crate) use self::kept::Kept;
-use super::{Attempt, Entry, Harm, meant, search::search};
+use super::{
+    Attempt, Entry, Harm, meant,
+    search::{Wanted, search},
+};
 use crate::{
     Context,
     catalog::{Command, FunctionKind, Relation, RelationKind, Schema},
@@ -61,7 +64,7 @@ pub(crate) fn usual_work<'a>(
                 if is_staff {
                     let machine = &mut attempt.machine;
                     let is_owned = model.is_owned(machine.rows[row].table);
-                    let foreign = is_owned.then(|| machine.world().standing(row).foreign);
+                    let foreign = is_owned.then(|| machine.world().whose(row).foreign);
                     survey.add(attempt, (&effect, row), foreign.as_slice(), "every tenant's rows");
                 } else {
                     survey.own_work(attempt, &effect, row);
@@ -173,8 +176,7 @@ impl<'a> Survey<'_, 'a> {
 
     fn own_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
         let (model, home, bound) = (self.model, at_home(attempt), attempt.machine.session.bound);
-        let (table, standing) =
-            (attempt.machine.rows[row].table, attempt.machine.world().standing(row));
+        let (table, whose) = (attempt.machine.rows[row].table, attempt.machine.world().whose(row));
         let (at, with) = ((effect, row), |goals: &[Formula]| [&home[..], goals].concat());
         match (model.ownership(table), &effect.action) {
             (_, Action::Write { old: None, .. }) if model.is_root(table) => {
@@ -184,10 +186,10 @@ impl<'a> Survey<'_, 'a> {
                 self.add(attempt, at, &home, "shared rows");
             }
             (_, Action::Write { new: Some(new), .. }) => {
-                let stays = attempt.machine.world().standing(*new).own;
-                self.add(attempt, at, &with(&[standing.own, stays]), "its own rows");
+                let stays = attempt.machine.world().whose(*new).own;
+                self.add(attempt, at, &with(&[whose.own, stays]), "its own rows");
             }
-            _ => self.add(attempt, at, &with(&[standing.own]), "its own rows"),
+            _ => self.add(attempt, at, &with(&[whose.own]), "its own rows"),
         }
         // A row with no tenant may still be its user's.
         if let Some(link) = model.links_in(table).next().filter(|_| model.key(table).is_some()) {
@@ -195,7 +197,7 @@ impl<'a> Survey<'_, 'a> {
             let new = if let Action::Write { new, .. } = effect.action { new } else { None };
             for own in [row].into_iter().chain(new) {
                 let mut world = attempt.machine.world();
-                goals.extend([world.standing(own).unassigned, world.spells_user(own, link.column)]);
+                goals.extend([world.whose(own).unassigned, world.spells_user(own, link.column)]);
                 goals.push(attempt.names_user((own, link)));
             }
             self.add(attempt, at, &goals, "its own rows that have no tenant");
@@ -205,14 +207,14 @@ impl<'a> Survey<'_, 'a> {
             (Ownership::PerUser(_), Action::Read { .. })
         ) && names::is_users_table(&table.name.name)
         {
-            let mut other = vec![!standing.own, !standing.unassigned, !standing.blank];
+            let mut other = vec![!whose.own, !whose.unassigned, !whose.blank];
             if let (Some(link), Ownership::PerUser(user)) =
                 (membership(model), model.ownership(table))
             {
                 let mut world = attempt.machine.world();
                 let theirs = world.stored_row(link.table);
                 other.extend([
-                    world.standing(theirs).own,
+                    world.whose(theirs).own,
                     world.cells_equal((theirs, link.column), (row, user)),
                 ]);
                 other.push(attempt.machine.rows[theirs].exists);
@@ -224,7 +226,7 @@ impl<'a> Survey<'_, 'a> {
     fn meant_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
         let (model, at) = (self.model, (effect, row));
         let (table, foreign) =
-            (attempt.machine.rows[row].table, attempt.machine.world().standing(row).foreign);
+            (attempt.machine.rows[row].table, attempt.machine.world().whose(row).foreign);
         for publication in model.publications(table) {
             let (when, _) = meant::publishes(&mut attempt.machine, row, publication);
             if matches!(effect.action, Action::Read { .. }) {
@@ -255,7 +257,7 @@ impl<'a> Survey<'_, 'a> {
         let machine = &mut attempt.machine;
         let goal = machine.algebra.and([effect.when, foreign]);
         // Looking for a leak brings out the tokens and addresses that let a caller in.
-        machine.sparing(|own| search(own, goal, &Harm::Change(row)));
+        machine.sparing(|own| search(own, goal, &Harm::Change(row), Wanted::EachKind));
         let admissions = machine.admissions().iter().map(|(_, admits)| *admits).collect_vec();
         let invited = machine.algebra.or(admissions);
         self.add(attempt, at, &[foreign, invited], "the rows that an invitation opens");

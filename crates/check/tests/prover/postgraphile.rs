@@ -1,0 +1,99 @@
+//! What PostGraphile does not serve is asked about, and what it does serve is still proved.
+
+use partywall_check::{Access, Verdict};
+
+use crate::{
+    case::check,
+    meant::{assert_asked, assert_plain},
+    obligations::declaring,
+    questions::{TENANT, plain, tables},
+};
+
+const SERVED_BY: &str = r#"served_by = ["postgraphile"]"#;
+const DEFINER: &str = "language sql stable security definer set search_path = pg_catalog, pg_temp";
+
+fn notes() -> String {
+    tables(&["notes"], &format!("tenant_id = {TENANT}")) + "comment on table notes is '@omit all';"
+}
+
+fn drafts(comment: &str) -> String {
+    notes()
+        + &format!(
+            "create table drafts (tenant_id text not null, body text);
+            grant select, insert on drafts to app; comment on table drafts is E'{comment}';"
+        )
+}
+
+#[tokio::test]
+async fn a_table_that_is_left_out() {
+    let faults = [
+        "create function all_drafts() returns setof drafts language sql as 'select * from public.drafts'",
+        "create function draft(tenant text) returns void language sql as 'insert into public.drafts values (tenant)'",
+        "create view bodies with (security_invoker) as select body from drafts; grant select on bodies to app",
+        "comment on table drafts is '@omit create'",
+        "comment on table drafts is '@omit read,update,delete'",
+    ];
+    assert_asked(&drafts("\\n@omit\\r\\nFor the worker."), SERVED_BY, &faults).await;
+    for comment in
+        ["@omit all,many", "For the worker.\\n@omit", "@omit\\n@behavior +select", "@omitted"]
+    {
+        assert_plain(&drafts(comment)).await;
+    }
+}
+
+#[tokio::test]
+async fn what_only_sql_can_do() {
+    let schema = notes()
+        + &format!(
+            "grant truncate, trigger on notes to app;
+            create function total() returns bigint language sql security definer set search_path = public
+                as $$ select count(*) from notes where tenant_id = {TENANT} $$;"
+        );
+    assert_asked(&schema, SERVED_BY, &["create policy p on notes for select using (true)"]).await;
+    assert_plain(&schema.replace("@omit all", "Notes.")).await;
+
+    let mut options = declaring(&plain(&schema).await);
+    options.access = Some(Access::Sql);
+    assert_eq!(check(&schema, &options).await.unwrap().verdict, Verdict::Leaks);
+}
+
+#[tokio::test]
+async fn a_function_that_is_left_out() {
+    let function = |comment: &str| {
+        notes()
+            + &format!(
+                "create function f(tenant text) returns setof text {DEFINER}
+                    as 'select body from public.notes where tenant_id = tenant';
+                comment on function f is '{comment}';"
+            )
+    };
+    let faults = [
+        "create function g(tenant text) returns setof text language sql as 'select public.f(tenant)'",
+        "create function f(tenant text, n int) returns setof text language sql as 'select public.f(tenant)'",
+    ];
+    assert_asked(&function("@omit"), SERVED_BY, &faults).await;
+    assert_plain(&function("@omit filter")).await;
+}
+
+#[tokio::test]
+async fn a_computed_column_is_given_only_rows_that_its_caller_has() {
+    let column = |name: &str, kind: &str| {
+        notes()
+            + &format!(
+                "create function {name}(note notes) returns setof text {}
+                    as 'select body from public.notes where tenant_id = note.tenant_id';",
+                DEFINER.replace("stable", kind)
+            )
+    };
+    let faults = [
+        &*format!(
+            "create function notes_twins(note notes) returns setof text {DEFINER}
+                as 'select tenant_id from public.notes where body = note.body'"
+        ),
+        "create function peek(note notes) returns setof text language sql as 'select public.notes_siblings(note)'",
+    ];
+    assert_asked(&column("notes_siblings", "stable"), SERVED_BY, &faults).await;
+    // These are a query and a mutation, which take any input.
+    assert_plain(&column("siblings", "stable")).await;
+    assert_plain(&column("notes_siblings", "volatile")).await;
+}
