@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Object, Pool, PoolError, Runtime, TimeoutType};
+use deadpool_postgres::{Manager, Object, Pool, PoolError, QueueMode, Runtime, TimeoutType};
 use parking_lot::Mutex;
 
 use crate::lease::Login;
@@ -31,6 +31,8 @@ impl Generation {
         let endpoint = login.as_ref().map_or(endpoint, |login| &login.endpoint);
         let pool = Pool::builder(Manager::new(endpoint.config().clone(), endpoint.tls()))
             .max_size(options.size.max(1))
+            // The session that worked last still has its plans in the processor's cache.
+            .queue_mode(QueueMode::Lifo)
             .wait_timeout(Some(options.wait))
             .create_timeout(Some(CONNECT_TIMEOUT))
             .runtime(Runtime::Tokio1)
