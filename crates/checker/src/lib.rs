@@ -15,6 +15,10 @@ use clap::{Parser, Subcommand};
 pub use crate::commands::{Command, ModelArgs};
 use crate::status::Status;
 
+/// A proof makes many small values on several threads, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Keeps the tenants of a shared PostgreSQL system apart, and proves that it does.
 #[derive(Parser)]
 #[command(
