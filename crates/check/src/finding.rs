@@ -14,6 +14,9 @@ pub struct Report {
     pub version: u32,
     /// The worst verdict of any object.
     pub verdict: Verdict,
+    /// Whether the check was ended early, so that nothing but its leaks is known.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
     pub model: ModelSummary,
     /// What was taken for granted in loading this source.
     pub assumptions: Vec<String>,

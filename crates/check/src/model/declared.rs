@@ -234,8 +234,8 @@ impl Topic {
                 "The API does not serve these functions.",
             ),
             Self::ServedBy => (
-                "Do tenants reach the database only through PostGraphile, with the smart tags in this schema?".to_owned(),
-                "PostGraphile is the only way in, and no plugin serves what a tag leaves out.",
+                "Do tenants reach the database only through PostGraphile 4, with the smart tags in this schema?".to_owned(),
+                "PostGraphile 4 is the only way in, and no plugin serves what a tag leaves out.",
             ),
             Self::PublicRows | Self::SharedRows => (
                 format!("Are these rows meant to be read outside their tenant: {subjects}?"),

@@ -80,7 +80,7 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             Some(postgraphile::NAME.to_owned())
         }
         Topic::ServedBy => bail!(
-            "`served_by` takes only \"{}\", not `{typed}`; for PostgREST, write access = \"api\"",
+            "`served_by` takes only \"{}\", not `{typed}`; for another API, write access = \"api\"",
             postgraphile::NAME
         ),
         Topic::TrustedSettings => {

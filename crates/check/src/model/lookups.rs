@@ -22,7 +22,9 @@ impl<'a> Model<'a> {
         let is_profile = function.inputs().any(|own| names::is_public_name(&own.name))
             && tables.clone().all(|own| self.is_directory(own) || is_on_show(own));
         let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
-        (is_profile || is_about_tenant || gives_policies_ids(schema, function))
+        let lists_templates =
+            function.inputs().next().is_none() && names::is_template(&function.name.name);
+        (is_profile || is_about_tenant || lists_templates || gives_policies_ids(schema, function))
             && !parse::loose_words(&function.definition).any(|word| names::is_secret(&word))
     }
 

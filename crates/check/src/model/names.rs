@@ -251,6 +251,10 @@ pub(crate) fn is_for_everybody(name: &str) -> bool {
         || fold(name).contains("allusers")
 }
 
+pub(super) fn is_template(name: &str) -> bool {
+    mentions(name, "template preset")
+}
+
 /// Whether some SQL speaks of rows being published.
 pub(super) fn speaks_of_publishing(word: &str) -> bool {
     mentions(

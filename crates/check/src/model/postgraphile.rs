@@ -1,19 +1,21 @@
-//! What PostGraphile lets a caller do, which the smart tags in comments narrow.
+//! What PostGraphile 4 lets a caller do, which the smart tags in comments narrow.
 //!
 //! Tags only suggest that it is the one way in. Proofs rely on that once the author declares it.
+
+use pg_query::NodeEnum;
 
 use super::{Model, Subject, Topic, declared::Answers};
 use crate::{
     Access, Options,
-    catalog::{Function, Privilege, Relation, Schema, Volatility},
+    catalog::{Column, Function, Privilege, Relation, Schema, UserTypeKind, Volatility},
     duties::{Obligation, Right, Thing},
+    program::{Body, parse},
 };
 
 /// How a declaration names it.
-pub(super) const NAME: &str = "postgraphile";
-const SMART_TAGS: [&str; 8] = [
+pub(super) const NAME: &str = "postgraphile-4";
+const SMART_TAGS: [&str; 7] = [
     "@omit",
-    "@behavior",
     "@simpleCollections",
     "@foreignKey",
     "@primaryKey",
@@ -58,17 +60,11 @@ impl Usage {
 }
 
 /// Whether the tags leave out all of an object, or what `@omit` calls `action`.
-///
-/// A later behaviour can bring back what an earlier one took, so only a lone `-*` counts.
 fn omits(tags: &[String], action: &str) -> bool {
-    let behaviors = tags.iter().filter(|tag| parts(tag).next() == Some("@behavior"));
-    let behaviors: Vec<_> = behaviors.flat_map(|tag| parts(tag).skip(1)).collect();
-    let is_omitted = |tag: &String| match parts(tag).collect::<Vec<_>>().split_first() {
+    tags.iter().any(|tag| match parts(tag).collect::<Vec<_>>().split_first() {
         Some((&"@omit", actions)) => actions.is_empty() || actions.contains(&action),
         _ => false,
-    };
-    behaviors == ["-*"]
-        || (behaviors.iter().all(|own| own.starts_with('-')) && tags.iter().any(is_omitted))
+    })
 }
 
 pub(super) fn omits_rows(relation: &Relation, privilege: Privilege) -> bool {
@@ -79,10 +75,10 @@ pub(super) fn omits_rows(relation: &Relation, privilege: Privilege) -> bool {
         Privilege::Delete => "delete",
         _ => return false,
     };
-    // A write gives its row back, so a table is unreadable only if it cannot be written either.
-    let writes = ["create", "update", "delete"];
-    omits(&relation.tags, action)
-        && (privilege != Privilege::Select || writes.iter().all(|own| omits(&relation.tags, own)))
+    // A write gives its row back, and the rows of an enum table are part of the API's own schema.
+    let is_unseen = ["create", "update", "delete"].iter().all(|own| omits(&relation.tags, own))
+        && relation.tags.iter().all(|tag| parts(tag).next() != Some("@enum"));
+    omits(&relation.tags, action) && (privilege != Privilege::Select || is_unseen)
 }
 
 pub(super) fn omits_function(function: &Function) -> bool {
@@ -98,6 +94,53 @@ pub(crate) fn computed_on<'a>(schema: &Schema<'a>, function: &Function) -> Optio
         && function.name.schema == table.name.schema
         && function.volatility != Volatility::Volatile;
     Some(table).filter(|_| is_column && table.is_table())
+}
+
+/// Whether the API gives a row of `table` only as it is stored, and not as a caller makes it up.
+pub(crate) fn gives_only_stored_rows<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    table: &Relation,
+) -> bool {
+    let name = table.name.to_string();
+    let is_row = |sql_type: &str| sql_type.trim_end_matches("[]") == name;
+    let has_column = |columns: &[Column]| columns.iter().any(|own| is_row(&own.sql_type));
+    let is_nested = schema.catalog.relations.iter().any(|own| has_column(&own.columns))
+        || schema.catalog.types.iter().any(|own| match &own.kind {
+            UserTypeKind::Composite { columns } => has_column(columns),
+            UserTypeKind::Domain { base, .. } => is_row(base),
+            UserTypeKind::Enum { .. } => false,
+        });
+    let may_make_up = |function: &Function| {
+        let is_output = function.arguments.iter().any(|own| own.output && is_row(&own.sql_type));
+        // A stored row that a function gives is the tenant's own or a leak, unless it is declared public.
+        let is_public = [Topic::PublicResults, Topic::PublicTenants]
+            .iter()
+            .any(|topic| model.answers.has(&(*topic, function.name.to_string())));
+        (is_output || is_row(&function.returns))
+            && !omits_function(function)
+            && (is_public || !ends_in_whole_rows(model.program.body(function), table))
+    };
+    !is_nested && !schema.catalog.functions.iter().any(may_make_up)
+}
+
+/// Whether the result is that of `SELECT * FROM table …`.
+fn ends_in_whole_rows(body: &Body, table: &Relation) -> bool {
+    let Body::Sql { statements, .. } = body else { return false };
+    let Some(NodeEnum::SelectStmt(select)) = statements.last() else { return false };
+    let ([target], [source]) = (&select.target_list[..], &select.from_clause[..]) else {
+        return false;
+    };
+    let (Some(NodeEnum::ResTarget(target)), Some(NodeEnum::RangeVar(source))) =
+        (&target.node, &source.node)
+    else {
+        return false;
+    };
+    let is_star = matches!(parse::kind(&target.val), Some(NodeEnum::ColumnRef(own)) if parse::names(&own.fields).is_empty());
+    is_star
+        && select.with_clause.is_none()
+        && source.relname == table.name.name
+        && ["", &table.name.schema].contains(&&*source.schemaname)
 }
 
 /// Whether PostGraphile would send nothing that uses this right.

@@ -83,6 +83,10 @@ impl<'a> Notes<'a> {
         Self { asked: self.asked.iter().copied().unique().collect(), learned: Vec::new() }
     }
 
+    pub(super) fn tells_more_than(&self, other: &Self) -> bool {
+        self.learned.iter().any(|(key, _)| other.learned.iter().all(|(known, _)| known != key))
+    }
+
     pub(super) fn asked_any(&self, news: &HashSet<Key<'a>>) -> bool {
         self.asked.iter().any(|key| news.contains(key))
     }

@@ -1,11 +1,13 @@
 //! JUnit XML: one test per object.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use itertools::Itertools;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{LIMIT, printable};
-use crate::{Class, Finding, Report, Threshold};
+use crate::{Class, Finding, Report, Threshold, Verdict};
 
 impl Report {
     /// A finding that fails `threshold` fails its object's test, and any other leak or gap skips it.
@@ -25,9 +27,24 @@ impl Report {
             .objects
             .iter()
             .sorted_by_cached_key(|own| failing(&own.name).unwrap_or(usize::MAX));
+        // A fault in a role or a helper, or an interrupt, leaves objects unproven without naming them.
+        let listed: HashSet<_> = self.objects.iter().map(|own| &*own.name).collect();
+        let is_unplaced = |own: &&Finding| {
+            own.class != Class::Conformance
+                && own.accepted.is_none()
+                && !own.objects().any(|name| listed.contains(name))
+        };
+        let unplaced = self.each.iter().find(is_unplaced);
         for object in objects {
             let findings = by_object.remove(object.name.as_str()).unwrap_or_default();
-            suite.add_test_case(test(&object.name, object.kind, &findings, threshold));
+            let mut test = test(&object.name, object.kind, &findings, threshold);
+            if let Some(cause) =
+                unplaced.filter(|_| findings.is_empty() && object.verdict == Verdict::Unproven)
+            {
+                test.status = TestCaseStatus::skipped();
+                test.status.set_message(printable(&format!("unproven: {}", cause.headline())));
+            }
+            suite.add_test_case(test);
         }
         // Roles and helper functions can be at fault too.
         for (name, findings) in by_object.into_iter().sorted_by_key(|(name, _)| *name) {

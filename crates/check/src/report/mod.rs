@@ -106,6 +106,7 @@ pub(crate) fn assemble_in_full(
         verdict: of_findings
             .chain(objects.iter().map(|object| object.verdict))
             .fold(Verdict::Isolated, Verdict::max),
+        interrupted: model.interrupt.is_requested(),
         model: summarize(model),
         assumptions: loaded.assumptions.clone(),
         premises: Assumption::all().map(|name| Premise { name, text: name.text() }).collect(),

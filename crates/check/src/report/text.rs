@@ -155,6 +155,7 @@ impl Report {
             self.verdict,
             self.open_findings().next().map(|own| (own.class, threshold.fails(own))),
         ) {
+            _ if self.interrupted => " The check was interrupted, so there may be more.".into(),
             (_, Some((Class::Conformance, true))) => " It fails --strict on conformance.".into(),
             (_, Some((Class::Leak, false))) => {
                 format!(" No leak is {} or worse.", threshold.fail_on)
@@ -275,7 +276,7 @@ impl Report {
         let is_fault = worst.class != Class::Conformance;
         let init = match self.open_questions().next() {
             Some(_) => "answer the questions, and save the model to a file",
-            None => "write the model to a file, to correct it there",
+            None => "if the model is wrong, correct it in the partywall.toml that this writes",
         };
         let steps = [
             (

@@ -25,6 +25,7 @@ pub(crate) struct Run<'a> {
     path: Formula,
     writes: (HashMap<&'a Name, usize>, usize),
     generated: Range<usize>,
+    proved_calls: usize,
     was_elevated: bool,
     pub outcome: Outcome,
 }
@@ -49,9 +50,19 @@ impl<'a> Machine<'a> {
         let (start, path, history) = (self.mark(), self.path, &self.history);
         let writes = (history.writes.clone(), history.unknown_writes);
         let (generated, was_elevated) = (history.generated.len(), history.was_elevated);
+        let proved_calls = history.proved_calls;
         let outcome = f(self);
         let generated = generated..self.history.generated.len();
-        Run { start, end: self.mark(), path, writes, generated, was_elevated, outcome }
+        Run {
+            start,
+            end: self.mark(),
+            path,
+            writes,
+            generated,
+            proved_calls,
+            was_elevated,
+            outcome,
+        }
     }
 
     /// When the caller could tell `first` from `again`, which does the same with the tenant alone.
@@ -65,7 +76,7 @@ impl<'a> Machine<'a> {
         }
         let history = &mut self.history;
         (history.writes, history.unknown_writes) = first.writes.clone();
-        history.was_elevated = first.was_elevated;
+        (history.proved_calls, history.was_elevated) = (first.proved_calls, first.was_elevated);
         history.replayed = history.generated[first.generated.clone()].iter().copied().collect();
         let searches = self.facts.searches.len();
         let (second, effects) =

@@ -47,6 +47,8 @@ pub(crate) enum Action {
 pub(crate) struct Effect<'a> {
     pub action: Action,
     pub when: Formula,
+    /// When a write is made, even if it is rolled back later.
+    pub made: Formula,
     pub via: Via<'a>,
     /// The trigger or rule, and its table, that this happens in.
     pub fired_by: Option<(&'a Relation, &'a str)>,
@@ -95,6 +97,7 @@ impl<'a> Machine<'a> {
         self.effects.push(Effect {
             action,
             when,
+            made: when,
             via,
             fired_by: None,
             elevated,
@@ -207,6 +210,11 @@ impl<'a> Machine<'a> {
     pub(super) fn only_under(&mut self, mark: Mark, condition: Formula) {
         self.only_reads_under(mark, condition);
         self.keep_only_if(mark, condition);
+        for effect in &mut self.effects[mark.effects..] {
+            if matches!(effect.action, Action::Write { .. }) {
+                effect.made = self.algebra.and([effect.made, condition]);
+            }
+        }
         for signal in &mut self.signals[mark.signals..] {
             signal.when = self.algebra.and([signal.when, condition]);
         }

@@ -29,6 +29,9 @@ impl<'a> Machine<'a> {
         let mut terms: Vec<_> = arguments.iter().map(|own| self.algebra.pin(own)).collect();
         // Even with no argument, the result must count as a value that may come from a row.
         terms.push(self.algebra.pin(&Value::null()));
+        // Two calls may differ, as with `random()`. Only a second run repeats the numbers.
+        self.history.proved_calls += 1;
+        terms.push(self.algebra.constant(&self.history.proved_calls.to_string()));
         let (name, holes) = (function.signature(), HOLE.to_string().repeat(terms.len()));
         let [result, failure] = ["result", "failure"].map(|part| {
             self.algebra

@@ -16,6 +16,8 @@ use crate::catalog::Column;
 
 /// How many changes of several slots at once are tried for one constraint.
 const MOST_COMBINATIONS: usize = 1200;
+/// How many changes in all are tried once a check has given up on this many constraints.
+const MOST_CHANGES_WHEN_STUCK: (usize, usize) = (72, 100);
 const MOST_ROUNDS: usize = 12;
 
 type Change = Vec<(SlotId, Value)>;
@@ -48,6 +50,7 @@ pub(super) async fn settle(
         if let Some(sessions) = sessions.as_deref_mut()
             && let Some(unmet) = search.meet_all(sessions).await?
         {
+            sessions.unmet += 1;
             tracing::debug!("no values meet {}", search.plan.render(&unmet.test, false));
             return Ok(Err(format!("found no values that meet {}", unmet.name)));
         }
@@ -256,7 +259,13 @@ impl<'s, 'a> Search<'s, '_, 'a> {
         frozen: &[SlotId],
         sessions: &mut Sessions<'_>,
     ) -> Result<Option<Change>> {
-        let changes = self.changes(constraint, frozen);
+        let (few, after) = MOST_CHANGES_WHEN_STUCK;
+        let is_stuck = sessions.unmet >= after;
+        let mut changes =
+            self.changes(constraint, frozen, if is_stuck { few } else { MOST_COMBINATIONS });
+        if is_stuck {
+            changes.truncate(few);
+        }
         // Most constraints are met by one of the first few.
         let (first, rest) = changes.split_at(changes.len().min(8));
         for batch in std::iter::once(first).chain(rest.chunks(64)) {
@@ -276,7 +285,12 @@ impl<'s, 'a> Search<'s, '_, 'a> {
     }
 
     /// Changes of one slot, then of several, then those that make two slots equal.
-    fn changes(&self, constraint: &Constraint, frozen: &[SlotId]) -> Vec<Change> {
+    fn changes(
+        &self,
+        constraint: &Constraint,
+        frozen: &[SlotId],
+        combinations: usize,
+    ) -> Vec<Change> {
         let slots = &self.plan.slots;
         let movable = constraint
             .slots
@@ -303,7 +317,7 @@ impl<'s, 'a> Search<'s, '_, 'a> {
             change.iter().all(|&(slot, _)| slots[slot].origin != Origin::Scenario)
         };
         changes.extend(last_resorts.extract_if(.., |change| is_ours(change)));
-        let limit = changes.len() + MOST_COMBINATIONS;
+        let limit = changes.len() + combinations;
         for total in 2..=options.iter().map(|(_, values)| values.len()).sum() {
             combine(&options, total, &mut Vec::new(), &mut changes, limit);
         }

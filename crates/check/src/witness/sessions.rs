@@ -105,6 +105,8 @@ pub(super) struct Sessions<'a> {
     set_by_schema: BTreeSet<String>,
     powers: Option<Powers>,
     tested: HashMap<String, bool>,
+    /// How often no values were found that meet a constraint.
+    pub unmet: usize,
 }
 
 impl<'a> Sessions<'a> {
@@ -120,6 +122,7 @@ impl<'a> Sessions<'a> {
             set_by_schema,
             powers: None,
             tested: HashMap::new(),
+            unmet: 0,
         }
     }
 

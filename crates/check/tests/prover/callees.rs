@@ -52,6 +52,8 @@ async fn a_caller_that_reaches_another_tenant_through_a_proved_function_is_not_i
             "uses_the_result",
             "return (select count(*) from public.notes where length(body) = public.f2(wanted))",
         ),
+        ("trusts_two_calls_to_agree", "if public.f2('a') = 7 then return 0; end if;
+            if public.f2('a') = 7 then return (select count(*) from public.notes); end if; return 0"),
         (
             "sets_the_tenant",
             "perform set_config('app.tenant_id', wanted, true); return public.f2('a')",

@@ -21,6 +21,7 @@ mod property;
 mod questions;
 mod ranking;
 mod refactoring;
+mod rollbacks;
 mod supabase;
 mod two_worlds;
 mod usual_work;

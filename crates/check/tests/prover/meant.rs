@@ -246,6 +246,27 @@ async fn what_only_a_setting_opens_is_asked_about_as_that_setting() {
 }
 
 #[tokio::test]
+async fn a_function_that_lists_templates() {
+    let schema = |name: &str| {
+        notes()
+            + &format!(
+                "alter table notes add is_template boolean;
+                create function {name}() returns setof text {}
+                    as 'select body from public.notes where is_template';",
+                DEFINER.replace("''", "pg_catalog, pg_temp")
+            )
+    };
+    let faults = ["create policy p on notes for select using (is_template)"];
+    assert_asked(
+        &schema("note_templates"),
+        r#"public_results = ["public.note_templates"]"#,
+        &faults,
+    )
+    .await;
+    assert_plain(&schema("some_notes")).await;
+}
+
+#[tokio::test]
 async fn a_function_that_no_caller_can_name() {
     let schema = format!(
         "{TEAMS} create function f(team uuid) returns setof text {DEFINER}

@@ -117,3 +117,13 @@ fn the_manual_lists_the_assumptions() {
     let manual = include_str!("../../../../docs/prover.md");
     assert!(manual.contains(&table), "docs/prover.md should have:\n{table}");
 }
+
+#[tokio::test]
+async fn junit_passes_no_object_that_a_fault_elsewhere_leaves_unproven() {
+    let tables =
+        crate::questions::tables(&["notes"], &format!("tenant_id = {}", crate::questions::TENANT));
+    let report = crate::questions::plain(&(tables + "alter role app replication")).await;
+    assert_eq!(report.objects[0].verdict, Verdict::Unproven);
+    let junit = report.to_junit(Default::default()).unwrap();
+    assert_eq!(junit.matches("<testcase ").count(), junit.matches("<skipped").count(), "{junit}");
+}

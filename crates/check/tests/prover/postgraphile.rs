@@ -9,7 +9,7 @@ use crate::{
     questions::{TENANT, plain, tables},
 };
 
-const SERVED_BY: &str = r#"served_by = ["postgraphile"]"#;
+const SERVED_BY: &str = r#"served_by = ["postgraphile-4"]"#;
 const DEFINER: &str = "language sql stable security definer set search_path = pg_catalog, pg_temp";
 
 fn notes() -> String {
@@ -35,7 +35,7 @@ async fn a_table_that_is_left_out() {
     ];
     assert_asked(&drafts("\\n@omit\\r\\nFor the worker."), SERVED_BY, &faults).await;
     for comment in
-        ["@omit all,many", "For the worker.\\n@omit", "@omit\\n@behavior +select", "@omitted"]
+        ["@omit all,many", "For the worker.\\n@omit", "@behavior -*", "@enum\\n@omit", "@omitted"]
     {
         assert_plain(&drafts(comment)).await;
     }
@@ -90,6 +90,9 @@ async fn a_computed_column_is_given_only_rows_that_its_caller_has() {
             "create function notes_twins(note notes) returns setof text {DEFINER}
                 as 'select tenant_id from public.notes where body = note.body'"
         ),
+        "create function draft(tenant text) returns notes language sql
+            as $$ select null::uuid, tenant, '' $$",
+        "create table copies (tenant_id text not null, note notes)",
         "create function peek(note notes) returns setof text language sql as 'select public.notes_siblings(note)'",
     ];
     assert_asked(&column("notes_siblings", "stable"), SERVED_BY, &faults).await;

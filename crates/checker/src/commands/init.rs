@@ -72,7 +72,8 @@ fn ask(question: &Question) -> Result<(Vec<Reply>, Option<String>)> {
         }
     };
     let reason = match replies.contains(&Reply::Yes) {
-        true => Some(prompt("Why? (Enter for a standard reason)")?).filter(|own| !own.is_empty()),
+        // A lone letter is one keystroke too many for the question before.
+        true => Some(prompt("Why? (Enter for a standard reason)")?).filter(|own| own.len() > 1),
         false => None,
     };
     Ok((replies, reason))

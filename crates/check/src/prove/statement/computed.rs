@@ -2,7 +2,6 @@
 
 use super::{Attempt, Entry};
 use crate::{
-    Topic,
     catalog::{Command, Function, Privilege, Relation},
     logic::Formula,
     model::postgraphile::{self, Usage},
@@ -20,14 +19,7 @@ impl<'a> Attempt<'a> {
         }
         let table =
             postgraphile::computed_on(schema, function).filter(|own| model.is_owned(own))?;
-        // What a function gives is the tenant's own, or a leak by itself, unless it is declared public.
-        let gives_any = |own: &Function| {
-            own.returns == table.name.to_string()
-                && [Topic::PublicResults, Topic::PublicTenants]
-                    .iter()
-                    .any(|topic| model.answers.has(&(*topic, own.name.to_string())))
-        };
-        if self.served_row.is_none() && !schema.catalog.functions.iter().any(gives_any) {
+        if self.served_row.is_none() && postgraphile::gives_only_stored_rows(schema, model, table) {
             self.served_row = self.pass_stored_row(function, table);
         }
         self.served_row
@@ -56,8 +48,14 @@ impl<'a> Attempt<'a> {
             }
             false => Formula::FALSE,
         };
-        let foreign = machine.world().whose(row).foreign;
-        all.push(machine.algebra.or([is_read, !foreign]));
+        // A function may give any row but another tenant's.
+        let (whose, name) = (machine.world().whose(row), table.name.to_string());
+        let is_given = match machine.schema.catalog.functions.iter().any(|own| own.returns == name)
+        {
+            true => !whose.foreign,
+            false => whose.own,
+        };
+        all.push(machine.algebra.or([is_read, is_given]));
         Some((row, machine.algebra.and(all)))
     }
 }

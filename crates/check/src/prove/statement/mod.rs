@@ -20,6 +20,7 @@ mod marks;
 mod meant;
 mod members;
 mod reads;
+mod rollbacks;
 mod search;
 mod sequel;
 mod services;
@@ -159,6 +160,7 @@ impl<'p, 'a> Examination<'p, 'a> {
         if !self.attempt.machine.has_given_up() || self.proof.open.is_empty() {
             self.sequels();
             self.memberships();
+            self.rolled_back_writes();
         }
         self.dependencies();
         self.frozen_contexts();

@@ -50,6 +50,8 @@ pub(in crate::symbolic) struct History<'a> {
     pub unknown_writes: usize,
     /// How often a setting was read.
     pub settings_read: usize,
+    /// How many calls were made of functions whose bodies are not run.
+    pub proved_calls: usize,
     /// Values that the database made up.
     pub generated: Vec<Term>,
     /// Those that a second run makes up again, in order.

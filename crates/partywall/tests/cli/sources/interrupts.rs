@@ -95,6 +95,6 @@ async fn an_interrupted_check_reports_its_leaks_and_calls_nothing_isolated() {
     assert_eq!(report["findings"][0]["witness"]["confirmed"], true);
     assert_eq!(report["objects"][2]["name"], "public.walled");
     assert_eq!(report["objects"][2]["verdict"], "unproven");
-    assert!(finished.stdout.contains("the check was interrupted"));
+    assert_eq!(report["interrupted"], true);
     assert!(!project.path("baseline.json").exists());
 }
