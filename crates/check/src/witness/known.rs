@@ -1,11 +1,14 @@
 //! What all scenarios of one schema share: its types, and what SQL reaches.
 
+use std::{cell::RefCell, collections::HashMap};
+
 use crate::{
     catalog::{Command, Relation, RelationKind, Schema, UserType, UserTypeKind},
     model::Model,
     program::{Follow, Summary, Uses},
 };
-use std::collections::HashMap;
+
+const MOST_REMEMBERED: usize = 2_000;
 
 pub(super) struct Known<'a> {
     pub schema: &'a Schema<'a>,
@@ -14,6 +17,8 @@ pub(super) struct Known<'a> {
     pub defers: bool,
     materializes: bool,
     types: HashMap<String, &'a UserType>,
+    /// What each text reaches. The same checks and attacks recur in one scenario after another.
+    reaches: RefCell<HashMap<String, Summary<'a>>>,
 }
 
 /// A type with its domains resolved.
@@ -52,6 +57,7 @@ impl<'a> Known<'a> {
             model,
             defers: catalog.relations.iter().any(defers),
             materializes: catalog.relations.iter().any(is_materialized),
+            reaches: RefCell::default(),
             types: catalog.types.iter().map(|ty| (ty.name.to_string(), ty)).collect(),
         }
     }
@@ -82,11 +88,16 @@ impl<'a> Known<'a> {
     }
 
     pub(super) fn reach(&self, statements: &str) -> Summary<'a> {
-        self.summarize(Uses::of_statements(self.schema, statements))
+        let mut known = self.reaches.borrow_mut();
+        if known.len() > MOST_REMEMBERED {
+            known.clear();
+        }
+        let find = || self.summarize(Uses::of_statements(self.schema, statements));
+        known.entry(statements.to_owned()).or_insert_with(find).clone()
     }
 
     pub(super) fn reach_of_expression(&self, sql: &str) -> Summary<'a> {
-        self.summarize(Uses::of_expression(self.schema, sql))
+        self.reach(&format!("SELECT {sql}"))
     }
 
     /// The materialized views that `statements` read, each after those that it reads itself.

@@ -103,6 +103,8 @@ pub(super) struct Sessions<'a> {
     open: Vec<Session>,
     /// The settings that the schema's own functions set.
     set_by_schema: BTreeSet<String>,
+    /// The same for each statement so far. Most are sent many times.
+    set_by_statement: HashMap<String, Vec<String>>,
     powers: Option<Powers>,
     tested: HashMap<String, bool>,
     /// How often no values were found that meet a constraint.
@@ -120,6 +122,7 @@ impl<'a> Sessions<'a> {
             schema,
             open: Vec::new(),
             set_by_schema,
+            set_by_statement: HashMap::new(),
             powers: None,
             tested: HashMap::new(),
             unmet: 0,
@@ -170,8 +173,15 @@ impl<'a> Sessions<'a> {
         let may_set = statements
             .iter()
             .filter(|own| !own.starts_with("INSERT INTO ") || own.contains("set_config"));
-        let uses = may_set.map(|statement| Uses::of_statements(self.schema, statement));
-        watched.extend(uses.flat_map(custom_settings));
+        if self.set_by_statement.len() > MOST_REMEMBERED {
+            self.set_by_statement.clear();
+        }
+        for &statement in may_set {
+            let find = || custom_settings(Uses::of_statements(self.schema, statement));
+            watched.extend(
+                self.set_by_statement.entry(statement.to_owned()).or_insert_with(find).clone(),
+            );
+        }
         let names = watched.iter().map(|name| literal(name)).join(", ");
         let close = format!(
             "ROLLBACK; SELECT name FROM pg_catalog.unnest(ARRAY[{names}]::text[]) AS name \
