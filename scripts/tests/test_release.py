@@ -64,7 +64,7 @@ class User:
         (self.project / "schema.sql").write_text(LEAK)
         # Compiling takes minutes, so this cargo leaves a binary where the real one would.
         built = labelled(folder / "built", "built")
-        cargo = f'out=${{*: -1}}/checker; mkdir -p "$out"; cp "{built}" "$out/partywall-checker"'
+        cargo = f'out=${{*: -1}}/quick; mkdir -p "$out"; cp "{built}" "$out/partywall-checker"'
         path = [p for p in os.get_exec_path() if not Path(p, "partywall").is_file()]
         self.env = {
             "CARGO": str(program(folder / "cargo", cargo)),
