@@ -59,7 +59,11 @@ fn a_mistake_is_named_with_its_line_and_column() {
         ("2026-08-17", "17/08/2026", "t.yaml:4:13: `17/08/2026` is not a date"),
         ("2026-08-17", "2026-02-30", "t.yaml:4:13: `2026-02-30` is not a date"),
         ("  gap:", "  current: I0 A0 E0 P0 R0\n  gap:", "t.yaml:5:3: duplicate"),
-        ("reviewed: ", "reviewed:\u{a0}", "t.yaml:4:3: simple key expected ':'; a no-break space"),
+        (
+            "reviewed: ",
+            "reviewed:\u{a0}",
+            "t.yaml:4:3: simple key expected ':'; there is a no-break",
+        ),
         ("tenancy:", "version: 2\ntenancy:", "t.yaml:1:10: this partywall reads version 1, not 2"),
     ] {
         let error = Declaration::parse(&WORKED.replacen(right, wrong, 1), "t.yaml")
