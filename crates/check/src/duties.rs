@@ -150,6 +150,16 @@ fn actors<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Vec<Actor<'a>> {
     actors
 }
 
+/// The actors that may be meant for staff, until the schema's author says that they are not.
+pub(crate) fn staff<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Vec<Actor<'a>> {
+    let mut actors = actors(schema, model);
+    actors.retain(|own| {
+        model.may_be_staff(schema, own.login, own.role)
+            && !model.answers.denies(&(Topic::StaffRoles, own.role.to_owned()))
+    });
+    actors
+}
+
 pub(crate) fn list<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Vec<Obligation<'a>> {
     let mut all = Vec::new();
     for actor in actors(schema, model) {

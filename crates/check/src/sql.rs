@@ -1,10 +1,11 @@
 //! Writing names and values so that they stay text in SQL.
 
-use std::cell::RefCell;
+use std::sync::{LazyLock, RwLock};
 
 use pg_query::protobuf::KeywordKind;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
-use rustc_hash::FxHashMap;
+
+use crate::program::parse::{Cache, cached};
 
 /// An identifier, quoted only where PostgreSQL would quote it.
 pub(crate) fn ident(name: &str) -> String {
@@ -15,22 +16,12 @@ pub(crate) fn ident(name: &str) -> String {
 
 /// Asking the scanner is slow, and the same few names recur.
 fn is_reserved(word: &str) -> bool {
-    const MAX_REMEMBERED: usize = 10_000;
-    thread_local!(static KNOWN: RefCell<FxHashMap<String, bool>> = RefCell::default());
-    KNOWN.with_borrow_mut(|known| {
-        if let Some(is_reserved) = known.get(word) {
-            return *is_reserved;
-        }
-        let mut tokens =
-            pg_query::scan(word).map(|scan| scan.tokens).unwrap_or_default().into_iter();
-        let is_reserved = tokens.any(|token| {
+    static KNOWN: Cache<bool> = LazyLock::new(RwLock::default);
+    cached(&KNOWN, word, |word| {
+        let tokens = pg_query::scan(word).map(|scan| scan.tokens).unwrap_or_default();
+        tokens.iter().any(|token| {
             !matches!(token.keyword_kind(), KeywordKind::NoKeyword | KeywordKind::UnreservedKeyword)
-        });
-        if known.len() == MAX_REMEMBERED {
-            known.clear();
-        }
-        known.insert(word.to_owned(), is_reserved);
-        is_reserved
+        })
     })
 }
 

@@ -292,6 +292,21 @@ impl Logic {
         })
     }
 
+    /// Every comparison for equality in these formulas, with its two sides.
+    pub(crate) fn equalities(&self, mut queue: Vec<Formula>) -> Vec<(Formula, Term, Term)> {
+        let (mut seen, mut all) = (HashSet::default(), Vec::new());
+        while let Some(formula) = queue.pop() {
+            match self.node(formula) {
+                _ if !seen.insert(formula.index()) => {}
+                Node::And(parts) => queue.extend(parts),
+                Node::Equal(left, right) => all.push((Formula(formula.0 & !1), *left, *right)),
+                Node::Less(..) => {}
+            }
+        }
+        all.sort_unstable();
+        all
+    }
+
     /// These terms and all those inside them.
     pub(crate) fn subterms(&self, roots: impl IntoIterator<Item = Term>) -> IndexSet<Term> {
         let mut all: IndexSet<_> = roots.into_iter().collect();

@@ -143,6 +143,10 @@ impl Solver {
     }
 }
 
+fn failing(encoding: &Encoding, parts: &[Formula]) -> impl Iterator<Item = Formula> + Clone {
+    parts.iter().map(|part| !*part).filter(|negation| encoding.holds(*negation))
+}
+
 /// Picks from a SAT model the few literals that matter, avoiding approximations where it can.
 struct Reading<'s> {
     encoding: &'s Encoding,
@@ -186,10 +190,9 @@ impl<'s> Reading<'s> {
         }
         match self.logic.node(formula) {
             Node::And(parts) if formula.is_negated() => {
-                let reasons = self.failing(parts);
-                if !reasons.iter().any(|reason| self.taken.contains(reason))
-                    && let Some(cheapest) =
-                        reasons.into_iter().min_by_key(|reason| self.cost(*reason))
+                let mut reasons = failing(self.encoding, parts);
+                if !reasons.clone().any(|reason| self.taken.contains(&reason))
+                    && let Some(cheapest) = reasons.by_ref().min_by_key(|reason| self.cost(*reason))
                 {
                     self.take(cheapest);
                 }
@@ -197,10 +200,6 @@ impl<'s> Reading<'s> {
             Node::And(parts) => parts.iter().for_each(|part| self.take(*part)),
             _ => self.literals.push(formula),
         }
-    }
-
-    fn failing(&self, parts: &[Formula]) -> Vec<Formula> {
-        parts.iter().map(|part| !*part).filter(|negation| self.encoding.holds(*negation)).collect()
     }
 
     fn cost(&mut self, formula: Formula) -> u32 {
@@ -212,7 +211,7 @@ impl<'s> Reading<'s> {
             |term: &Term| logic.is_gap(*term) || matches!(logic.shape(*term), Shape::Apply(..));
         let cost = match logic.node(formula) {
             Node::And(parts) if formula.is_negated() => {
-                self.failing(parts).into_iter().map(|reason| self.cost(reason)).min().unwrap_or(0)
+                failing(self.encoding, parts).map(|reason| self.cost(reason)).min().unwrap_or(0)
             }
             Node::And(parts) => {
                 parts.iter().fold(0, |sum: u32, part| sum.saturating_add(self.cost(*part)))

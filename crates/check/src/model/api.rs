@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Access,
-    catalog::{Function, Privilege, Relation, Schema, Service},
+    catalog::{Command, Function, Privilege, Relation, Schema, Service},
     model::evidence::Evidence,
     options::Input,
     program::{Program, flow::Tracer},
@@ -52,9 +52,9 @@ impl<'a> Model<'a> {
     }
 
     /// Whether a caller can name it, in a schema that is served.
-    pub(crate) fn serves_function(&self, function: &Function) -> bool {
+    pub(crate) fn serves_function(&self, schema: &Schema, function: &Function) -> bool {
         let is_omitted =
-            self.postgraphile == Usage::Declared && postgraphile::omits_function(function);
+            self.postgraphile == Usage::Declared && postgraphile::omits_function(schema, function);
         // A trigger function is not named in a call, so leaving it out of an API changes nothing.
         function.returns == "trigger"
             || !(is_omitted
@@ -64,6 +64,17 @@ impl<'a> Model<'a> {
     /// Whether PostGraphile is the only way in, and is told to leave this out.
     pub(crate) fn omits(&self, relation: &Relation, privilege: Privilege) -> bool {
         self.postgraphile == Usage::Declared && postgraphile::omits_rows(relation, privilege)
+    }
+
+    /// Whether `role` can name the table, and is then shown every row and column.
+    pub(crate) fn reads_all(&self, schema: &Schema, role: &str, table: &Relation) -> bool {
+        let policies = schema.policies(role, table, Command::Select);
+        let admits_all = policies.iter().all(|own| own.permissive)
+            && policies.iter().any(|own| own.using.as_deref() == Some("true"));
+        schema.may_use(role, &table.name.schema)
+            && schema.granted(role, &table.grants, Privilege::Select)
+            && self.serves_table(schema, table, Privilege::Select) == Some(true)
+            && (!table.row_security || admits_all)
     }
 
     /// The same as `serves` for one way to use a relation. Storage and Realtime serve tables of their own.

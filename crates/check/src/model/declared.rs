@@ -58,6 +58,14 @@ impl Answers {
         self.denied.contains(subject)
     }
 
+    /// Whether the author has said that some rows of `table` are not for others.
+    pub(crate) fn denies_publishing(&self, table: &str) -> bool {
+        self.denied.iter().any(|(topic, subject)| {
+            matches!(topic, Topic::PublicRows | Topic::SharedRows)
+                && super::published::parts(subject).0.trim() == table
+        })
+    }
+
     pub(crate) fn subjects(&self, topic: Topic) -> impl Iterator<Item = &str> {
         let all = self.declared.keys().filter(move |(own, _)| *own == topic);
         all.map(|(_, subject)| subject.as_str())
@@ -121,8 +129,8 @@ pub enum Topic {
     SignInTables,
     /// A session that names no tenant is meant to act as these.
     DefaultTenants,
-    /// These tables, views and functions may show anybody the rows of a tenant whose own row is published.
-    PublicTenants,
+    /// These may show anybody the rows that belong with a public one: `NAME WITH TABLE WHERE CONDITION`.
+    PublicWith,
     /// A tenant may read these rows where they stand for one of its members: `TABLE.COLUMN WHERE CONDITION`.
     PersonalTenants,
     /// Anybody may change and delete the objects of these buckets.
@@ -265,11 +273,11 @@ impl Topic {
                 format!("Is a session that sets no tenant meant to act as the tenant {subjects}?"),
                 "A session that sets no tenant acts as this one on purpose.",
             ),
-            Self::PublicTenants => (
+            Self::PublicWith => (
                 format!(
-                    "Where a tenant's own row is published, may its readers also see that tenant's rows through {subjects}?"
+                    "May anybody read these rows where they belong with one that is public: {subjects}?"
                 ),
-                "A tenant that is published shows these too.",
+                "These rows are published along with the row that they belong with.",
             ),
             Self::PersonalTenants => (
                 format!(

@@ -116,19 +116,18 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             });
             found.next()
         }
-        Topic::PublicResults | Topic::PublicTenants | Topic::UnservedFunctions => {
-            let is_meant = |name: &&Name| {
-                let (wanted, whole) = (typed.replace('"', ""), name.to_string().replace('"', ""));
-                [&whole, &name.name].iter().any(|own| own.eq_ignore_ascii_case(&wanted))
-            };
-            let functions = schema.catalog.functions.iter().map(|function| &function.name);
-            let mut functions =
-                functions.filter(is_meant).sorted_by_key(|own| own.to_string() != typed);
-            let relation = table(typed)?.filter(|own| match answer.topic {
-                Topic::PublicResults => !own.is_table(),
-                topic => topic == Topic::PublicTenants,
-            });
-            relation.map(|own| &own.name).or_else(|| functions.next()).map(ToString::to_string)
+        Topic::PublicWith => {
+            let (name, marked, test) = published::with_parts(typed).with_context(|| {
+                format!("`{typed}` should have the form NAME WITH TABLE WHERE CONDITION")
+            })?;
+            let name = table(name)?.map(|own| &own.name).or_else(|| function(schema, name));
+            let test = condition(typed, test)?;
+            name.zip(table(marked)?).map(|(name, own)| published::with_subject(name, own, &test))
+        }
+        Topic::PublicResults | Topic::UnservedFunctions => {
+            let is_view = |own: &&Relation| answer.topic == Topic::PublicResults && !own.is_table();
+            let view = table(typed)?.filter(is_view).map(|own| &own.name);
+            view.or_else(|| function(schema, typed)).map(ToString::to_string)
         }
         _ => table(typed)?.map(|table| table.name.to_string()),
     })
@@ -141,12 +140,22 @@ pub(crate) fn unique_value(table: &Relation, index: &Index) -> String {
 
 /// What stands before `WHERE`, and the condition after it.
 fn with_condition(typed: &str) -> Result<(&str, Option<String>)> {
-    let (name, condition) = published::parts(typed);
-    let condition = condition.map(|text| {
-        clauses::expression(text)
-            .with_context(|| format!("the condition of `{typed}` is not one SQL expression"))
-    });
-    Ok((name, condition.transpose()?))
+    let (name, test) = published::parts(typed);
+    Ok((name, test.map(|text| condition(typed, text)).transpose()?))
+}
+
+fn condition(typed: &str, text: &str) -> Result<String> {
+    clauses::expression(text)
+        .with_context(|| format!("the condition of `{typed}` is not one SQL expression"))
+}
+
+fn function<'a>(schema: &Schema<'a>, typed: &str) -> Option<&'a Name> {
+    let is_meant = |name: &&Name| {
+        let (wanted, whole) = (typed.replace('"', ""), name.to_string().replace('"', ""));
+        [&whole, &name.name].iter().any(|own| own.eq_ignore_ascii_case(&wanted))
+    };
+    let names = schema.catalog.functions.iter().map(|function| &function.name);
+    names.filter(is_meant).min_by_key(|own| own.to_string() != typed)
 }
 
 fn unquoted(name: &str) -> String {

@@ -1,10 +1,14 @@
 //! Definer functions whose answer may be meant for callers outside the tenant.
 
+use pg_query::NodeEnum;
+
 use super::{Model, Ownership, names};
 use crate::{
     catalog::{Command, Function, Relation, Schema},
-    program::{Uses, parse},
+    program::{Body, Uses, parse},
 };
+
+const ID_TYPES: [&str; 3] = ["uuid", "integer", "bigint"];
 
 impl<'a> Model<'a> {
     /// Whether it is worth asking if anybody may read what the function gives.
@@ -24,8 +28,23 @@ impl<'a> Model<'a> {
         let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
         let lists_templates =
             function.inputs().next().is_none() && names::is_template(&function.name.name);
-        (is_profile || is_about_tenant || lists_templates || gives_policies_ids(schema, function))
+        let gives_ids = gives_policies_ids(schema, function) || self.looks_up_ids(function);
+        (is_profile || is_about_tenant || lists_templates || gives_ids)
             && !parse::loose_words(&function.definition).any(|word| names::is_secret(&word))
+    }
+
+    /// Whether it is given an identifier, and gives nothing but another.
+    fn looks_up_ids(&self, function: &'a Function) -> bool {
+        let Body::Sql { statements, .. } = self.program.body(function) else { return false };
+        let [NodeEnum::SelectStmt(select)] = &statements[..] else { return false };
+        let [target] = &select.target_list[..] else { return false };
+        let Some(NodeEnum::ResTarget(target)) = &target.node else { return false };
+        let Some(NodeEnum::ColumnRef(column)) = parse::kind(&target.val) else { return false };
+        let is_id = |name: &str| name == "id" || name.ends_with("_id");
+        parse::names(&column.fields).last().is_some_and(|own| is_id(own))
+            && !function.returns_set
+            && ID_TYPES.contains(&&*function.returns)
+            && function.inputs().any(|own| ID_TYPES.contains(&&*own.sql_type))
     }
 
     /// Whether it has one row for each tenant or user, or holds their pictures.
@@ -51,5 +70,5 @@ fn gives_policies_ids(schema: &Schema, function: &Function) -> bool {
     let mut tests = policies.flat_map(|own| own.using.iter().chain(&own.check));
     let element = function.returns.strip_suffix("[]");
     let element = element.or(function.returns_set.then_some(&*function.returns));
-    element.is_some_and(|own| ["uuid", "integer", "bigint"].contains(&own)) && tests.any(calls_it)
+    element.is_some_and(|own| ID_TYPES.contains(&own)) && tests.any(calls_it)
 }

@@ -255,8 +255,23 @@ pub(super) fn is_template(name: &str) -> bool {
     mentions(name, "template preset")
 }
 
+pub(crate) fn lists_kinds(table: &str) -> bool {
+    words(table)
+        .last()
+        .is_some_and(|word| is_in(word, "type kind category categories status statuses"))
+}
+
+/// Whether a row with this value is for anybody.
+pub(crate) fn means_public(value: &str) -> bool {
+    matches!(&words(value)[..], [word] if is_in(word, "public published everyone anyone"))
+}
+
+pub(crate) fn means_private(column: &str) -> bool {
+    mentions(column, "private draft hidden unlisted")
+}
+
 /// Whether some SQL speaks of rows being published.
-pub(super) fn speaks_of_publishing(word: &str) -> bool {
+pub(crate) fn speaks_of_publishing(word: &str) -> bool {
     mentions(
         word,
         "publish published publicly share shared sharing visibility visible listed private",

@@ -4,7 +4,7 @@
 
 use pg_query::NodeEnum;
 
-use super::{Model, Subject, Topic, declared::Answers};
+use super::{Model, Subject, Topic, declared::Answers, published};
 use crate::{
     Access, Options,
     catalog::{Column, Function, Privilege, Relation, Schema, UserTypeKind, Volatility},
@@ -81,9 +81,12 @@ pub(super) fn omits_rows(relation: &Relation, privilege: Privilege) -> bool {
     omits(&relation.tags, action) && (privilege != Privilege::Select || is_unseen)
 }
 
-pub(super) fn omits_function(function: &Function) -> bool {
+/// It also leaves out a name that is overloaded, or starts with two underscores.
+pub(super) fn omits_function(schema: &Schema, function: &Function) -> bool {
+    let is_skipped =
+        function.name.name.starts_with("__") || schema.functions(&function.name).nth(1).is_some();
     // A trigger function is not named in a call, so leaving it out changes nothing.
-    function.returns != "trigger" && omits(&function.tags, "execute")
+    function.returns != "trigger" && (is_skipped || omits(&function.tags, "execute"))
 }
 
 /// The table of which `function` is a computed column. It is then passed only rows that the API gave.
@@ -114,18 +117,19 @@ pub(crate) fn gives_only_stored_rows<'a>(
     let may_make_up = |function: &Function| {
         let is_output = function.arguments.iter().any(|own| own.output && is_row(&own.sql_type));
         // A stored row that a function gives is the tenant's own or a leak, unless it is declared public.
-        let is_public = [Topic::PublicResults, Topic::PublicTenants]
-            .iter()
-            .any(|topic| model.answers.has(&(*topic, function.name.to_string())));
+        let name = function.name.to_string();
+        let mut with = model.answers.subjects(Topic::PublicWith).filter_map(published::with_parts);
+        let is_public =
+            with.any(|(own, ..)| own == name) || model.answers.has(&(Topic::PublicResults, name));
         (is_output || is_row(&function.returns))
-            && !omits_function(function)
-            && (is_public || !ends_in_whole_rows(model.program.body(function), table))
+            && !omits_function(schema, function)
+            && (is_public || !ends_in_whole_rows(schema, model.program.body(function), table))
     };
     !is_nested && !schema.catalog.functions.iter().any(may_make_up)
 }
 
 /// Whether the result is that of `SELECT * FROM table …`.
-fn ends_in_whole_rows(body: &Body, table: &Relation) -> bool {
+fn ends_in_whole_rows(schema: &Schema, body: &Body, table: &Relation) -> bool {
     let Body::Sql { statements, .. } = body else { return false };
     let Some(NodeEnum::SelectStmt(select)) = statements.last() else { return false };
     let ([target], [source]) = (&select.target_list[..], &select.from_clause[..]) else {
@@ -140,7 +144,10 @@ fn ends_in_whole_rows(body: &Body, table: &Relation) -> bool {
     is_star
         && select.with_clause.is_none()
         && source.relname == table.name.name
-        && ["", &table.name.schema].contains(&&*source.schemaname)
+        && match &*source.schemaname {
+            "" => schema.relations_named(&source.relname).len() == 1,
+            named => named == table.name.schema,
+        }
 }
 
 /// Whether PostGraphile would send nothing that uses this right.
@@ -151,7 +158,10 @@ pub(crate) fn excludes<'a>(
 ) -> bool {
     let makes_members = |function| {
         let summary = model.program.summary(schema, function);
-        model.links.iter().any(|link| summary.writes(link.table))
+        model
+            .links
+            .iter()
+            .any(|link| model.is_owned_by_tenant(link.table) && summary.writes(link.table))
     };
     match (obligation.thing, obligation.right) {
         (Thing::Relation(own), Right::Privilege(privilege)) => {
@@ -159,7 +169,7 @@ pub(crate) fn excludes<'a>(
         }
         (Thing::Relation(own), Right::Upsert) => omits_rows(own, Privilege::Insert),
         (Thing::Function(own), Right::Privilege(_)) => {
-            own.returns == "trigger" || (omits_function(own) && !makes_members(own))
+            own.returns == "trigger" || (omits_function(schema, own) && !makes_members(own))
         }
         (Thing::Sequence(_) | Thing::Type(_), Right::Privilege(_)) => true,
         (_, Right::LargeObjects | Right::EarlyCall | Right::Event) => true,

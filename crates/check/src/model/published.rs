@@ -31,11 +31,24 @@ pub(crate) struct Publication<'a> {
 
 /// The table and the condition of `public.pages WHERE published`.
 pub(super) fn parts(subject: &str) -> (&str, Option<&str>) {
-    let tokens = parse::tokens(subject).unwrap_or_default();
-    let word = tokens.iter().find(|token| token.text.eq_ignore_ascii_case("where"));
-    word.map_or((subject, None), |word| {
-        (&subject[..word.start], Some(&subject[word.start + word.text.len()..]))
-    })
+    split_at(subject, "where").map_or((subject, None), |(name, test)| (name, Some(test)))
+}
+
+fn split_at<'s>(subject: &'s str, keyword: &str) -> Option<(&'s str, &'s str)> {
+    let tokens = parse::tokens(subject)?;
+    let word = tokens.iter().find(|token| token.text.eq_ignore_ascii_case(keyword))?;
+    Some((&subject[..word.start], &subject[word.start + word.text.len()..]))
+}
+
+/// The three parts of `public.maps WITH public.projects WHERE is_public`.
+pub(crate) fn with_parts(subject: &str) -> Option<(&str, &str, &str)> {
+    let (names, test) = split_at(subject, "where")?;
+    let (name, table) = split_at(names, "with")?;
+    Some((name.trim(), table.trim(), test.trim()))
+}
+
+pub(crate) fn with_subject(name: &Name, table: &Relation, test: &str) -> String {
+    format!("{name} WITH {} WHERE {test}", table.name)
 }
 
 pub(crate) fn subject(table: &Relation, condition: Option<&str>) -> String {
@@ -199,11 +212,14 @@ impl<'a> Finder<'_, 'a> {
     fn may_be_meant(&self, table: &Relation, policy: &Policy, sql: &str, test: &Test) -> bool {
         let (model, columns) = (self.model, parse::columns(sql, table));
         if sql == "true" {
+            // A bare `hash` is mostly of the row's content.
+            let has_secret =
+                table.columns.iter().any(|own| names::is_secret(&own.name) && own.name != "hash");
             let is_directory = model.is_root(table) || names::is_users_table(&table.name.name);
             // Beside rows that are published by their state, a table for visitors is likely meant too.
             let is_for_visitors = self.names_visitors(table, policy)
                 && self.found.values().flatten().any(|own| own.condition != "true");
-            return policy.command.is_some()
+            return (policy.command.is_some() || is_for_visitors)
                 && (is_directory
                     || is_for_visitors
                     || self.is_open_by_habit
@@ -213,7 +229,7 @@ impl<'a> Finder<'_, 'a> {
                     .policies
                     .iter()
                     .all(|own| own.permissive || own.name.starts_with("partywall_"))
-                && !table.columns.iter().any(|own| names::is_secret(&own.name));
+                && !has_secret;
         }
         if test.relations.is_empty() {
             return model.places(table).is_empty()

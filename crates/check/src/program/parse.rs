@@ -9,17 +9,17 @@ use crate::catalog::Relation;
 
 /// The longest policy, view or function, in bytes, that the prover reads.
 pub(crate) const MAX_TEXT: usize = 100_000;
-const MAX_CACHED: usize = 1_024;
+const MAX_CACHED: usize = 4_096;
 
 /// The statements of a text, or why there are none.
 pub(crate) type Parsed = Result<Arc<[NodeEnum]>, Arc<str>>;
 
-type Cache<T> = LazyLock<RwLock<HashMap<String, T>>>;
+pub(crate) type Cache<T> = LazyLock<RwLock<HashMap<String, T>>>;
 
 static STATEMENTS: Cache<Parsed> = LazyLock::new(RwLock::default);
 static WORDS: Cache<Arc<[String]>> = LazyLock::new(RwLock::default);
 
-fn cached<T: Clone>(cache: &Cache<T>, sql: &str, make: impl FnOnce(&str) -> T) -> T {
+pub(crate) fn cached<T: Clone>(cache: &Cache<T>, sql: &str, make: impl FnOnce(&str) -> T) -> T {
     if let Some(known) = cache.read().unwrap_or_else(PoisonError::into_inner).get(sql) {
         return known.clone();
     }

@@ -9,6 +9,7 @@ mod knowledge;
 mod proof;
 pub(crate) mod reach;
 mod scenario;
+mod staff;
 mod statement;
 mod ways;
 
@@ -23,7 +24,7 @@ use itertools::Itertools;
 use crate::{
     Rule,
     catalog::{ForeignKey, Name, Relation, Schema},
-    duties::Obligation,
+    duties::{self, Actor, Obligation},
     model::{Model, Ownership},
     progress::Progress,
     threads,
@@ -40,6 +41,8 @@ struct Prover<'a> {
     model: &'a Model<'a>,
     knowledge: Knowledge<'a>,
     callees: Callees<'a>,
+    /// The actors that may be meant for staff.
+    staff: Vec<Actor<'a>>,
     inflows: statement::Inflows<'a>,
     context_sources: Vec<statement::ContextSource<'a>>,
     /// For a table, the tables that belong to a tenant through it with no foreign key.
@@ -70,6 +73,7 @@ pub(crate) fn all<'a>(
         model,
         knowledge,
         callees,
+        staff: duties::staff(schema, model),
         inflows,
         context_sources,
         loose_children,
@@ -86,13 +90,13 @@ pub(crate) fn all<'a>(
             .copied()
             .into_group_map_by(|place| prover.callees.depth(&obligations[*place]));
         for (_, level) in levels.into_iter().sorted_by_key(|(depth, _)| *depth) {
-            let results = threads::map(&level, |place| {
-                prover
-                    .prove_unless_interrupted(&obligations[*place])
-                    .inspect(|_| progress.advance())
+            let groups = prover.group(obligations, &level);
+            let results = threads::map(&groups, |group| {
+                let proofs = prover.prove_group(obligations, group);
+                proofs.iter().for_each(|_| progress.advance());
+                proofs
             });
-            for (place, proof) in level.into_iter().zip(results) {
-                let Some(proof) = proof else { continue };
+            for (place, proof) in results.into_iter().flatten() {
                 prover.callees.note(&obligations[place], &proof);
                 proofs[place] = proof;
             }

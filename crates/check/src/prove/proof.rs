@@ -21,6 +21,10 @@ pub(crate) struct Proof<'a> {
     pub control: Option<(&'a Relation, Scenario<'a>)>,
     /// The tables whose rows the proof looks up, and so trusts.
     pub trusts: Vec<&'a Name>,
+    /// Tables in which it may write rows that are not its own, beside those of its suspicions.
+    pub may_forge: Vec<&'a Name>,
+    /// The place of another role's obligation, whose suspicions stand for this one's too.
+    pub same_as: Option<usize>,
     pub takeovers: Vec<Takeover<'a>>,
     pub reaches_tenant_rows: bool,
     /// Whether it is about a call that writes nothing and changes no setting.
@@ -75,6 +79,8 @@ pub(crate) struct Claim {
     pub is_takeover: bool,
     /// What it does, in a word that stays when messages change.
     pub action: &'static str,
+    /// The table that it reads, if the role can read all of that anyway.
+    pub open_table: Option<String>,
     /// The setting that it takes, with its value.
     pub setting: Option<String>,
     /// The table or column in which the actor marks itself as staff.
@@ -136,6 +142,7 @@ impl Claim {
             severity,
             is_takeover: rule == Rule::ClaimsCanBeChosen,
             action: "use",
+            open_table: None,
             setting: None,
             mark: None,
             rule,
@@ -180,11 +187,20 @@ pub(crate) fn exposure(actor: Actor) -> Severity {
 
 impl<'a> Proof<'a> {
     pub(super) fn is_clean(&self) -> bool {
-        self.suspicions.is_empty() && self.open.is_empty()
+        self.suspicions.is_empty() && self.open.is_empty() && self.same_as.is_none()
+    }
+
+    /// The suspicions that become findings whatever is declared.
+    fn lasting_suspicions(&self) -> impl Iterator<Item = &Suspicion<'a>> {
+        self.suspicions.iter().filter(|own| own.settled_by.is_none())
+    }
+
+    pub(super) fn suspects_harm(&self) -> bool {
+        self.lasting_suspicions().next().is_some()
     }
 
     pub(super) fn suspects_serious_harm(&self) -> bool {
-        self.suspicions.iter().any(|own| own.candidates[0].claim.severity.is_serious())
+        self.lasting_suspicions().any(|own| own.candidates[0].claim.severity.is_serious())
     }
 
     pub(super) fn proved(how: &'static str) -> Self {

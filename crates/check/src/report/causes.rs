@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::count;
 use crate::{
     Class, Finding, Report, Rule,
-    catalog::{Command, Function, Name, PUBLIC, Privilege, Relation, Schema},
+    catalog::{Function, Name, PUBLIC, Relation, Schema},
     model::Model,
     program::{Follow, Uses, clauses, parse},
 };
@@ -43,8 +43,8 @@ pub(crate) enum Root {
 /// Gives each finding its root, where it has none yet.
 pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [Finding]) {
     let functions = schema.catalog.functions.iter().into_group_map_by(|own| own.name.to_string());
-    for finding in
-        findings.iter_mut().filter(|own| own.root.is_none() && own.class != Class::Conformance)
+    let is_open = |own: &&mut Finding| matches!(own.root, None | Some(Root::ReadableTable(_)));
+    for finding in findings.iter_mut().filter(|own| is_open(own) && own.class != Class::Conformance)
     {
         let (object, part) = (finding.object.clone(), finding.part.clone());
         finding.root = match (finding.cause(), part) {
@@ -80,11 +80,7 @@ pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
                         callers.map(|own| of_definer(schema, own)).all_equal_value().ok().flatten()
                     }
                 };
-                root.or_else(|| {
-                    let tables = named(&object).map(|own| open_table(schema, model, role, own));
-                    let table = tables.collect::<Option<Vec<_>>>()?.pop()?;
-                    Some(Root::ReadableTable(table.name.to_string()))
-                })
+                root.or(finding.root.take())
             }
             _ => None,
         };
@@ -139,30 +135,6 @@ fn rests_on<'a>(
     let ways = clauses::alternatives(sql);
     ways.iter().any(calls_helper)
         && ways.iter().all(|own| calls_helper(own) || is_helpers_own(own) || is_published(own))
-}
-
-/// A table that the function reads, if it writes nothing and `role` may itself read all that it does.
-fn open_table<'a>(
-    schema: &Schema<'a>,
-    model: &Model<'a>,
-    role: &str,
-    function: &'a Function,
-) -> Option<&'a Relation> {
-    let summary = model.program.summary(schema, function);
-    let is_open = |table: &Relation| {
-        let policies = schema.policies(role, table, Command::Select);
-        let admits_all = policies.iter().all(|own| own.permissive)
-            && policies.iter().any(|own| own.using.as_deref() == Some("true"));
-        schema.reaches(role, table, Privilege::Select)
-            && schema.may(role, table, Privilege::Select)
-            && model.serves_table(schema, table, Privilege::Select) == Some(true)
-            && (!table.row_security || admits_all)
-    };
-    let mut tables = summary.relations.values().map(|(own, _)| *own).filter(|own| own.is_table());
-    let is_covered = summary.unknown.is_none()
-        && summary.commands().all(|(_, own)| own == Command::Select)
-        && tables.clone().all(is_open);
-    tables.find(|own| is_covered && model.is_owned(own))
 }
 
 /// The function to which the policy leaves everything, by giving it the key or comparing the two,

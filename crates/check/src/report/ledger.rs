@@ -67,6 +67,15 @@ impl Ledger {
         }
     }
 
+    /// Notes that `role` can do all that `first` can through a finding.
+    pub(crate) fn share(&mut self, cause: &Cause, first: &str, role: &str) {
+        if let Some(Finding { actions, .. }) = self.findings.get_mut(cause) {
+            let theirs = actions.iter().filter(|(own, _)| own == first);
+            let shared: Vec<_> = theirs.map(|(_, deed)| (role.to_owned(), deed.clone())).collect();
+            actions.extend(shared);
+        }
+    }
+
     /// Tells a known leak as the takeover that it has turned out to be.
     pub(crate) fn raise(&mut self, leak: &Cause, takeover: &Finding, witness: Option<Witness>) {
         if let Some(known) = self.findings.get_mut(leak).filter(|own| !own.is_takeover) {

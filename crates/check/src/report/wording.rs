@@ -30,6 +30,7 @@ fn finding(claim: &Claim, class: Class, deed: &str) -> Finding {
 
 pub(crate) fn leak(claim: &Claim) -> Finding {
     let mut leak = finding(claim, Class::Leak, &claim.deed);
+    leak.root = leak.root.or(claim.open_table.clone().map(Root::ReadableTable));
     if claim.rule == Rule::CascadeCrossesTenants {
         let start = claim.affects.first().unwrap_or(&claim.object);
         leak.root.get_or_insert_with(|| Root::WritableTable(start.clone()));

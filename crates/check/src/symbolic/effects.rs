@@ -74,6 +74,12 @@ impl<'a> Machine<'a> {
         Mark { effects, rows, signals, terms: self.algebra.mark() }
     }
 
+    /// The conditions of every effect and every search so far.
+    pub(crate) fn conditions(&self) -> Vec<Formula> {
+        let searches = self.facts.searches.iter().map(|own| own.when);
+        self.effects.iter().map(|own| own.when).chain(searches).collect()
+    }
+
     /// Records that the row is read when `when` holds.
     pub(super) fn read(&mut self, row: RowId, when: Formula, reading: Reading) {
         let reading = self.frame.guard.map_or(reading, Reading::Lookup);

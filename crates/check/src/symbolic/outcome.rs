@@ -9,9 +9,7 @@ use crate::{
 impl<'a> Machine<'a> {
     /// The terms that some query's condition speaks of.
     pub(crate) fn searched_terms(&self) -> IndexSet<Term> {
-        let conditions = self.facts.searches.iter().map(|search| search.when);
-        let effects = self.effects.iter().map(|effect| effect.when);
-        self.algebra.terms_of(conditions.chain(effects))
+        self.algebra.terms_of(self.conditions())
     }
 
     /// Whether the example needs a policy's search to find nothing, which is only approximated.

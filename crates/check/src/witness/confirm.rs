@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{MAX_MISSES, Oracle, Outcome, Piece, Runner, Seed, Trial};
+use super::{Oracle, Outcome, Piece, Runner, Seed, Trial};
 use crate::{
     Witness,
     catalog::Relation,
@@ -33,7 +33,7 @@ impl<'a> Runner<'a> {
         suspicion: &'s Suspicion<'a>,
     ) -> Result<Hearing<'s, 'a>> {
         let mut best: Option<Hearing> = None;
-        let most = if self.misses.0 < MAX_MISSES.0 { usize::MAX } else { 1 };
+        let most = if self.is_tired() { 1 } else { usize::MAX };
         let mut credit = usize::MAX;
         for candidate in suspicion.candidates.iter().take(most) {
             let Some(left) = credit.checked_sub(1) else { break };
@@ -116,7 +116,7 @@ impl<'a> Runner<'a> {
             } else if trial.outcome.is_shown() && !is_lesser {
                 return self.shrink(scenario, trial).await.map(Some);
             }
-            self.misses.0 += 1;
+            self.spent.scenarios += 1;
             if best.as_ref().is_none_or(|best| trial.outcome.is_shown() && !best.outcome.is_shown())
             {
                 best = Some(trial);

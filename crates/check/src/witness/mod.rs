@@ -3,6 +3,7 @@
 mod candidates;
 mod confirm;
 mod constraints;
+mod gate;
 mod known;
 mod parents;
 mod plan;
@@ -20,6 +21,8 @@ mod stage;
 mod tests;
 mod text;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use self::{
@@ -36,6 +39,7 @@ use crate::{
     source::Database,
 };
 pub(crate) use confirm::{Fate, Hearing};
+pub(crate) use gate::Gate;
 pub(crate) use plan::slots_in;
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use scenario::{
@@ -44,7 +48,15 @@ pub(crate) use scenario::{
 
 /// After this many scenarios have shown nothing, a suspicion gets only its first. After this many
 /// probes, a function gets only its likeliest calls.
-const MAX_MISSES: (usize, usize) = (1_000, 25);
+const RATIONS: Spent = Spent { scenarios: 400, probes: 25, shrinks: 300 };
+
+/// How many scenarios and probes have shown nothing, and how many smaller scenarios were tried.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spent {
+    scenarios: usize,
+    probes: usize,
+    shrinks: usize,
+}
 
 pub(crate) struct Trial {
     /// From `BEGIN` to `ROLLBACK`.
@@ -78,10 +90,9 @@ impl Outcome {
 pub(crate) struct Runner<'a> {
     known: Known<'a>,
     sessions: Option<Sessions<'a>>,
-    /// How many scenarios, and how many probes, have shown nothing.
-    misses: (usize, usize),
-    /// How many smaller scenarios have been tried.
-    shrinks: usize,
+    spent: Spent,
+    /// Its share of what a check may spend.
+    rations: Spent,
 }
 
 impl<'a> Runner<'a> {
@@ -92,7 +103,34 @@ impl<'a> Runner<'a> {
         database: Option<&'a Database>,
     ) -> Self {
         let sessions = database.map(|database| Sessions::new(database, schema, model));
-        Self { known: Known::new(schema, model), sessions, misses: (0, 0), shrinks: 0 }
+        Self {
+            known: Known::new(schema, model),
+            sessions,
+            spent: Spent::default(),
+            rations: RATIONS,
+        }
+    }
+
+    /// Makes it one of the runners that share a database, and the rations.
+    pub(crate) fn beside(mut self, gate: Arc<Gate>) -> Self {
+        self.rations.scenarios /= gate.runners;
+        self.rations.shrinks /= gate.runners;
+        self.sessions.iter_mut().for_each(|own| own.gate = Arc::clone(&gate));
+        self
+    }
+
+    pub(crate) fn spent(&self) -> Spent {
+        self.spent
+    }
+
+    pub(crate) fn spend(&mut self, spent: Spent) {
+        self.spent.scenarios += spent.scenarios;
+        self.spent.shrinks += spent.shrinks;
+    }
+
+    /// Whether so many scenarios have shown nothing that further ones are rationed.
+    pub(crate) fn is_tired(&self) -> bool {
+        self.spent.scenarios >= self.rations.scenarios
     }
 
     /// After an interrupt, scripts are only written.
@@ -126,9 +164,13 @@ impl<'a> Runner<'a> {
     ) -> Result<Option<String>> {
         self.heed_interrupt();
         let Some(sessions) = &mut self.sessions else { return Ok(None) };
-        let calls = if self.misses.1 < MAX_MISSES.1 { probe::MOST_CALLS } else { probe::FEW_CALLS };
+        let calls = if self.spent.probes < self.rations.probes {
+            probe::MOST_CALLS
+        } else {
+            probe::FEW_CALLS
+        };
         let Some(hit) = probe::probe(&self.known, sessions, role, function, calls).await? else {
-            self.misses.1 += 1;
+            self.spent.probes += 1;
             return Ok(None);
         };
         let trial = Trial { sql: hit.sql, outcome: Outcome::Shown, shows_value: true };

@@ -10,7 +10,7 @@ use super::{
     known::{Kind, Shape},
     plan::{Origin, Plan, Value, is_computed},
     sessions::Sessions,
-    text::Constants,
+    text::{Constants, compiled},
 };
 use crate::catalog::Column;
 
@@ -45,7 +45,12 @@ pub(super) async fn settle(
             break;
         }
         let constraints = plan.constraints();
-        let mut search = Search { holders: plan.holders(), plan, constraints: &constraints };
+        let mut by_slot = vec![Vec::new(); plan.slots.len()];
+        for constraint in &constraints {
+            constraint.slots.iter().unique().for_each(|slot| by_slot[*slot].push(constraint));
+        }
+        let mut search =
+            Search { holders: plan.holders(), plan, constraints: &constraints, by_slot: &by_slot };
         search.guess();
         if let Some(sessions) = sessions.as_deref_mut()
             && let Some(unmet) = search.meet_all(sessions).await?
@@ -71,11 +76,12 @@ struct Search<'s, 'p, 'a> {
     plan: &'s mut Plan<'p, 'a>,
     holders: Vec<Vec<(SeedId, &'a Column)>>,
     constraints: &'s [Constraint],
+    by_slot: &'s [Vec<&'s Constraint>],
 }
 
 impl<'s, 'a> Search<'s, '_, 'a> {
     fn on(&self, slot: SlotId) -> impl Iterator<Item = &'s Constraint> + use<'s> {
-        self.constraints.iter().filter(move |constraint| constraint.slots.contains(&slot))
+        self.by_slot[slot].iter().copied()
     }
 
     /// The narrowest of the types that the slot must fit.
@@ -146,12 +152,11 @@ impl<'s, 'a> Search<'s, '_, 'a> {
             let pairs = self.holders[slot].iter().cartesian_product(&self.holders[other]);
             pairs.into_iter().any(|((_, left), (_, right))| std::ptr::eq(*left, *right))
         };
+        let is_key = self.is_key(slot);
         let is_narrow = matches!(self.shape(slot).kind, Kind::Boolean | Kind::Enum(_));
         let rivals = (0..plan.slots.len()).filter(|&other| {
             let in_scenario = plan.slots[other].origin == Origin::Scenario;
-            other != slot
-                && (in_scenario && (is_scenario || !is_narrow)
-                    || beside(other) && self.is_key(slot))
+            other != slot && (in_scenario && (is_scenario || !is_narrow) || is_key && beside(other))
         });
         rivals.map(|other| &plan.slots[other].value).collect()
     }
@@ -181,18 +186,17 @@ impl<'s, 'a> Search<'s, '_, 'a> {
             let alone =
                 || self.on(slot).filter(|it| it.slots.len() == 1 && !it.source.contains("NOT ("));
             let listed = Self::constants(alone().filter(|it| it.source.contains(" = ANY (")));
-            let patterns = Self::constants(alone()).patterns;
-            let patterns =
-                patterns.iter().filter_map(|it| regex::Regex::new(it).ok()).collect_vec();
+            let constants = Self::constants(alone());
+            let patterns = constants.patterns.iter().filter_map(|it| compiled(it)).collect_vec();
             let fits = |text: &str| {
                 (listed.values.is_empty() || listed.values.contains(text))
                     && patterns.iter().all(|pattern| pattern.is_match(text))
             };
             let taken = self.taken(slot);
-            let all = self.candidates(slot, &Self::constants(alone()), &[]);
-            let best = all
-                .iter()
-                .min_by_key(|value| (!value.text().is_none_or(fits), taken.contains(value)));
+            let all = self.candidates(slot, &constants, &[]);
+            let faults = |value: &&Value| (!value.text().is_none_or(fits), taken.contains(value));
+            let best = all.iter().find(|value| faults(value) == (false, false));
+            let best = best.or_else(|| all.iter().min_by_key(faults));
             let best = best.or(variable.banned.first()).cloned();
             self.plan.slots[slot].value = best.unwrap_or(Value::Null);
         }
@@ -260,7 +264,7 @@ impl<'s, 'a> Search<'s, '_, 'a> {
         sessions: &mut Sessions<'_>,
     ) -> Result<Option<Change>> {
         let (few, after) = MOST_CHANGES_WHEN_STUCK;
-        let is_stuck = sessions.unmet >= after;
+        let is_stuck = sessions.unmet * sessions.gate.runners >= after;
         let mut changes =
             self.changes(constraint, frozen, if is_stuck { few } else { MOST_COMBINATIONS });
         if is_stuck {

@@ -6,13 +6,16 @@
 use std::{
     collections::{BTreeSet, HashMap},
     pin::pin,
+    sync::{Arc, LazyLock},
 };
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use itertools::Itertools;
+use regex::Regex;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryStream, error::SqlState};
 
+use super::Gate;
 use crate::{catalog::Schema, model::Model, program::Uses, source::Database, sql::literal};
 
 const MOST_CONNECTIONS: usize = 4;
@@ -21,6 +24,11 @@ const MOST_REMEMBERED: usize = 50_000;
 const MOST_ROWS: usize = 10_000;
 pub(super) const LIMITS: &str =
     "SET LOCAL statement_timeout = '10s'; SET LOCAL lock_timeout = '2s'";
+
+static MAY_SET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)set_config|\bset\s+(local\s+|session\s+)?[\w\x22]+\.")
+        .expect("the pattern is a constant")
+});
 
 pub(super) type Reply = Result<Answer, Failure>;
 
@@ -99,12 +107,11 @@ struct Session {
 pub(super) struct Sessions<'a> {
     database: &'a Database,
     schema: &'a Schema<'a>,
+    pub gate: Arc<Gate>,
     /// The one used last comes last.
     open: Vec<Session>,
     /// The settings that the schema's own functions set.
     set_by_schema: BTreeSet<String>,
-    /// The same for each statement so far. Most are sent many times.
-    set_by_statement: HashMap<String, Vec<String>>,
     powers: Option<Powers>,
     tested: HashMap<String, bool>,
     /// How often no values were found that meet a constraint.
@@ -120,9 +127,9 @@ impl<'a> Sessions<'a> {
         Self {
             database,
             schema,
+            gate: Arc::new(Gate::new(1)),
             open: Vec::new(),
             set_by_schema,
-            set_by_statement: HashMap::new(),
             powers: None,
             tested: HashMap::new(),
             unmet: 0,
@@ -170,17 +177,8 @@ impl<'a> Sessions<'a> {
     ) -> Result<Vec<Reply>> {
         let mut watched = self.set_by_schema.clone();
         // Parsing is slow, and most statements only store a row.
-        let may_set = statements
-            .iter()
-            .filter(|own| !own.starts_with("INSERT INTO ") || own.contains("set_config"));
-        if self.set_by_statement.len() > MOST_REMEMBERED {
-            self.set_by_statement.clear();
-        }
-        for &statement in may_set {
-            let find = || custom_settings(Uses::of_statements(self.schema, statement));
-            watched.extend(
-                self.set_by_statement.entry(statement.to_owned()).or_insert_with(find).clone(),
-            );
+        for statement in statements.iter().filter(|own| MAY_SET.is_match(own)) {
+            watched.extend(custom_settings(Uses::of_statements(self.schema, statement)));
         }
         let names = watched.iter().map(|name| literal(name)).join(", ");
         let close = format!(
@@ -191,7 +189,9 @@ impl<'a> Sessions<'a> {
         let all = [&[open.as_str()], statements, &[close.as_str()]].concat();
         // A session keeps the types of a PL/pgSQL function's variables as it first found them.
         let is_alone = statements.iter().any(|own| own.starts_with("CREATE DOMAIN "));
+        let gate = Arc::clone(&self.gate);
         let session = self.suited(|session| !is_alone && session.used.is_subset(settings)).await?;
+        let _turn = gate.for_running(statements).await;
         let mut replies = pipeline(&session.client, &all).await;
         match replies.pop() {
             Some(Ok(answer)) if !is_alone => {
@@ -204,8 +204,15 @@ impl<'a> Sessions<'a> {
 
     /// Runs a query that can change nothing.
     pub(super) async fn read(&mut self, query: &str) -> Result<Reply> {
+        Ok(self.read_each(&[query.to_owned()]).await?.swap_remove(0))
+    }
+
+    async fn read_each(&mut self, queries: &[String]) -> Result<Vec<Reply>> {
+        let queries = queries.iter().map(|own| read_only(own)).collect_vec();
+        let gate = Arc::clone(&self.gate);
         let client = self.any().await?;
-        Ok(collect(client.simple_query_raw(&read_only(query)).await).await)
+        let _tables = gate.for_reading().await;
+        Ok(pipeline(client, &queries.iter().map(String::as_str).collect_vec()).await)
     }
 
     /// Whether each expression is true. One that fails is not.
@@ -221,10 +228,8 @@ impl<'a> Sessions<'a> {
             let holds = match together.ok().and_then(|mut answer| answer.rows.pop()) {
                 Some(row) => row.iter().map(|cell| cell.as_deref() == Some("t")).collect_vec(),
                 None => {
-                    let queries =
-                        columns.map(|column| read_only(&format!("SELECT {column}"))).collect_vec();
-                    let queries = queries.iter().map(String::as_str).collect_vec();
-                    let replies = pipeline(self.any().await?, &queries).await;
+                    let queries = columns.map(|column| format!("SELECT {column}")).collect_vec();
+                    let replies = self.read_each(&queries).await?;
                     replies.iter().map(|reply| reply.as_ref().is_ok_and(Answer::is_true)).collect()
                 }
             };

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::{Choice, Oracle, Piece, Runner, Scenario, SeedId, Trial, slots_in};
 use crate::program::parse;
 
-/// How many smaller scenarios are tried, for one witness and in one check.
-const MAX_TRIES: (usize, usize) = (6, 300);
+/// How many smaller scenarios are tried for one witness.
+const MAX_TRIES: usize = 6;
 
 #[derive(Clone, Copy)]
 enum Spare<'a> {
@@ -25,13 +25,14 @@ impl<'a> Runner<'a> {
         mut trial: Trial,
     ) -> Result<Trial> {
         let (mut dropped, mut batches) = (Vec::new(), vec![self.spares(scenario)]);
-        for _ in 0..MAX_TRIES.0 {
-            let Some(mut batch) =
-                batches.pop().filter(|own| !own.is_empty() && self.shrinks < MAX_TRIES.1)
+        for _ in 0..MAX_TRIES {
+            let Some(mut batch) = batches
+                .pop()
+                .filter(|own| !own.is_empty() && self.spent.shrinks < self.rations.shrinks)
             else {
                 break;
             };
-            self.shrinks += 1;
+            self.spent.shrinks += 1;
             let smaller = self.run(&without(scenario, &[&dropped[..], &batch].concat())).await?;
             if (&smaller.outcome, smaller.shows_value) == (&trial.outcome, trial.shows_value) {
                 dropped.extend(batch);

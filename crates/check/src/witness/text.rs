@@ -1,7 +1,12 @@
 //! What a piece of SQL mentions. Reading too much into it only costs a few more candidates or rows.
 
+use std::sync::{Arc, LazyLock, RwLock};
+
 use indexmap::IndexSet;
 use pg_query::protobuf::Token;
+use regex::Regex;
+
+use crate::program::parse::{Cache, cached};
 
 /// Whether deparsed SQL names the column.
 pub(super) fn mentions(sql: &str, column: &str) -> bool {
@@ -20,6 +25,12 @@ pub(super) fn qualified_calls(sql: &str) -> impl Iterator<Item = &str> {
     names.filter_map(|name| Some(name.rsplit_once('.')?.1))
 }
 
+/// `None` if it is a pattern that only PostgreSQL reads.
+pub(super) fn compiled(pattern: &str) -> Option<Arc<Regex>> {
+    static KNOWN: Cache<Option<Arc<Regex>>> = LazyLock::new(RwLock::default);
+    cached(&KNOWN, pattern, |pattern| Regex::new(pattern).ok().map(Arc::new))
+}
+
 /// The literals of some SQL.
 #[derive(Default)]
 pub(super) struct Constants {
@@ -31,6 +42,17 @@ pub(super) struct Constants {
 
 impl Constants {
     pub(super) fn read(&mut self, sql: &str) {
+        static KNOWN: Cache<Arc<Constants>> = LazyLock::new(RwLock::default);
+        let found = cached(&KNOWN, sql, |sql| {
+            let mut found = Self::default();
+            found.scan(sql);
+            Arc::new(found)
+        });
+        self.values.extend(found.values.iter().cloned());
+        self.patterns.extend(found.patterns.iter().cloned());
+    }
+
+    fn scan(&mut self, sql: &str) {
         let mut operator = "";
         for token in pg_query::scan(sql).map(|scan| scan.tokens).unwrap_or_default() {
             let Some(text) = sql.get(token.start as usize..token.end as usize) else { continue };
@@ -39,7 +61,7 @@ impl Constants {
                 // The body of a function.
                 Token::Sconst if text.starts_with('$') => {
                     let tag = text[1..].find('$').map_or(0, |end| end + 2);
-                    self.read(text.get(tag..text.len() - tag).unwrap_or_default());
+                    self.scan(text.get(tag..text.len() - tag).unwrap_or_default());
                 }
                 Token::Sconst => {
                     self.add_string(&unquote(text), operator);

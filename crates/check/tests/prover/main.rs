@@ -11,6 +11,7 @@ mod forgery;
 mod idioms;
 mod inference;
 mod labels;
+mod large;
 mod limits;
 mod meant;
 mod obligations;

@@ -114,7 +114,7 @@ async fn rows_that_are_on_show_with_their_tenant() {
         "create policy p on seats for select using (may_see(team_id))",
         "create policy p on pages for select using (auth.uid() is not null and exists (select from teams where is_public))",
     ];
-    assert_asked(&schema, r#"public_tenants = ["public.pages"]"#, &faults).await;
+    assert_asked(&schema, "public.pages WITH public.teams WHERE is_public", &faults).await;
 
     // It looks the tenant up too, but shows any tenant's rows.
     let unguarded = format!(
@@ -124,6 +124,61 @@ async fn rows_that_are_on_show_with_their_tenant() {
     assert_plain(&unguarded).await;
     let questions = plain(&unguarded).await.questions;
     assert!(questions.iter().all(|own| !own.text.contains("public.f")), "{questions:#?}");
+}
+
+#[tokio::test]
+async fn rows_that_a_helper_opens_along_with_a_public_one() {
+    let helper = |test: &str| {
+        format!(
+            "create or replace function may_see(page uuid) returns boolean {DEFINER} as $$
+                select exists (select from public.pages p where {test}) $$;"
+        )
+    };
+    let (mine, public) = ("team_id in (select public.my_teams())", "p.audience = 'public'");
+    let schema = format!(
+        "{TEAMS} alter table pages add audience text;
+        create table pictures (id uuid primary key, page_id uuid not null references pages, url text);
+        alter table pictures enable row level security; {}
+        create policy visitors on pictures for select using (may_see(page_id));",
+        helper(&format!("p.id = page and ({public} or {mine})"))
+    );
+    let faults = [
+        &*helper(&format!("p.id = page and ({public} or {mine} or auth.uid() is null)")),
+        &*helper(&format!("p.id = page and (p.audience = 'team' or {mine})")),
+        &*helper(&format!("{public} or (p.id = page and {mine})")),
+        "create policy p on pages for select using (may_see(id))",
+        "create policy p on pictures for update using (may_see(page_id))",
+    ];
+    assert_asked(&schema, "public.pictures WITH public.pages WHERE audience = 'public'", &faults)
+        .await;
+    assert_plain(&(schema.clone() + faults[0])).await;
+    assert_plain(&(schema + faults[2])).await;
+}
+
+#[tokio::test]
+async fn a_list_of_kinds_that_may_refer_to_a_tenants_row() {
+    let list = |name: &str, null: &str| {
+        notes()
+            + &format!(
+                "create table {name} (name text primary key, sample uuid {null} references notes);
+                grant select on {name} to app; revoke insert, update, delete on notes from app;"
+            )
+    };
+    assert_asked(&list("note_types", ""), r#"public_rows = ["public.note_types"]"#, &[]).await;
+    assert_plain(&list("note_types", "not null")).await;
+    assert_plain(&list("remarks", "")).await;
+}
+
+#[tokio::test]
+async fn a_function_that_gives_one_id_for_another() {
+    let function = |result: &str, column: &str| {
+        format!(
+            "{TEAMS} create function f(page uuid) returns {result} {DEFINER}
+                as 'select {column} from public.pages where id = page';"
+        )
+    };
+    assert_asked(&function("uuid", "team_id"), r#"public_results = ["public.f"]"#, &[]).await;
+    assert_plain(&function("text", "body")).await;
 }
 
 #[tokio::test]

@@ -69,10 +69,13 @@ async fn a_function_that_is_left_out() {
     };
     let faults = [
         "create function g(tenant text) returns setof text language sql as 'select public.f(tenant)'",
-        "create function f(tenant text, n int) returns setof text language sql as 'select public.f(tenant)'",
     ];
     assert_asked(&function("@omit"), SERVED_BY, &faults).await;
     assert_plain(&function("@omit filter")).await;
+    // It serves no function whose name is overloaded.
+    let overloaded =
+        function("") + "create function f(a int, b int) returns int language sql return 1";
+    assert_asked(&overloaded, SERVED_BY, &["drop function f(int, int)"]).await;
 }
 
 #[tokio::test]
@@ -92,6 +95,10 @@ async fn a_computed_column_is_given_only_rows_that_its_caller_has() {
         ),
         "create function draft(tenant text) returns notes language sql
             as $$ select null::uuid, tenant, '' $$",
+        "create schema other; create view other.notes as select null::uuid, current_setting('app.x'), '';
+            grant usage on schema other to app; grant select on other.notes to app;
+            create function drafts() returns setof public.notes language sql set search_path = other
+                as 'select * from notes'",
         "create table copies (tenant_id text not null, note notes)",
         "create function peek(note notes) returns setof text language sql as 'select public.notes_siblings(note)'",
     ];

@@ -2,7 +2,11 @@
 
 use partywall_check::Verdict;
 
-use crate::questions::{TEAMS, plain};
+use crate::{
+    case::check,
+    obligations::declaring,
+    questions::{TEAMS, plain},
+};
 
 async fn verdict(statements: &str) -> Verdict {
     let schema = format!(
@@ -36,4 +40,34 @@ async fn a_dry_run_within_the_tenant_is_isolated() {
         verdict(&format!("{write} {READ} raise 'would see %', seen;")).await,
         Verdict::Isolated
     );
+}
+
+#[tokio::test]
+async fn a_mark_of_staff_that_is_used_and_then_undone() {
+    let marks = [
+        (
+            "create table staff (user_id uuid primary key); alter table staff enable row level security;",
+            "select from public.staff where user_id = auth.uid()",
+            "insert into public.staff values (auth.uid())",
+        ),
+        (
+            "alter table seats add is_staff boolean not null default false;",
+            "select from public.seats where user_id = auth.uid() and is_staff",
+            "update public.seats set is_staff = true where user_id = auth.uid()",
+        ),
+    ];
+    for (mark, test, write) in marks {
+        let definer = "security definer set search_path = ''";
+        let schema = format!(
+            "{TEAMS} {mark} create function everything() returns text language sql {definer}
+                as $$ select max(body) from public.pages where exists ({test}) $$;"
+        );
+        let options = declaring(&plain(&schema).await);
+        assert_eq!(check(&schema, &options).await.unwrap().verdict, Verdict::Isolated, "{mark}");
+        let preview = format!(
+            "{schema} create function preview() returns void language plpgsql {definer}
+                as $$ begin {write}; raise 'would see %', public.everything(); end $$;"
+        );
+        assert_ne!(check(&preview, &options).await.unwrap().verdict, Verdict::Isolated, "{mark}");
+    }
 }

@@ -396,6 +396,11 @@ impl<'m, 'a> Values<'m, 'a> {
                 (is_value(left) && is_column(right)) || (is_value(right) && is_column(left));
             let is_vague = [left, right].iter().any(|term| logic.is_gap(*term));
             let is_order = matches!(logic.node(literal), Node::Less(..));
+            // The solver orders NULL like any value, where SQL does not compare it at all.
+            let is_null = |term| self.example.constant(logic, term) == Some(Term::NULL);
+            if is_order && (is_null(left) || is_null(right)) {
+                continue;
+            }
             if is_vague || !(is_order || avoids_constant || applies(left) || applies(right)) {
                 continue;
             }

@@ -1,6 +1,8 @@
 //! The statements with which a session can start, each run once on symbolic rows.
 
-use super::services::Stamp;
+use std::rc::Rc;
+
+use super::{public_with::Comparisons, services::Stamp};
 use crate::{
     Access,
     catalog::{AUTH_ROLE, Column, Command, Function, Generation, Relation, Schema, UserType},
@@ -132,7 +134,8 @@ pub(in crate::prove) struct Attempt<'a> {
     pub(super) rows_met: usize,
     /// `None` for a query, all of whose rows are its answer.
     pub(super) run: Option<Run<'a>>,
-    pub(super) served_row: Option<(RowId, Formula)>,
+    pub(super) served_row: Option<Option<(RowId, Formula)>>,
+    pub(super) comparisons: Option<Rc<Comparisons<'a>>>,
     again: Option<Again<'a>>,
     answers: Option<Formula>,
     differs: Option<Formula>,
@@ -161,6 +164,7 @@ impl<'a> Attempt<'a> {
             rows_met: 0,
             run: None,
             served_row: None,
+            comparisons: None,
             again: None,
             answers: None,
             differs: None,

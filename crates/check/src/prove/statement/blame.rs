@@ -170,7 +170,12 @@ pub(super) fn blame<'a>(
     let is_switch = rule == Rule::RoleBypassesRowSecurity && actor.role != actor.login;
     let severity = if is_switch && severity.is_serious() { Severity::Critical } else { severity };
     let is_takeover = matches!(harm, Harm::Claim(..));
-    let claim = Claim { part, lesser_deed, question, action, severity, is_takeover, ..claim };
+    let is_open = rule == Rule::DefinerFunctionLeaks
+        && matches!(harm, Harm::Read(_))
+        && machine.model.reads_all(machine.schema, actor.role, table);
+    let open_table = is_open.then(|| table.name.to_string());
+    let claim =
+        Claim { part, lesser_deed, question, action, severity, is_takeover, open_table, ..claim };
     claim.because(how).affecting(affects)
 }
 

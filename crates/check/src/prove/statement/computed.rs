@@ -19,10 +19,12 @@ impl<'a> Attempt<'a> {
         }
         let table =
             postgraphile::computed_on(schema, function).filter(|own| model.is_owned(own))?;
-        if self.served_row.is_none() && postgraphile::gives_only_stored_rows(schema, model, table) {
-            self.served_row = self.pass_stored_row(function, table);
+        if self.served_row.is_none() {
+            let is_stored = postgraphile::gives_only_stored_rows(schema, model, table);
+            self.served_row =
+                Some(is_stored.then(|| self.pass_stored_row(function, table)).flatten());
         }
-        self.served_row
+        self.served_row.flatten()
     }
 
     fn pass_stored_row(

@@ -5,10 +5,11 @@ use itertools::Itertools;
 use super::{Attempt, Entry, Harm, meant};
 use crate::{
     Topic,
+    catalog::Function,
     logic::{Formula, Term},
     model::{Ownership, Subject, names, postgraphile, published, unique_value},
     sql::{ident, literal},
-    symbolic::{Action, Cases, Effect, Reading, State, Via},
+    symbolic::{Action, Cases, Effect, Reading, Via},
 };
 
 /// In how many looked-up rows a default tenant is sought.
@@ -41,7 +42,8 @@ pub(super) fn find<'a>(
         Harm::Read(_) => {
             finder.result();
             finder.common_rows();
-            finder.rows_of_public_tenant();
+            finder.public_with();
+            finder.lookup_table();
             finder.personal_tenant();
             finder.writable_bucket();
         }
@@ -61,7 +63,7 @@ pub(super) fn find<'a>(
     finder.found
 }
 
-impl Finder<'_, '_> {
+impl<'a> Finder<'_, 'a> {
     fn add(&mut self, topic: Topic, subject: impl ToString, when: Formula, is_likely: bool) {
         self.found.push(Covering { subject: (topic, subject.to_string()), when, is_likely });
     }
@@ -76,13 +78,23 @@ impl Finder<'_, '_> {
 
     fn result(&mut self) {
         let machine = &self.attempt.machine;
-        let (name, is_likely) = match self.effect.via {
+        let of_function =
+            |own: &'a Function| (&own.name, machine.model.may_publish(machine.schema, own));
+        let inner = match self.effect.via {
             _ if self.effect.fired_by.is_some() => return,
             Via::View(view) => (&view.name, names::is_for_everybody(&view.name.name)),
-            Via::Definer(own) => (&own.name, machine.model.may_publish(machine.schema, own)),
+            Via::Definer(own) => of_function(own),
             _ => return,
         };
-        self.add(Topic::PublicResults, name, Formula::TRUE, is_likely);
+        // What a function's helpers read is part of what it gives.
+        let outer = match self.attempt.step.entry {
+            Entry::Call(own) if own.definer && own.name != *inner.0 => Some(of_function(own)),
+            _ => None,
+        };
+        let outer = outer.map(|(name, is_likely)| (name, is_likely && !inner.1));
+        for (name, is_likely) in [inner].into_iter().chain(outer) {
+            self.add(Topic::PublicResults, name, Formula::TRUE, is_likely);
+        }
     }
 
     /// Rows that are no tenant's may be meant for a session that has not named its tenant yet.
@@ -107,41 +119,29 @@ impl Finder<'_, '_> {
         }
     }
 
-    /// The path looks the row's tenant up, and that tenant's own row is published.
-    fn rows_of_public_tenant(&mut self) {
-        let served = self.attempt.served_row().map(|(row, _)| row);
-        let (row, machine) = (self.harm.row(), &mut self.attempt.machine);
-        let (model, table) = (machine.model, machine.rows[row].table);
-        let Some((root, key)) = model.root.and_then(|root| Some((root, model.key(root)?))) else {
-            return;
-        };
-        let tenants = machine.rows[..self.attempt.rows_met].iter();
-        let tenants =
-            tenants.positions(|own| own.table.name == root.name && own.state == State::Stored);
-        let served = served.filter(|own| model.is_root(machine.rows[*own].table));
-        let tenants = tenants.chain(served).collect_vec();
-        if model.is_root(table) || tenants.is_empty() || model.publications(root).is_empty() {
-            return;
-        }
-        let Some(owner) = machine.world().tenant_of(row) else { return };
+    fn public_with(&mut self) {
+        let (row, machine) = (self.harm.row(), &self.attempt.machine);
         let name = match self.effect.via {
+            _ if self.effect.fired_by.is_some() => return,
             Via::View(view) => &view.name,
             Via::Definer(function) => &function.name,
-            _ => &table.name,
+            _ => &machine.rows[row].table.name,
         };
-        let is_declared = model.answers.has(&(Topic::PublicTenants, name.to_string()));
-        // Where every tenant's row is on show, that says nothing about its other rows.
-        let chosen = model.publications(root).iter().filter(|own| own.condition != "true");
-        let chosen = chosen.filter(|own| own.is_declared || !is_declared);
-        let mut ways = Vec::new();
-        for (publication, tenant) in chosen.cartesian_product(tenants) {
-            let (key, exists) = (machine.world().cell(tenant, key), machine.rows[tenant].exists);
-            let is_owner = machine.algebra.equals(&owner, &key);
-            let (is_published, _) = meant::publishes(machine, tenant, publication);
-            ways.push(machine.algebra.and([exists, is_owner, is_published]));
+        self.found.extend(self.attempt.public_with(row, name));
+    }
+
+    /// A list of kinds that may refer to a tenant's row, and is the same for all nonetheless.
+    fn lookup_table(&mut self) {
+        let machine = &self.attempt.machine;
+        let table = machine.rows[self.harm.row()].table;
+        let Ownership::Child(keys) = machine.model.ownership(table) else { return };
+        let mut columns = keys.iter().flat_map(|key| &key.columns);
+        if names::lists_kinds(&table.name.name)
+            && !table.row_security
+            && columns.all(|name| table.column(name).is_some_and(|own| !own.not_null))
+        {
+            self.add(Topic::PublicRows, published::subject(table, None), Formula::TRUE, true);
         }
-        let when = machine.algebra.or(ways);
-        self.add(Topic::PublicTenants, name, when, true);
     }
 
     fn personal_tenant(&mut self) {

@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 
+use itertools::Itertools;
+
 use super::{
     Claim, Entry, Examination, Harm,
     blame::blame,
-    coverings, marks, meant,
+    coverings, marks,
+    meant::{self, Way},
     search::{Doubt, Found, Wanted, search},
     straddling,
 };
@@ -29,6 +32,8 @@ const MAX_EXAMPLES: usize = 6;
 const MAX_SETTINGS: usize = 4;
 /// How many suspicions of one obligation get more than one scenario, in all and for one cause.
 const MAX_THOROUGH: (usize, usize) = (6, 2);
+/// Past this effort, only a serious suspicion with no question does.
+const MAX_EFFORT_FOR_MINOR: usize = 30_000;
 
 /// The examples of a harm, each with the goals that it meets, or else why there may be one.
 #[derive(Default)]
@@ -65,16 +70,18 @@ impl<'a> Examination<'_, 'a> {
         harm: Harm<'a>,
         goals: &[Formula],
     ) -> Decision {
+        let goals = &match self.news(effect, &harm, goals) {
+            Ok(goals) => goals,
+            Err(decision) => return decision,
+        };
         let coverings = coverings::find(&mut self.attempt, effect, &harm);
         let straddles = straddling::when(&mut self.attempt, effect, &harm);
         let machine = &mut self.attempt.machine;
         let declared = meant::declared(machine, &coverings, goals);
         let mut ways = meant::ways(machine, effect, &harm, coverings);
-        ways.retain(|way| {
-            way.subject.0 != Topic::PublicTenants || meant::is_needed(machine, way, goals)
-        });
-        let (unswitched, open) = (meant::no_switch(machine), ways.iter().map(|way| way.when));
-        let unasked = !machine.algebra.or(open);
+        let unswitched = meant::no_switch(machine);
+        let unasked = !machine.algebra.or(ways.iter().map(|way| way.when));
+        self.keep_needed_marks(&harm, goals, &[!declared, unswitched], &mut ways);
         let plain = self.evidence(&harm, goals, &[!declared, unasked, unswitched, !straddles]);
         let mut decision = self.conclude(effect, harm, plain, None);
         let is_plain = decision.is_plain_leak();
@@ -116,6 +123,33 @@ impl<'a> Examination<'_, 'a> {
             others.push(!switched);
         }
         decision
+    }
+
+    /// Keeps the fewest public marks that leave no other way to the harm, or else the first.
+    fn keep_needed_marks(
+        &mut self,
+        harm: &Harm<'a>,
+        goals: &[Formula],
+        conditions: &[Formula],
+        ways: &mut Vec<Way>,
+    ) {
+        let is_mark = |way: &Way| way.subject.0 == Topic::PublicWith;
+        let (given, machine) = (self.attempt.given, &mut self.attempt.machine);
+        let mut suffice = |ways: &[Way]| {
+            goals.iter().all(|goal| {
+                let others = ways.iter().map(|way| !way.when).chain([*goal, given]);
+                let others = machine.algebra.and(others.chain(conditions.iter().copied()));
+                !matches!(search(machine, others, harm, Wanted::First), Found::Examples(_))
+            })
+        };
+        let marks = ways.iter().positions(is_mark).collect_vec();
+        let is_all = !marks.is_empty() && suffice(ways);
+        for &place in marks[usize::from(!is_all).min(marks.len())..].iter().rev() {
+            let way = ways.remove(place);
+            if is_all && !suffice(ways) {
+                ways.insert(place, way);
+            }
+        }
     }
 
     fn evidence(&mut self, harm: &Harm<'a>, goals: &[Formula], conditions: &[Formula]) -> Evidence {
@@ -206,7 +240,9 @@ impl<'a> Examination<'_, 'a> {
             let claim = &own.candidates[0].claim;
             (claim.rule, &claim.object, &claim.part) == (first.rule, &first.object, &first.part)
         };
+        let is_minor = asks.is_some() || !first.severity.is_serious();
         let is_thorough = self.prover.has_database
+            && !(is_minor && self.attempt.machine.effort() > MAX_EFFORT_FOR_MINOR)
             && !self.is_scouting
             && self.proof.suspicions.len() < MAX_THOROUGH.0
             && self.proof.suspicions.iter().filter(is_alike).count() < MAX_THOROUGH.1;
@@ -220,7 +256,8 @@ impl<'a> Examination<'_, 'a> {
             Entry::Call(own) if own.definer && effect.fired_by.is_some() && is_on_row => {
                 Some(own.name.to_string())
             }
-            _ => None,
+            // What else a function does is more telling than a read of an open table.
+            _ => first.open_table.as_ref().map(|_| first.object.clone()),
         };
         self.proof.suspicions.push(Suspicion {
             candidates,

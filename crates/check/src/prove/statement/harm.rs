@@ -75,6 +75,13 @@ impl<'a> Examination<'_, 'a> {
             if let (Decision::Suspected(_), Some(new)) = (decision, new) {
                 self.note_takeover(effect, harm, (old, new), goal);
             }
+            if let (Harm::Change(row), None) = (harm, effect.fired_by)
+                && decision > Decision::Open
+                && self.suspected.contains(&row)
+            {
+                let own = self.attempt.machine.world().whose(row).own;
+                self.changes.push(self.attempt.machine.algebra.and([lasts, !own]));
+            }
             decision.is_plain_leak()
         });
         let Some(new) = new.filter(|_| !is_broken) else { return };

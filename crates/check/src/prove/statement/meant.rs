@@ -89,21 +89,6 @@ pub(super) fn ways(
     ways
 }
 
-/// Whether an ordinary session has no other way to the harm. If it has, this one is chance.
-pub(super) fn is_needed(machine: &mut Machine, way: &Way, goals: &[Formula]) -> bool {
-    let premises = machine.premises;
-    let others = [
-        !way.when,
-        no_switch(machine),
-        premises.no_special_claim,
-        premises.no_forgery,
-        premises.users_stay_home,
-        premises.secrets_are_kept,
-    ];
-    let others = machine.algebra.and(others);
-    goals.iter().all(|goal| machine.impossible(&[*goal, others]))
-}
-
 /// When the setting is there and not empty.
 pub(super) fn is_switched(machine: &mut Machine, setting: Term) -> Formula {
     let empty = machine.algebra.constant("");

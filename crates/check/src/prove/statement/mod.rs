@@ -19,7 +19,9 @@ mod keys;
 mod marks;
 mod meant;
 mod members;
+mod public_with;
 mod reads;
+mod repeats;
 mod rollbacks;
 mod search;
 mod sequel;
@@ -29,8 +31,6 @@ mod straddling;
 mod takeover;
 mod usual;
 mod writers;
-
-use itertools::Itertools;
 
 use super::{Claim, Closure, Proof, Prover, knowledge::Fact};
 use crate::{
@@ -49,9 +49,6 @@ pub(super) use keys::is_generated;
 pub(super) use services::APP_METADATA;
 pub(crate) use usual::{Kept, usual_work};
 
-const MAX_EFFORT_ONCE_SUSPECTED: usize = 100_000;
-/// The same once more witnesses of one serious cause are waiting than would ever be run.
-const MAX_EFFORT_ONCE_REPEATED: (usize, usize) = (20_000, 5);
 const BY_SOLVER: &str = "no row of another tenant is reached, or changes what the caller sees";
 
 /// An attempt, and the proof that its examination is building.
@@ -61,6 +58,8 @@ struct Examination<'p, 'a> {
     proof: Proof<'a>,
     /// The rows on which some harm is suspected already.
     suspected: Vec<RowId>,
+    /// When the statement itself makes a suspected change to a row that is not its tenant's.
+    changes: Vec<Formula>,
     /// Claims whose examples start from an own row of this table that the role may be unable to write.
     unreached: Vec<(&'a Relation, Claim)>,
     /// Whether it only asks if anything could go wrong, and so needs no scenario.
@@ -148,6 +147,7 @@ impl<'p, 'a> Examination<'p, 'a> {
             attempt,
             proof,
             suspected: Vec::new(),
+            changes: Vec::new(),
             unreached: Vec::new(),
             is_scouting: false,
             effort: 0,
@@ -191,10 +191,11 @@ impl<'p, 'a> Examination<'p, 'a> {
     }
 
     fn effects(&mut self) {
-        let mut is_cut_short = false;
-        for effect in &self.own_effects() {
+        let mut skipped = Vec::new();
+        let effects = self.own_effects();
+        for effect in &effects {
             let is_spent = self.attempt.machine.has_given_up() && !self.proof.open.is_empty();
-            if self.is_scouting && (is_spent || !self.proof.suspicions.is_empty()) {
+            if self.is_scouting && (is_spent || self.proof.suspects_harm()) {
                 return;
             }
             let row = match effect.action {
@@ -212,37 +213,27 @@ impl<'p, 'a> Examination<'p, 'a> {
                 _ if !self.prover.model.is_owned(self.attempt.machine.rows[row].table) => {
                     self.keyless(effect, row)
                 }
+                Action::Write { .. } if self.skips_write(effect, row) => skipped.push(effect),
                 Action::Write { old, new } => self.write(effect, old, new),
-                _ if self.has_seen_enough() => is_cut_short = true,
+                _ if self.has_seen_enough() => skipped.push(effect),
                 Action::Read { exposed, reading, .. } => self.read(effect, row, exposed, reading),
                 Action::Fault { ref signal, .. } => self.fault(effect, row, signal),
                 Action::Unknown(_) => {}
             }
         }
-        if is_cut_short {
+        if !skipped.is_empty() {
             let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
             let deed = format!("{actor} reaches more rows through {object} than were examined");
-            self.proof.leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed));
-        }
-    }
-
-    /// Whether the statement cannot be proved any more, and further reads would be costly to decide.
-    fn has_seen_enough(&self) -> bool {
-        let machine = &self.attempt.machine;
-        match self.proof.suspicions.is_empty() {
-            true => machine.has_given_up() && !self.proof.open.is_empty(),
-            false if machine.effort() > MAX_EFFORT_ONCE_SUSPECTED => true,
-            false => {
-                let (effort, repeats) = MAX_EFFORT_ONCE_REPEATED;
-                let claims = self.proof.suspicions.iter().map(|own| &own.candidates[0].claim);
-                let plain =
-                    claims.filter(|own| own.severity.is_serious() && own.question.is_none());
-                machine.effort() > effort
-                    && plain
-                        .counts_by(|own| (own.rule, &own.object))
-                        .values()
-                        .any(|own| *own >= repeats)
-            }
+            let on_the_way = skipped.iter().flat_map(|effect| {
+                let through = match effect.via {
+                    Via::Definer(function) => Some(&function.name),
+                    Via::Cascade(parent, _) => Some(&parent.name),
+                    _ => None,
+                };
+                through.into_iter().chain(effect.fired_by.map(|(table, _)| &table.name))
+            });
+            let claim = Claim::new(Rule::NotUnderstood, actor, object, deed);
+            self.proof.leave_open(claim.affecting(on_the_way));
         }
     }
 

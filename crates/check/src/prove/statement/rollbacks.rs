@@ -14,15 +14,15 @@ use crate::{
 impl<'a> Examination<'_, 'a> {
     pub(super) fn rolled_back_writes(&mut self) {
         // With a suspected leak, the statement is not isolated in any case.
-        if !self.proof.suspicions.is_empty() {
+        let is_undone = |own: &Effect| own.made != own.when;
+        if self.proof.suspects_harm() || !self.attempt.machine.effects.iter().any(is_undone) {
             return;
         }
         let effects = self.attempt.machine.effects.clone();
         for (place, effect) in effects.iter().enumerate() {
             let Action::Write { old, new } = effect.action else { continue };
             let table = self.attempt.machine.rows[old.or(new).unwrap_or_default()].table;
-            if effect.made != effect.when
-                && self.prover.model.is_owned(table)
+            if is_undone(effect)
                 && self.is_new_path(effect)
                 && self.may_mislead(effect, (old, new), table, &effects[place..])
             {
@@ -64,7 +64,11 @@ impl<'a> Examination<'_, 'a> {
         }
         let was_scouting = std::mem::replace(&mut self.is_scouting, true);
         let proof = std::mem::take(&mut self.proof);
-        self.write(&passing, old, new);
+        match self.prover.model.is_owned(table) {
+            true => self.write(&passing, old, new),
+            // A list of staff has no tenant key, and is trusted all the same.
+            false => self.keyless(&passing, old.or(new).unwrap_or_default()),
+        }
         let trial = std::mem::replace(&mut self.proof, proof);
         self.is_scouting = was_scouting;
         self.proof.notes.extend(trial.notes.questions());

@@ -54,18 +54,18 @@ impl<'a> Examination<'_, 'a> {
         for (table, claim) in std::mem::take(&mut self.unreached) {
             let may_insert =
                 self.prover.schema.reaches(self.attempt.actor.role, table, Privilege::Insert);
-            let sequel = may_insert
+            let sequel = (may_insert && !self.has_seen_enough())
                 .then(|| self.after(Earlier::Only(Entry::Relation(table, Command::Insert), table)));
             if !sequel.is_some_and(|sequel| self.adopt(sequel)) {
                 let why = format!(
-                    "it needs a row of {} that the role's own INSERT does not make",
+                    "it needs a row of {} that the role's own INSERT was not seen to make",
                     table.name
                 );
                 self.doubt(claim, &why, None);
             }
         }
         // Asking would only have the statement proved again whenever a breach is found.
-        if !self.proof.suspicions.is_empty() {
+        if self.proof.suspects_harm() {
             return;
         }
         let machine = &self.attempt.machine;
@@ -73,9 +73,7 @@ impl<'a> Examination<'_, 'a> {
             machine.rows.iter().filter(|row| row.state == State::Stored).map(|row| row.table);
         let tables = stored.unique_by(|table| &table.name).collect_vec();
         for &table in &tables {
-            let breaches =
-                [Breach::NamesStranger, Breach::Impersonates, Breach::Reference, Breach::Pending];
-            let relevant = breaches
+            let relevant = Breach::ALL
                 .into_iter()
                 .filter(|breach| self.relies_on(*breach, table, &tables))
                 .collect_vec();
@@ -83,7 +81,7 @@ impl<'a> Examination<'_, 'a> {
                 self.proof.notes.ask(&self.prover.knowledge, Fact::Breached(breach), table)
             });
             let sources = sources.copied().collect_vec();
-            if !sources.is_empty() && self.proof.suspicions.is_empty() {
+            if !sources.is_empty() && !self.proof.suspects_harm() {
                 self.after_breaches(table, &sources);
             }
         }
@@ -116,7 +114,7 @@ impl<'a> Examination<'_, 'a> {
         let actor = self.attempt.actor;
         if self.effort < MAX_EFFORT {
             let (known, any) = (self.proof.open.len(), self.after(Earlier::AnyRow(table)));
-            if any.suspicions.is_empty() && any.open.len() <= known {
+            if !any.suspects_harm() && any.open.len() <= known {
                 return;
             }
         }
@@ -142,7 +140,7 @@ impl<'a> Examination<'_, 'a> {
         }
         if let Some((writer, entry)) = sources.iter().find(|(_, entry)| !tried.contains(entry)) {
             let deed = format!(
-                "the proof trusts the rows of {}, and {writer} can make one name another tenant's row or user through {}",
+                "the proof trusts the rows of {}, and {writer} may be able to make one name another tenant's row or user through {}",
                 table.name,
                 entry.object()
             );
@@ -168,9 +166,10 @@ impl<'a> Examination<'_, 'a> {
 
     /// Takes over what a sequel found, and says whether that includes a suspicion.
     fn adopt(&mut self, sequel: Proof<'a>) -> bool {
-        let is_suspected = !sequel.suspicions.is_empty();
+        let is_suspected = sequel.suspects_harm();
         self.proof.suspicions.extend(sequel.suspicions);
         self.proof.open.extend(sequel.open);
+        self.proof.may_forge.extend(sequel.may_forge);
         self.proof.notes.extend(sequel.notes);
         is_suspected
     }

@@ -12,13 +12,16 @@ use crate::{
     logic::Formula,
     model::Ownership,
     program::parse,
-    symbolic::{Effect, RowId, Via},
+    symbolic::{Action, Effect, RowId, Via},
 };
 
 /// When the harm's row is such a one, and is reached through the user's own parent.
 pub(super) fn when(attempt: &mut Attempt, effect: &Effect, harm: &Harm) -> Formula {
     let (Harm::Read(row) | Harm::Change(row)) = *harm else { return Formula::FALSE };
     let (model, table) = (attempt.machine.model, attempt.machine.rows[row].table);
+    if let Some(when) = cascades_from_home(attempt, effect, table) {
+        return when;
+    }
     let Ownership::Child(keys) = model.ownership(table) else { return Formula::FALSE };
     let may_be_personal = |table: &Relation| {
         model.key(table).and_then(|key| table.column(key)).is_some_and(|key| !key.not_null)
@@ -38,6 +41,31 @@ pub(super) fn when(attempt: &mut Attempt, effect: &Effect, harm: &Harm) -> Formu
     let ways = keys.iter().filter(is_way_in).map(|key| leads_to_user(attempt, row, key));
     let ways = ways.collect_vec();
     if ways.is_empty() { Formula::FALSE } else { attempt.machine.algebra.and(ways) }
+}
+
+/// When a cascade starts from the tenant's own rows alone. It then leaves the tenant only along
+/// such a reference.
+fn cascades_from_home(attempt: &mut Attempt, effect: &Effect, table: &Relation) -> Option<Formula> {
+    let (model, machine) = (attempt.machine.model, &mut attempt.machine);
+    let Via::Cascade(parent, _) = effect.via else { return None };
+    let starts = machine.effects.iter().filter_map(|own| match (&own.action, own.via) {
+        (_, Via::Cascade(..)) => None,
+        (Action::Write { old: Some(old), .. }, _) if own.fired_by.is_none() => {
+            Some((*old, own.when))
+        }
+        _ => None,
+    });
+    let starts = starts.collect_vec();
+    let is_within = effect.fired_by.is_none()
+        && attempt.earlier.is_none()
+        && [parent, table].iter().all(|own| model.is_owned_by_tenant(own))
+        && starts.iter().all(|(row, _)| model.is_owned_by_tenant(machine.rows[*row].table));
+    let at_home = starts.into_iter().filter(|_| is_within).map(|(row, when)| {
+        let own = machine.world().whose(row).own;
+        machine.algebra.implies(when, own)
+    });
+    let at_home = at_home.collect_vec();
+    is_within.then(|| machine.algebra.and(at_home))
 }
 
 /// When `key` leads to a row that has no tenant and names the session's user.

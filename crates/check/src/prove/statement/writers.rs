@@ -78,7 +78,7 @@ fn indirect_writes<'a>(machine: &Machine<'a>, table: &Relation) -> Vec<(Actor<'a
             && !function.returns.ends_with("trigger")
             && schema.may_call(role, function)
             && model.serves(schema, &function.name.schema) != Some(false)
-            && model.serves_function(function)
+            && model.serves_function(schema, function)
             && model.program.summary(schema, function).writes(table)
     });
     let mut all = functions.map(|function| (Actor::of(role), Entry::Call(function))).collect_vec();
@@ -124,7 +124,7 @@ fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Optio
         goals.push(!machine.algebra.and([machine.rows[row].exists, marked]));
     }
     let mut found = None;
-    for effect in machine.effects.clone() {
+    for (place, effect) in machine.effects.clone().into_iter().enumerate() {
         let (is_followed, marked) = match effect.action {
             Action::Write { old, new: Some(new) } if machine.rows[new].table.name == table.name => {
                 let stays = old.zip(mark).map_or(Formula::FALSE, |(old, (column, _))| {
@@ -138,7 +138,13 @@ fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Optio
             Action::Unknown(_) if effect.elevated => (false, Formula::TRUE),
             _ => continue,
         };
-        match machine.solve(&[&goals[..], &[effect.when, marked]].concat()) {
+        // A mark that is rolled back can be used before that.
+        let is_used = machine.effects[place..].iter().any(|own| {
+            matches!(own.action, Action::Read { row, .. } if machine.rows[row].table.name == table.name)
+                && own.fired_by.is_none()
+        });
+        let when = if is_used { effect.made } else { effect.when };
+        match machine.solve(&[&goals[..], &[when, marked]].concat()) {
             Answer::Impossible => {}
             Answer::TooHard => found = Some(false),
             Answer::Possible(example) => {
@@ -151,7 +157,8 @@ fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Optio
                 let is_gap = |term: &_| machine.algebra.is_gap(*term);
                 let has_gap =
                     machine.algebra.terms_of(example.literals.iter().copied()).iter().any(is_gap);
-                if is_followed && !needs_row && !has_gap {
+                let lasts = when == effect.when || example.evaluate(&machine.algebra, effect.when);
+                if is_followed && lasts && !needs_row && !has_gap {
                     return Some(true);
                 }
                 found = Some(false);

@@ -93,7 +93,7 @@ fn adds_nothing<'a>(prover: &Prover<'a>, role: &str, function: &'a Function) -> 
             && postgraphile::computed_on(schema, own).is_some()
     };
     let reaches_further =
-        summary.functions.iter().any(|own| !model.serves_function(own) || is_column(own))
+        summary.functions.iter().any(|own| !model.serves_function(schema, own) || is_column(own))
             || summary.commands().any(|(own, command)| model.omits(own, command.privilege()))
             || (sends_more && model.access == Access::Api);
     !reaches_further
@@ -123,7 +123,7 @@ fn aggregate<'a>(prover: &Prover<'a>, actor: Actor<'a>, aggregate: &'a Function)
     let mut proof = Proof::proved("its steps do only what its caller could do without it");
     for step in aggregate.steps.iter().flat_map(|name| schema.functions(name)) {
         if !step.extension
-            && (!schema.may_call(actor.role, step) || !prover.model.serves_function(step))
+            && (!schema.may_call(actor.role, step) || !prover.model.serves_function(schema, step))
             && !adds_nothing(prover, actor.role, step)
         {
             let deed = format!(

@@ -15,7 +15,7 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
         {
             return Some(Proof::exempt(Assumption::PlatformBehaves));
         }
-        (Thing::Function(own), Right::Privilege(_)) if !model.serves_function(own) => {
+        (Thing::Function(own), Right::Privilege(_)) if !model.serves_function(schema, own) => {
             model.answers.rely_on(Topic::UnservedFunctions, &own.name);
             return Some(Proof::exempt(Assumption::Declared));
         }

@@ -201,6 +201,9 @@ impl<'a> World<'_, 'a> {
     fn state_parents(&mut self, row: RowId, used: &[(usize, &'a Column)]) {
         let (table, is_written) = (self.rows[row].table, self.rows[row].state == State::Written);
         for (place, key) in table.foreign_keys.iter().enumerate() {
+            if !key.enforced || key.columns.len() < 2 {
+                continue;
+            }
             let mut touched = used.iter().filter(|(_, column)| key.columns.contains(&column.name));
             let is_pending =
                 key.deferrable && (is_written || self.is_staged(row) != Formula::FALSE);
@@ -213,9 +216,7 @@ impl<'a> World<'_, 'a> {
                         .iter()
                         .enumerate()
                         .any(|(other, own)| other != row && own.table.name == key.parent));
-            if key.enforced
-                && key.columns.len() > 1
-                && bears
+            if bears
                 && !is_pending
                 && touched.any(|(_, column)| is_written || !self.model.is_key(table, &column.name))
                 && self.is_new(Fact::Parent(row, place))

@@ -23,6 +23,11 @@ pub(crate) enum Breach {
     Pending,
 }
 
+impl Breach {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::NamesStranger, Self::Impersonates, Self::Reference, Self::Pending];
+}
+
 impl<'a> World<'_, 'a> {
     /// When the row breaks an assumption about the users in its `link`.
     pub(crate) fn breaches(&mut self, row: RowId, link: &Link) -> [(Breach, Formula); 2] {

@@ -1,5 +1,8 @@
 //! From a schema to its findings: list the obligations, prove each, and run what the proofs suspect.
 
+mod forgeries;
+mod lanes;
+
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
@@ -8,23 +11,23 @@ use itertools::Itertools;
 
 use crate::{
     Assumption, Class, Finding, Options, Rule, Severity, Topic,
-    catalog::{Name, Privilege, Schema},
-    duties::{self, Actor, Obligation, Right, Thing},
+    catalog::{Name, Schema},
+    duties::{self, Actor, Obligation},
     model::{
-        Model, Subject,
+        Model,
         postgraphile::{self, Usage},
     },
     progress::Progress,
-    prove::{self, Closure, Proof, Support, Suspicion, Takeover},
+    prove::{self, Closure, Proof, Support, Suspicion},
     report::{Cause, Ledger, wording},
     source::Loaded,
     witness::{Outcome, Runner},
 };
+use forgeries::Forgery;
 
-/// After this many suspicions of one cause have shown nothing, the rest stay open untried.
+/// After this many suspicions of one cause have shown nothing, the rest stay open untried. Once the
+/// runner is tired, a cause that is low or has a question gets one.
 const MAX_MISSES: usize = 4;
-/// After this many tables in a row have shown nothing, a forged row is taken to open no more.
-const MAX_FRUITLESS_READS: usize = 12;
 
 /// Every leak and every gap in the proof, and what became of each obligation.
 pub(crate) struct Examination<'a> {
@@ -68,31 +71,34 @@ async fn prove_and_witness<'a>(
     let database = loaded.database.as_ref().filter(|database| database.scratch || options.confirm);
     let obligations = duties::list(schema, model);
     let proofs = prove::all(schema, model, &obligations, database.is_some())?;
-    let accounts = obligations.iter().zip(&proofs).map(|(obligation, proof)| Account {
-        obligation: *obligation,
-        closure: proof.closure,
-        faults: Vec::new(),
-    });
-    let actors = obligations.iter().map(|own| (own.actor.login, own.actor.role)).unique();
-    let staff = actors.filter(|(login, role)| model.may_be_staff(schema, login, role));
     let joins = |place: usize| proofs[place].takeovers.iter().any(|own| own.joining.is_some());
     let unserved = obligations.iter().enumerate().filter(|(place, own)| {
         model.postgraphile == Usage::Likely
             && postgraphile::excludes(schema, model, own)
             && !joins(*place)
     });
-    let mut examiner = Examiner {
-        unserved: unserved.map(|(place, _)| place).collect(),
-        schema,
-        model,
-        staff: staff.map(|(login, role)| Actor { login, role }).collect(),
-        runner: Runner::new(schema, model, database),
-        has_database: database.is_some(),
-        ledger: Ledger::default(),
-        accounts: accounts.collect(),
-        forgeable: IndexMap::new(),
-        misses: HashMap::new(),
+    let unserved: HashSet<_> = unserved.map(|(place, _)| place).collect();
+    let new_examiner = |runner| {
+        let accounts = obligations.iter().zip(&proofs).map(|(obligation, proof)| Account {
+            obligation: *obligation,
+            closure: proof.closure,
+            faults: Vec::new(),
+        });
+        Examiner {
+            schema,
+            model,
+            staff: duties::staff(schema, model),
+            unserved: unserved.clone(),
+            runner,
+            has_database: database.is_some(),
+            ledger: Ledger::default(),
+            accounts: accounts.collect(),
+            forgeable: IndexMap::new(),
+            misses: HashMap::new(),
+            heard: HashMap::new(),
+        }
     };
+    let mut examiner = new_examiner(Runner::new(schema, model, database));
     // What any tenant can do says nothing about a role that may be staff's, or what the API
     // may not serve, so those come last.
     let order = obligations.iter().zip(proofs.iter().enumerate());
@@ -102,18 +108,34 @@ async fn prove_and_witness<'a>(
     let order = order.map(|(_, proof)| proof).collect_vec();
     let steps = proofs.iter().map(|proof| proof.suspicions.len() + 1).sum();
     let progress = Progress::new("running witnesses", steps, "steps")?;
+    let suspicions = order
+        .iter()
+        .flat_map(|&(place, proof)| proof.suspicions.iter().map(move |own| (place, own)));
     // What matters only while something else does not leak waits for all the rest.
-    for may_be_moot in [false, true] {
-        for &(place, proof) in &order {
-            let suspicions = proof.suspicions.iter();
-            for suspicion in suspicions.filter(|own| own.moot_if.is_some() == may_be_moot) {
-                examiner.hear(place, suspicion).await?;
-                progress.advance();
-            }
+    let (mut first, last): (Vec<_>, Vec<_>) =
+        suspicions.partition(|(_, own)| own.moot_if.is_none());
+    let is_shared = database.is_some_and(|own| own.scratch) && first.len() >= lanes::MIN_SUSPICIONS;
+    if is_shared {
+        // Witnesses may come to be rationed, so those for findings with a question wait.
+        first.sort_by_key(|(place, own)| {
+            own.candidates[0].claim.question.is_some()
+                || examiner.unserved.contains(place)
+                || examiner.staff.contains(&obligations[*place].actor)
+        });
+        let runner = |gate| Runner::new(schema, model, database).beside(gate);
+        examiner.hear_ahead(&first, &progress, |gate| new_examiner(runner(gate)))?;
+    }
+    for (step, &(place, suspicion)) in first.iter().chain(&last).enumerate() {
+        examiner.hear(place, suspicion).await?;
+        if !is_shared || step >= first.len() {
+            progress.advance();
         }
     }
-    for (place, proof) in order {
-        examiner.wind_up(place, proof).await?;
+    for (place, proof) in order.into_iter().sorted_by_key(|(_, own)| own.same_as.is_some()) {
+        match proof.same_as {
+            Some(first) => examiner.share_faults(first, place, proof),
+            None => examiner.wind_up(place, proof).await?,
+        }
         progress.advance();
     }
     examiner.reopen_proofs_on_forgeable_rows(&proofs).await?;
@@ -124,12 +146,6 @@ async fn prove_and_witness<'a>(
         findings.extend(wording::vacuous(schema, model));
     }
     Ok(Examination { findings, accounts: examiner.accounts })
-}
-
-/// The worst finding about writes to a table. It has a question only if all of them do.
-struct Forgery {
-    class: Class,
-    asks: Option<Subject>,
 }
 
 struct Examiner<'a> {
@@ -147,6 +163,8 @@ struct Examiner<'a> {
     forgeable: IndexMap<&'a Name, Forgery>,
     /// How often the witnesses of each cause have shown nothing.
     misses: HashMap<Cause, usize>,
+    /// By its address, what came of each suspicion that needed a witness.
+    heard: HashMap<usize, Finding>,
 }
 
 impl<'a> Examiner<'a> {
@@ -172,17 +190,27 @@ impl<'a> Examiner<'a> {
     fn charge(&mut self, place: usize, finding: Finding, forges: Option<&'a Name>) {
         let finding = self.asking(place, finding);
         if let Some(table) = forges {
-            let first = || Forgery { class: finding.class, asks: finding.asks.clone() };
-            let forgery = self.forgeable.entry(table).or_insert_with(first);
-            forgery.class = finding.class.min(forgery.class);
-            forgery.asks.take_if(|_| finding.asks.is_none());
+            self.note_forgery(table, finding.class, finding.asks.clone());
         }
         self.accounts[place].faults.push(self.ledger.add(finding));
     }
 
+    /// The role at `place` can do what the one at `first` can.
+    fn share_faults(&mut self, first: usize, place: usize, proof: &Proof<'a>) {
+        let asks = (Topic::StaffRoles, self.accounts[place].obligation.actor.role.to_owned());
+        for table in &proof.may_forge {
+            self.note_forgery(table, Class::Unproven, Some(asks.clone()));
+        }
+        let [theirs, own] = [first, place].map(|own| self.accounts[own].obligation.actor.login);
+        self.accounts[place].faults = self.accounts[first].faults.clone();
+        self.accounts[place].faults.iter().for_each(|fault| self.ledger.share(fault, theirs, own));
+        proof.open.iter().for_each(|open| self.charge(place, wording::open(open), None));
+    }
+
     async fn hear(&mut self, place: usize, suspicion: &Suspicion<'a>) -> Result<()> {
         let first = &suspicion.candidates[0];
-        if first.support == Support::Witness && self.model.interrupt.is_requested() {
+        let is_heard = self.heard.contains_key(&std::ptr::from_ref(suspicion).addr());
+        if first.support == Support::Witness && self.model.interrupt.is_requested() && !is_heard {
             return Ok(());
         }
         let known = suspicion.moot_if.as_ref().and_then(|name| self.ledger.leak_of(name));
@@ -198,18 +226,10 @@ impl<'a> Examiner<'a> {
             return Ok(());
         }
         let known = self.ledger.like(&leak).map(|own| own.weight);
-        let misses = self.misses.entry(Cause::of(&leak)).or_default();
         // A second witness of one cause is worth running only if it may show something worse.
-        let mut finding = if known.is_some_and(|known| known <= leak.weight) {
-            leak
-        } else if *misses >= MAX_MISSES && first.support == Support::Witness {
-            wording::untried(&first.claim, suspicion.keeps_rule)
-        } else {
-            let finding = wording::heard(self.runner.hear(suspicion).await?, suspicion.keeps_rule);
-            let is_news =
-                finding.class == Class::Leak && known.is_none_or(|own| finding.weight < own);
-            *misses += usize::from(!is_news);
-            finding
+        let mut finding = match known {
+            Some(known) if known <= leak.weight => leak,
+            _ => self.witness(suspicion, &leak, known).await?,
         };
         if let (Some((topic, subject)), Class::Unproven) = (&suspicion.settled_by, finding.class) {
             if self.model.is_declared(*topic, subject) {
@@ -222,9 +242,40 @@ impl<'a> Examiner<'a> {
         Ok(())
     }
 
+    /// `leak` is what the suspicion claims, and `known` how bad its cause is known to be.
+    async fn witness(
+        &mut self,
+        suspicion: &Suspicion<'a>,
+        leak: &Finding,
+        known: Option<Severity>,
+    ) -> Result<Finding> {
+        let (first, address) = (&suspicion.candidates[0], std::ptr::from_ref(suspicion).addr());
+        if let Some(finding) = self.heard.get(&address) {
+            return Ok(finding.clone());
+        }
+        let is_minor = leak.asks.is_some() || leak.weight == Severity::Low;
+        let patience = if is_minor && self.runner.is_tired() { 1 } else { MAX_MISSES };
+        let misses = self.misses.entry(Cause::of(leak)).or_default();
+        let finding = if *misses >= patience && first.support == Support::Witness {
+            wording::untried(&first.claim, suspicion.keeps_rule)
+        } else {
+            wording::heard(Box::pin(self.runner.hear(suspicion)).await?, suspicion.keeps_rule)
+        };
+        let is_news = finding.class == Class::Leak && known.is_none_or(|own| finding.weight < own);
+        *misses += usize::from(!is_news);
+        self.heard.insert(address, finding.clone());
+        Ok(finding)
+    }
+
     async fn wind_up(&mut self, place: usize, proof: &Proof<'a>) -> Result<()> {
         for open in &proof.open {
             self.charge(place, wording::open(open), open.forges);
+        }
+        let asked = self.accounts[place].faults.iter().map(|own| own.asks.clone());
+        // It has a question only if all of the faults do.
+        let asks = asked.min().flatten();
+        for table in &proof.may_forge {
+            self.note_forgery(table, Class::Unproven, asks.clone());
         }
         let Account { obligation, closure, faults } = &self.accounts[place];
         let (obligation, is_silent) = (*obligation, closure.is_none() && faults.is_empty());
@@ -252,108 +303,6 @@ impl<'a> Examiner<'a> {
             && let Outcome::NotShown(error) = self.runner.run(scenario).await?.outcome
         {
             self.charge(place, wording::own_rows_hidden(obligation.actor, table, error), None);
-        }
-        Ok(())
-    }
-
-    /// A proof that looks rows up holds only if no tenant can write those rows at will.
-    async fn reopen_proofs_on_forgeable_rows(&mut self, proofs: &[Proof<'a>]) -> Result<()> {
-        let forgeable = std::mem::take(&mut self.forgeable);
-        for (table, _) in forgeable.iter().filter(|(_, own)| own.class == Class::Leak) {
-            self.follow_takeovers(table, proofs).await?;
-        }
-        for (table, Forgery { class, asks }) in forgeable {
-            let mut first = None;
-            for (place, _) in
-                proofs.iter().enumerate().filter(|(_, own)| own.trusts.contains(&table))
-            {
-                let object = self.accounts[place].obligation.object();
-                if object == table.to_string() || self.ledger.leak_of(&object).is_some() {
-                    continue;
-                }
-                let mut finding = wording::trusts_forgeable_rows(
-                    first.get_or_insert_with(|| object.clone()),
-                    table,
-                    class,
-                );
-                finding.affects.extend((object != finding.object).then_some(object));
-                finding.asks.clone_from(&asks);
-                self.charge(place, finding, None);
-            }
-        }
-        Ok(())
-    }
-
-    /// Lists beneath a leak that writes `table` each table that a witness reads after such a write.
-    async fn follow_takeovers(&mut self, table: &Name, proofs: &[Proof<'a>]) -> Result<()> {
-        let takeovers = proofs.iter().zip(&self.accounts).flat_map(|(proof, account)| {
-            let own = proof.takeovers.iter().filter(|own| own.table.name == *table);
-            own.filter_map(move |own| {
-                let leaks = account.faults.iter().filter(|own| own.class == Class::Leak);
-                let claimed = own.joining.as_ref().map(|claim| Cause::of(&wording::leak(claim)));
-                let leak =
-                    leaks.min_by_key(|own| (own.asks.is_some(), Some(*own) != claimed.as_ref()))?;
-                leak.asks.is_none().then(|| (own, account.obligation.actor, leak.clone()))
-            })
-        });
-        let takeovers = takeovers.sorted_by_key(|(own, ..)| own.joining.is_none());
-        // What leaks by itself would be read with or without the write.
-        let sound = self.accounts.iter().positions(|own| {
-            own.faults.iter().all(|own| own.class != Class::Leak || own.asks.is_some())
-        });
-        let sound = sound.filter(|place| proofs[*place].trusts.contains(&table)).collect_vec();
-        let mut opened = HashSet::new();
-        for (takeover, actor, leak) in takeovers.take(MAX_MISSES).collect_vec() {
-            self.follow_takeover(takeover, (actor, &leak), &sound, &mut opened).await?;
-        }
-        Ok(())
-    }
-
-    async fn follow_takeover(
-        &mut self,
-        takeover: &Takeover<'a>,
-        (actor, leak): (Actor<'a>, &Cause),
-        sound: &[usize],
-        opened: &mut HashSet<usize>,
-    ) -> Result<()> {
-        let reads = sound.iter().filter_map(|place| match self.accounts[*place].obligation {
-            Obligation { thing: Thing::Relation(read), right, actor: reader }
-                if right == Right::Privilege(Privilege::Select)
-                    && reader == actor
-                    && read.is_table()
-                    && self.model.is_owned_by_tenant(read) =>
-            {
-                Some((*place, read))
-            }
-            _ => None,
-        });
-        // The written row is itself a row of its table, so that table shows least.
-        let reads = reads.sorted_by_key(|(_, read)| read.name == takeover.table.name).collect_vec();
-        let (mut credit, mut is_shown) = (MAX_FRUITLESS_READS, false);
-        for &(place, read) in reads.iter().filter(|_| self.has_database) {
-            if credit == 0 || (is_shown && opened.contains(&place)) {
-                continue;
-            }
-            let Some(witness) = self.runner.reads_after(takeover, read).await? else {
-                credit -= 1;
-                continue;
-            };
-            let is_tenant_wide =
-                self.model.is_root(takeover.table) || takeover.key_from(read).is_none();
-            match takeover.joining.as_ref().filter(|_| is_tenant_wide) {
-                Some(claim) => self.ledger.raise(leak, &wording::leak(claim), Some(witness)),
-                None => self.ledger.raise_to(leak, Severity::High),
-            }
-            self.ledger.extend(leak, read.name.to_string());
-            self.accounts[place].faults.push(leak.clone());
-            opened.insert(place);
-            (credit, is_shown) = (MAX_FRUITLESS_READS, true);
-        }
-        // With nothing to try, the row that makes a member is all the evidence that there can be.
-        if let Some(claim) =
-            takeover.joining.as_ref().filter(|_| !self.has_database || reads.is_empty())
-        {
-            self.ledger.raise(leak, &wording::leak(claim), None);
         }
         Ok(())
     }
