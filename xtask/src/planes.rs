@@ -35,8 +35,12 @@ impl Postgres {
         let (installation, folder) =
             (Installation::find(&Options::default()).await?, folder_in(&temp_dir())?);
         // Enough that no side reads from the disk or meets a checkpoint.
-        let parameters =
-            [("shared_buffers", "1GB"), ("max_wal_size", "8GB"), ("checkpoint_timeout", "1h")];
+        let parameters = [
+            ("shared_buffers", "1GB"),
+            ("max_wal_size", "8GB"),
+            ("checkpoint_timeout", "1h"),
+            ("track_activity_query_size", "8kB"),
+        ];
         let parameters = parameters.map(|(name, value)| (name.into(), value.into())).into();
         let settings = Settings { parameters, ..Settings::default() };
         let server = Server::open(&installation, folder.path(), &settings).await?;
@@ -49,7 +53,11 @@ impl Postgres {
     pub(crate) async fn database(&self, name: &str) -> Result<String> {
         let client = partywall_store::connect(&self.server.url("postgres", "postgres")).await?;
         client.batch_execute(&format!("CREATE DATABASE {name}")).await?;
-        Ok(self.server.url("postgres", name))
+        Ok(self.url(name))
+    }
+
+    pub(crate) fn url(&self, database: &str) -> String {
+        self.server.url("postgres", database)
     }
 }
 

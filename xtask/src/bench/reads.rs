@@ -22,6 +22,7 @@ pub(super) const CLIENTS: usize = 16;
 pub(super) struct Reads {
     address: String,
     requests: Arc<Vec<Vec<u8>>>,
+    is_refused: bool,
 }
 
 impl Reads {
@@ -55,6 +56,12 @@ impl Reads {
     /// The usual size: ten tenants with 10,000 graphs in all.
     pub(super) async fn usual(bench: &Bench, serve: &Serve) -> Result<Self> {
         Self::of_new_tenants(serve, 10, bench.size(10_000, 300)).await
+    }
+
+    /// A request with no token, which is answered without the database.
+    pub(super) fn refused(&self) -> Self {
+        let request = format!("GET /v1/task-graphs HTTP/1.1\r\nHost: {}\r\n\r\n", self.address);
+        Self { requests: Arc::new(vec![request.into()]), is_refused: true, ..self.clone() }
     }
 
     pub(super) async fn connect(&self) -> Result<Reader<'_>> {
@@ -96,7 +103,12 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     pub(super) async fn read(&mut self) -> Result<()> {
         let status = self.try_read().await?;
-        ensure!(status == 200, "a read got {status}: {}", String::from_utf8_lossy(&self.buffer));
+        let expected = if self.reads.is_refused { 401 } else { 200 };
+        ensure!(
+            status == expected,
+            "a read got {status}: {}",
+            String::from_utf8_lossy(&self.buffer)
+        );
         Ok(())
     }
 
