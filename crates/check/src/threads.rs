@@ -21,6 +21,10 @@ pub(crate) fn on_own_thread<T: Send>(work: impl AsyncFnOnce() -> Result<T> + Sen
     })
 }
 
+pub(crate) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// The result for each item, in their order, worked out on every core.
 pub(crate) fn map<'i, T: Sync, R: Send>(
     items: &'i [T],
@@ -31,7 +35,6 @@ pub(crate) fn map<'i, T: Sync, R: Send>(
         let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         places.map_while(|place| Some((place, work(items.get(place)?)))).collect::<Vec<_>>()
     };
-    let cores = || thread::available_parallelism().map_or(1, usize::from);
     let threads = if items.len() > 1 { cores().min(items.len()) } else { 1 };
     let mut results = thread::scope(|scope| {
         // A thread that cannot be had leaves its share to this one.

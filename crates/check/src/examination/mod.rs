@@ -114,20 +114,19 @@ async fn prove_and_witness<'a>(
     // What matters only while something else does not leak waits for all the rest.
     let (mut first, last): (Vec<_>, Vec<_>) =
         suspicions.partition(|(_, own)| own.moot_if.is_none());
-    let is_shared = database.is_some_and(|own| own.scratch) && first.len() >= lanes::MIN_SUSPICIONS;
-    if is_shared {
+    let shared = database.filter(|own| own.scratch && first.len() >= lanes::MIN_SUSPICIONS);
+    if let Some(database) = shared {
         // Witnesses may come to be rationed, so those for findings with a question wait.
         first.sort_by_key(|(place, own)| {
             own.candidates[0].claim.question.is_some()
                 || examiner.unserved.contains(place)
                 || examiner.staff.contains(&obligations[*place].actor)
         });
-        let runner = |gate| Runner::new(schema, model, database).beside(gate);
-        examiner.hear_ahead(&first, &progress, |gate| new_examiner(runner(gate)))?;
+        examiner.hear_ahead(&first, (database, &progress), new_examiner).await?;
     }
     for (step, &(place, suspicion)) in first.iter().chain(&last).enumerate() {
         examiner.hear(place, suspicion).await?;
-        if !is_shared || step >= first.len() {
+        if shared.is_none() || step >= first.len() {
             progress.advance();
         }
     }

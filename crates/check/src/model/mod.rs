@@ -261,6 +261,21 @@ impl<'a> Model<'a> {
         matches!(self.ownership(table), Ownership::Keyed(keys) if keys.contains(&column))
     }
 
+    /// Whether foreign keys see to it that a key which is not the root's has no rows.
+    pub(crate) fn keys_follow_root(&self, schema: &Schema) -> bool {
+        schema.tables().all(|table| match self.ownership(table) {
+            Ownership::Keyed(columns) if self.is_root(table) => {
+                table.unique_keys().any(|key| key == *columns)
+            }
+            Ownership::Keyed(columns) => columns.iter().all(|column| {
+                table.foreign_keys.iter().any(|key| {
+                    key.columns == [*column] && self.root.is_some_and(|own| own.name == key.parent)
+                })
+            }),
+            _ => true,
+        })
+    }
+
     pub(crate) fn is_root(&self, table: &Relation) -> bool {
         self.root.is_some_and(|root| root.name == table.name)
     }

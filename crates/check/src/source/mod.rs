@@ -23,7 +23,7 @@ mod write;
 use std::borrow::Cow;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use partywall_embedded::Server;
 use partywall_store::Endpoint;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Location, Options,
     catalog::{self, Catalog},
+    sql::ident,
 };
 use origins::Origins;
 
@@ -131,6 +132,32 @@ impl Database {
     /// Opens a new session as the user that loaded or read the schema.
     pub(crate) async fn connect(&self) -> Result<tokio_postgres::Client> {
         Ok(self.endpoint.connect().await?)
+    }
+
+    /// Another database like it on the same scratch server, which must have no other session.
+    pub(crate) async fn twin(&self, number: usize) -> Result<Self> {
+        let server = self.server.as_ref().context("only a scratch database is copied")?;
+        let (client, name) = (self.connect().await?, format!("partywall_twin_{number}"));
+        let own = ident(self.endpoint.config().get_dbname().unwrap_or_default());
+        client.batch_execute(&format!("CREATE DATABASE {name} TEMPLATE {own}")).await?;
+        // A template passes on neither its owner, nor its privileges, nor its settings.
+        let rest = format!(
+            "UPDATE pg_catalog.pg_database twin SET datdba = own.datdba, datacl = own.datacl
+             FROM pg_catalog.pg_database own
+             WHERE own.datname = pg_catalog.current_database() AND twin.datname = '{name}';
+             INSERT INTO pg_catalog.pg_db_role_setting (setdatabase, setrole, setconfig)
+             SELECT twin.oid, setrole, setconfig
+             FROM pg_catalog.pg_db_role_setting, pg_catalog.pg_database own, pg_catalog.pg_database twin
+             WHERE setdatabase = own.oid AND own.datname = pg_catalog.current_database() AND twin.datname = '{name}'"
+        );
+        client.batch_execute(&rest).await?;
+        let endpoint = Endpoint::parse(&server.url("postgres", &name))?;
+        Ok(Self { scratch: true, endpoint, server: None })
+    }
+
+    /// A way to the same database, which does not keep its server running.
+    pub(crate) fn handle(&self) -> Self {
+        Self { scratch: self.scratch, endpoint: self.endpoint.clone(), server: None }
     }
 }
 

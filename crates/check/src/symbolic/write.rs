@@ -262,11 +262,18 @@ impl<'a> Machine<'a> {
         let meets_keys = self.signal_keys(table, change, new);
         self.record(Action::Write { old, new }, done);
         *self.history.writes.entry(&table.name).or_default() += 1;
-        if let Some(key) =
-            self.model.key(table).filter(|_| old.is_none() && self.model.is_root(table))
-        {
-            let key = self.algebra.column(&record, key);
-            self.history.founded.push((done, key));
+        if let Some(column) = self.model.key(table).filter(|_| self.model.is_root(table)) {
+            let key = self.algebra.column(&record, column);
+            let is_unused = match (old, new) {
+                (None, _) => Formula::TRUE,
+                (Some(old), Some(_)) if self.model.keys_follow_root(self.schema) => {
+                    let was = self.world().cell(old, column);
+                    !self.algebra.equals(&was, &key)
+                }
+                _ => Formula::FALSE,
+            };
+            let founds = self.algebra.and([done, is_unused]);
+            self.history.founded.extend((founds != Formula::FALSE).then_some((founds, key)));
         }
         let after = self.under(done, |machine| {
             old.into_iter().for_each(|old| machine.cascade(old, new));

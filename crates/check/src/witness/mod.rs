@@ -3,7 +3,6 @@
 mod candidates;
 mod confirm;
 mod constraints;
-mod gate;
 mod known;
 mod parents;
 mod plan;
@@ -21,8 +20,6 @@ mod stage;
 mod tests;
 mod text;
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use self::{
@@ -39,7 +36,6 @@ use crate::{
     source::Database,
 };
 pub(crate) use confirm::{Fate, Hearing};
-pub(crate) use gate::Gate;
 pub(crate) use plan::slots_in;
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use scenario::{
@@ -100,7 +96,7 @@ impl<'a> Runner<'a> {
     pub(crate) fn new(
         schema: &'a Schema<'a>,
         model: &'a Model<'a>,
-        database: Option<&'a Database>,
+        database: Option<&Database>,
     ) -> Self {
         let sessions = database.map(|database| Sessions::new(database, schema, model));
         Self {
@@ -111,11 +107,11 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Makes it one of the runners that share a database, and the rations.
-    pub(crate) fn beside(mut self, gate: Arc<Gate>) -> Self {
-        self.rations.scenarios /= gate.runners;
-        self.rations.shrinks /= gate.runners;
-        self.sessions.iter_mut().for_each(|own| own.gate = Arc::clone(&gate));
+    /// Makes it one of so many runners that share the rations.
+    pub(crate) fn one_of(mut self, runners: usize) -> Self {
+        self.rations.scenarios /= runners;
+        self.rations.shrinks /= runners;
+        self.sessions.iter_mut().for_each(|own| own.runners = runners);
         self
     }
 

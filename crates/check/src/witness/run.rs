@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use itertools::Itertools;
 use tokio_postgres::error::SqlState;
 
 use super::{
@@ -34,9 +35,35 @@ pub(super) async fn execute(
     Ok(interpret(script, sessions.transact(&statements, &script.settings).await?))
 }
 
-/// `replies` end at the first failure.
+/// Runs scripts that start alike, and that start only once. Gives nothing for one whose rows cannot be stored.
+pub(super) async fn execute_each(
+    scripts: &[Script],
+    sessions: &mut Sessions<'_>,
+) -> Result<Vec<Option<Run>>> {
+    let Some(first) = scripts.first() else { return Ok(Vec::new()) };
+    let start = first.steps.iter().enumerate().take_while(|(place, step)| {
+        step.0 != Part::Attack && scripts.iter().all(|own| own.steps.get(*place) == Some(step))
+    });
+    let mut statements: Vec<_> = start.map(|(_, (_, sql))| sql.as_str()).collect();
+    let common = statements.len();
+    statements.push("SAVEPOINT attack");
+    for script in scripts {
+        statements.extend(script.steps[common..].iter().map(|(_, sql)| sql.as_str()));
+        statements.push("ROLLBACK TO attack");
+    }
+    let mut replies = sessions.transact(&statements, &first.settings).await?.into_iter();
+    let start: Vec<_> = replies.by_ref().take(common).collect();
+    let runs = scripts.iter().map(|script| {
+        let own = replies.by_ref().skip(1).take(script.steps.len() - common);
+        interpret(script, start.iter().cloned().chain(own).collect()).ok()
+    });
+    Ok(runs.collect())
+}
+
+/// Replies after the first failure are ignored.
 pub(super) fn interpret(script: &Script, replies: Vec<Reply>) -> Result<Run, Box<SetupFailure>> {
     let mut run = Run::default();
+    let replies = replies.into_iter().take_while_inclusive(Result::is_ok);
     for ((part, _), reply) in script.steps.iter().zip(replies) {
         match (part, reply) {
             (Part::Attack, Ok(answer)) => run.attack.push(answer),

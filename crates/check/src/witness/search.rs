@@ -264,7 +264,7 @@ impl<'s, 'a> Search<'s, '_, 'a> {
         sessions: &mut Sessions<'_>,
     ) -> Result<Option<Change>> {
         let (few, after) = MOST_CHANGES_WHEN_STUCK;
-        let is_stuck = sessions.unmet * sessions.gate.runners >= after;
+        let is_stuck = sessions.unmet * sessions.runners >= after;
         let mut changes =
             self.changes(constraint, frozen, if is_stuck { few } else { MOST_COMBINATIONS });
         if is_stuck {

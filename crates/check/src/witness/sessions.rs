@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     pin::pin,
-    sync::{Arc, LazyLock},
+    sync::LazyLock,
 };
 
 use anyhow::{Context, Result};
@@ -15,7 +15,6 @@ use itertools::Itertools;
 use regex::Regex;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryStream, error::SqlState};
 
-use super::Gate;
 use crate::{catalog::Schema, model::Model, program::Uses, source::Database, sql::literal};
 
 const MOST_CONNECTIONS: usize = 4;
@@ -105,9 +104,10 @@ struct Session {
 }
 
 pub(super) struct Sessions<'a> {
-    database: &'a Database,
+    database: Database,
     schema: &'a Schema<'a>,
-    pub gate: Arc<Gate>,
+    /// How many runners share the rations of one check.
+    pub runners: usize,
     /// The one used last comes last.
     open: Vec<Session>,
     /// The settings that the schema's own functions set.
@@ -119,15 +119,15 @@ pub(super) struct Sessions<'a> {
 }
 
 impl<'a> Sessions<'a> {
-    pub(super) fn new(database: &'a Database, schema: &'a Schema<'a>, model: &Model<'a>) -> Self {
+    pub(super) fn new(database: &Database, schema: &'a Schema<'a>, model: &Model<'a>) -> Self {
         let catalog = schema.catalog;
         let uses = catalog.functions.iter().map(|function| model.program.uses(schema, function));
         let mut set_by_schema: BTreeSet<_> = uses.flat_map(custom_settings).collect();
         set_by_schema.retain(|name| !catalog.database.settings.contains_key(name));
         Self {
-            database,
+            database: database.handle(),
             schema,
-            gate: Arc::new(Gate::new(1)),
+            runners: 1,
             open: Vec::new(),
             set_by_schema,
             powers: None,
@@ -168,8 +168,8 @@ impl<'a> Sessions<'a> {
         Ok(self.open.push_mut(session))
     }
 
-    /// Runs the statements in a transaction that is rolled back, and gives the replies up to the
-    /// first failure. `settings` are those that they set before anything reads them.
+    /// Runs the statements in a transaction that is rolled back, and gives each one's reply.
+    /// `settings` are those that they set before anything reads them.
     pub(super) async fn transact(
         &mut self,
         statements: &[&str],
@@ -189,9 +189,7 @@ impl<'a> Sessions<'a> {
         let all = [&[open.as_str()], statements, &[close.as_str()]].concat();
         // A session keeps the types of a PL/pgSQL function's variables as it first found them.
         let is_alone = statements.iter().any(|own| own.starts_with("CREATE DOMAIN "));
-        let gate = Arc::clone(&self.gate);
         let session = self.suited(|session| !is_alone && session.used.is_subset(settings)).await?;
-        let _turn = gate.for_running(statements).await;
         let mut replies = pipeline(&session.client, &all).await;
         match replies.pop() {
             Some(Ok(answer)) if !is_alone => {
@@ -199,7 +197,7 @@ impl<'a> Sessions<'a> {
             }
             _ => drop(self.open.pop()),
         }
-        Ok(replies.into_iter().skip(1).take_while_inclusive(Result::is_ok).collect())
+        Ok(replies.into_iter().skip(1).collect())
     }
 
     /// Runs a query that can change nothing.
@@ -209,9 +207,7 @@ impl<'a> Sessions<'a> {
 
     async fn read_each(&mut self, queries: &[String]) -> Result<Vec<Reply>> {
         let queries = queries.iter().map(|own| read_only(own)).collect_vec();
-        let gate = Arc::clone(&self.gate);
         let client = self.any().await?;
-        let _tables = gate.for_reading().await;
         Ok(pipeline(client, &queries.iter().map(String::as_str).collect_vec()).await)
     }
 

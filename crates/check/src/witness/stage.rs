@@ -7,7 +7,7 @@ use tokio_postgres::error::SqlState;
 use super::{
     Choice, Oracle, Outcome, Scenario, SeedId,
     plan::{Plan, Value, slots_in},
-    run::{Run, SetupFailure, execute, steadily_differ},
+    run::{Run, SetupFailure, execute, execute_each, steadily_differ},
     script::{Script, Seeding},
     search::{Refusal, settle},
     sessions::{Failure, Powers, Sessions},
@@ -51,6 +51,16 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
     /// Runs the script as it is. Gives nothing if the rows cannot be stored.
     pub(super) async fn run(&mut self) -> Result<Option<Run>> {
         Ok(execute(&self.script(&[]), self.sessions).await?.ok())
+    }
+
+    /// Like [`Self::run`] for each scenario, but the rows are stored once.
+    pub(super) async fn run_each(
+        &mut self,
+        scenarios: &[Scenario<'a>],
+        left_out: &[SeedId],
+    ) -> Result<Vec<Option<Run>>> {
+        let scripts = scenarios.iter().map(|own| self.recast(own).script(left_out)).collect_vec();
+        execute_each(&scripts, self.sessions).await
     }
 
     /// With whether the attack was shown a value.

@@ -72,3 +72,18 @@ async fn a_trigger_that_follows_from_a_leak_is_not_told_apart() {
     let across = schema("update public.counts set body = 'x'");
     assert_eq!(at_fault(plain(&across).await), ["public.notes", "public.remove"]);
 }
+
+#[tokio::test]
+async fn each_core_s_database_has_the_settings_of_the_first() {
+    let names = (0..60).map(|number| format!("t{number}")).collect_vec();
+    let test = format!("tenant_id = {TENANT} or setting_is_on()");
+    let schema = "create function setting_is_on() returns boolean language sql as $$ select current_setting('work_mem') = '7MB' $$;
+        do $$ begin execute format('alter database %I set work_mem = ''7MB''', current_database()); end $$;"
+        .to_owned()
+        + &tables(&names.iter().map(String::as_str).collect_vec(), &test);
+    let report = plain(&schema).await;
+    let text = report.to_text(TextStyle::default());
+    for name in names {
+        assert_eq!(verdict_on(&report, &format!("public.{name}")), Verdict::Leaks, "{text}");
+    }
+}

@@ -16,6 +16,7 @@ mod limits;
 mod meant;
 mod obligations;
 mod ordinary;
+mod personal;
 mod postgraphile;
 mod projects;
 mod property;

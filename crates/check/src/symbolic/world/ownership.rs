@@ -135,6 +135,37 @@ impl<'a> World<'_, 'a> {
         }
     }
 
+    /// When a cell of the row is the session's user or credential.
+    pub(crate) fn names_session(&mut self, row: RowId) -> Formula {
+        let (values, mut ways) = (self.rows[row].values.clone(), Vec::new());
+        for (identity, _) in self.session.identities.clone() {
+            ways.extend(values.fields.iter().map(|(_, value)| self.algebra.is(value, identity)));
+        }
+        self.algebra.or(ways)
+    }
+
+    /// When a row with no tenant names the session, or all of its parents do.
+    pub(crate) fn is_personal(&mut self, row: RowId) -> Formula {
+        if self.whose(row).unassigned == Formula::FALSE {
+            return Formula::FALSE;
+        }
+        let keys = match self.model.ownership(self.rows[row].table) {
+            Ownership::Keyed(_) => return self.names_session(row),
+            Ownership::Child(keys) if !self.algebra.exhausted() => keys,
+            _ => return Formula::FALSE,
+        };
+        let (mut any, mut all) = (Vec::new(), Vec::new());
+        for key in keys {
+            let is_personal =
+                self.parent(row, key).map_or(Formula::FALSE, |own| self.is_personal(own));
+            let refers = self.is_complete(row, key);
+            any.push(refers);
+            all.push(self.algebra.implies(refers, is_personal));
+        }
+        all.push(self.algebra.or(any));
+        self.algebra.and(all)
+    }
+
     pub(crate) fn whose(&mut self, row: RowId) -> Whose {
         let key = (row, self.history.founded.len());
         let whose = self.history.owners.get(&key).copied().unwrap_or_else(|| self.find_whose(row));

@@ -28,6 +28,8 @@ use setting::OTHER;
 const MOST_TABLES: usize = 6;
 pub(super) const MOST_CALLS: usize = 120;
 pub(super) const FEW_CALLS: usize = 10;
+/// How many calls are tried on one storing of the rows.
+const BATCH: usize = 30;
 
 /// A value in a row of an owned table.
 struct Fact<'a> {
@@ -95,27 +97,32 @@ async fn call_on<'a>(
     let theirs = scenario.rows.iter().positions(|seed| seed.tenant == OTHER).collect_vec();
     let watched = watch(&stage.plan, &theirs);
     let counts = matches!(known.shape(&function.returns).kind, Kind::Integer | Kind::Number);
-    for call in calls::calls(&stage.plan, function, &facts).into_iter().take(calls) {
-        let with = |oracle| Scenario {
-            attack: vec![vec![Piece::Sql(call.clone())]],
-            oracle,
-            ..scenario.clone()
-        };
-        let writing = with(Oracle::Changes(vec![Piece::Sql(watched.clone())]));
-        let mut trial = stage.recast(&writing);
-        let Some(run) = trial.run().await? else { continue };
-        if run.changed() {
-            let sql = trial.script(&[]).to_string();
-            return Ok(Some(Hit { sql, scenario: writing.clone() }));
-        }
-        let marked = shows_marker(&run, &call, &facts, &trial.plan);
-        if marked || counts && run.failure.is_none() {
-            let reading = with(Oracle::Reveals(theirs.clone()));
-            let mut trial = stage.recast(&reading);
-            let Some(run) = trial.run().await? else { continue };
-            if trial.judge(&run).await?.is_shown() {
-                let sql = trial.script(&[]).to_string();
-                return Ok(Some(Hit { sql, scenario: reading.clone() }));
+    let with = |call: &String, oracle| Scenario {
+        attack: vec![vec![Piece::Sql(call.clone())]],
+        oracle,
+        ..scenario.clone()
+    };
+    let calls = calls::calls(&stage.plan, function, &facts).into_iter().take(calls).collect_vec();
+    for calls in calls.chunks(BATCH) {
+        let changes = || Oracle::Changes(vec![Piece::Sql(watched.clone())]);
+        let writings = calls.iter().map(|call| with(call, changes())).collect_vec();
+        let runs = stage.run_each(&writings, &[]).await?;
+        let without = stage.run_each(if counts { &writings } else { &[] }, &theirs).await?;
+        for (place, (call, run)) in calls.iter().zip(runs).enumerate() {
+            let Some(run) = run else { continue };
+            let recounts = |other: &Run| run.failure.is_none() && other.tally() != run.tally();
+            let reveals = shows_marker(&run, call, &facts, &stage.plan)
+                || without.get(place).into_iter().flatten().any(recounts);
+            let oracles =
+                [run.changed().then(changes), reveals.then(|| Oracle::Reveals(theirs.clone()))];
+            // Only a run of the script by itself is evidence.
+            for scenario in oracles.into_iter().flatten().map(|own| with(call, own)) {
+                let mut trial = stage.recast(&scenario);
+                let Some(run) = trial.run().await? else { continue };
+                if trial.judge(&run).await?.is_shown() {
+                    let sql = trial.script(&[]).to_string();
+                    return Ok(Some(Hit { sql, scenario: scenario.clone() }));
+                }
             }
         }
     }
