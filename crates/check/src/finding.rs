@@ -289,6 +289,9 @@ pub struct Finding {
     /// Each role and what it can do, for a baseline to notice more.
     #[serde(skip)]
     pub(crate) actions: BTreeSet<(String, String)>,
+    /// The tables whose rows it reaches, likewise.
+    #[serde(skip)]
+    pub(crate) tables: BTreeSet<String>,
     /// The cause that it may share with other findings.
     #[serde(skip)]
     pub(crate) root: Option<Root>,
@@ -326,6 +329,7 @@ impl Finding {
             is_takeover: false,
             deed: String::new(),
             actions: BTreeSet::new(),
+            tables: BTreeSet::new(),
             root: None,
             object: object.to_string(),
             part: None,

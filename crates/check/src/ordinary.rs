@@ -7,6 +7,7 @@ use crate::{
     Class, Finding, Options, Rule, Topic, Witness,
     catalog::{self, Command, Grant, Name, PUBLIC, Privilege, Relation, Role, Schema},
     model::{self, Model},
+    report::Root,
     source::Loaded,
     sql::ident,
     threads,
@@ -160,6 +161,13 @@ impl Ordinary {
         findings: &mut Vec<Finding>,
     ) {
         self.add_to_witnesses(findings.iter_mut().filter_map(|own| own.witness.as_mut()));
+        // The grant that we assumed is the one cause of these.
+        let unsecured = findings.iter_mut().filter(|own| {
+            (own.rule, own.class) == (Rule::RowSecurityOff, Class::Leak) && !own.is_takeover
+        });
+        for finding in unsecured {
+            finding.root.get_or_insert(Root::Privilege(finding.rule, finding.role.clone()));
+        }
         let is_open = |role: &&String| {
             options.roles.is_empty() && !model.is_declared(Topic::OrdinaryRoles, role)
         };
@@ -171,7 +179,8 @@ impl Ordinary {
             );
             findings.push(Finding {
                 affects: names.collect(),
-                asks: Some((Topic::OrdinaryRoles, role.clone())),
+                asks: Some((Topic::OrdinaryRoles, role.clone()))
+                    .filter(|subject| !model.answers.denies(subject)),
                 ..Finding::new(Rule::NoTenantRole, Class::Unproven, first, message)
             });
         }

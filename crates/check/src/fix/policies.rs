@@ -7,8 +7,9 @@ use super::{
     remedy::{Choices, Planner, Remedy, Stage, Step},
 };
 use crate::{
+    Topic,
     catalog::{Command, ForeignKey, Index, Name, PUBLIC, Relation},
-    model::{Ownership, names},
+    model::{Ownership, names, published},
     options::Input,
     prove::ask::{self, Rows},
     sql::ident,
@@ -38,6 +39,13 @@ impl Planner<'_, '_> {
         if self.model.holds_credentials(table) {
             return Err(format!(
                 "only its author can say who may see or issue the sessions in {name}"
+            ));
+        }
+        let mut shown =
+            self.model.answers.subjects(Topic::PublicWith).filter_map(published::with_parts);
+        if !table.row_security && shown.any(|(own, ..)| own == name.to_string()) {
+            return Err(format!(
+                "it is declared in public_with, and only its author can write the policy that shows those rows of {name}"
             ));
         }
         let mut unforced = self.for_each_lookup(|lookup| {

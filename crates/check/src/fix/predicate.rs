@@ -157,7 +157,7 @@ impl<'s, 'a> Planner<'s, 'a> {
 
     /// The query for the user's tenants, and the link that it reads.
     fn tenants(self) -> Result<(String, &'s Link<'a>), String> {
-        let links = self.model.links.iter().filter(|link| link.yields.is_none());
+        let links = self.model.links.iter().filter(|link| link.yields.is_none() && !link.is_share);
         let keyed =
             links.filter_map(|link| Some((link, self.model.key(link.table)?))).collect_vec();
         let select = |(link, key): &(&Link, &str)| {

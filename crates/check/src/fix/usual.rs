@@ -61,7 +61,8 @@ impl Usual {
         };
         let asked = findings.iter().filter(|own| {
             own.asks.as_ref().is_some_and(|(topic, _)| {
-                ![Topic::StaffRoles, Topic::GlobalValues, Topic::PublicIds].contains(topic)
+                ![Topic::StaffRoles, Topic::GlobalValues, Topic::LooseReferences, Topic::PublicIds]
+                    .contains(topic)
             }) && schema.reported(&own.object).is_none_or(|own| !own.is_table())
         });
         let results =

@@ -293,13 +293,13 @@ impl Logic {
     }
 
     /// Every comparison for equality in these formulas, with its two sides.
-    pub(crate) fn equalities(&self, mut queue: Vec<Formula>) -> Vec<(Formula, Term, Term)> {
+    pub(crate) fn equalities(&self, mut queue: Vec<Formula>) -> Vec<(Term, Term)> {
         let (mut seen, mut all) = (HashSet::default(), Vec::new());
         while let Some(formula) = queue.pop() {
             match self.node(formula) {
                 _ if !seen.insert(formula.index()) => {}
                 Node::And(parts) => queue.extend(parts),
-                Node::Equal(left, right) => all.push((Formula(formula.0 & !1), *left, *right)),
+                Node::Equal(left, right) => all.push((*left, *right)),
                 Node::Less(..) => {}
             }
         }

@@ -123,6 +123,8 @@ pub enum Topic {
     PublicResults,
     /// These values are unique across tenants on purpose: `TABLE (COLUMNS)`.
     GlobalValues,
+    /// These foreign keys may point at another tenant's row: `TABLE (COLUMN)`.
+    LooseReferences,
     /// These tables are queues that hold every tenant's work.
     SharedQueues,
     /// Only the code that finds out who is calling names these tables.
@@ -258,6 +260,12 @@ impl Topic {
                     "Are these values meant to be unique across all tenants, so that any tenant can learn that one is taken: {subjects}?"
                 ),
                 "These values are unique across tenants on purpose.",
+            ),
+            Self::LooseReferences => (
+                format!(
+                    "Does the application check these references itself, or is it harmless if one points at another tenant's row: {subjects}?"
+                ),
+                "The application checks these references, or shows nothing through them.",
             ),
             Self::SharedQueues => (
                 format!("Is {subjects} a queue for all tenants, which only trusted code works on?"),

@@ -106,11 +106,20 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
                 Some(personal::subject(table, &user.name, &condition))
             })
         }
-        Topic::GlobalValues => {
+        Topic::GlobalValues | Topic::LooseReferences => {
             let places = typed.match_indices('(').map(|(place, _)| typed.split_at(place));
             let mut found = places.filter_map(|(name, keys)| {
                 let table = table(name).ok()??;
-                let subjects = table.indexes.iter().map(|index| unique_value(table, index));
+                let subjects: Vec<_> = match answer.topic {
+                    Topic::GlobalValues => {
+                        table.indexes.iter().map(|index| unique_value(table, index)).collect()
+                    }
+                    _ => table
+                        .foreign_keys
+                        .iter()
+                        .map(|key| super::references::subject(table, key))
+                        .collect(),
+                };
                 let name = table.name.to_string().len();
                 subjects.into_iter().find(|own| clauses::same(&own[name..], keys))
             });

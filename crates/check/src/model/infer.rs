@@ -169,6 +169,8 @@ pub(crate) fn infer<'a>(
         postgraphile,
         infers_roles: given.roles.is_empty(),
         published: HashMap::new(),
+        personal: HashMap::new(),
+        loose_references: Default::default(),
         sign_in: HashMap::new(),
         guessed: guessed(schema, &ownership, lookalikes),
         nearest: owners::nearest_keys(schema, &ownership),
@@ -196,6 +198,7 @@ pub(crate) fn infer<'a>(
         let name = link.table.name.to_string();
         link.is_share &= !model.answers.has(&(Topic::Memberships, name));
     }
+    model.personal = super::personal::find(&model);
     model.bound = bound_roles(&model, supabase);
     let why = match (options.access, supabase) {
         (Some(_), _) => "given",

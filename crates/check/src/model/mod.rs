@@ -15,6 +15,7 @@ mod personal;
 pub(crate) mod places;
 pub(crate) mod postgraphile;
 pub(crate) mod published;
+mod references;
 mod roles;
 mod sign_in;
 mod users;
@@ -22,7 +23,7 @@ mod users;
 use std::{
     collections::{HashMap, HashSet},
     fmt::Display,
-    sync::Mutex,
+    sync::{Mutex, OnceLock},
 };
 
 use itertools::Itertools;
@@ -78,6 +79,9 @@ pub(crate) struct Model<'a> {
     /// Whether the roles were inferred, so that one of them may turn out to be staff's.
     infers_roles: bool,
     published: HashMap<&'a Name, Vec<published::Publication<'a>>>,
+    /// For a table whose rows with no tenant are personal, the columns that name their user.
+    personal: HashMap<&'a Name, Vec<&'a str>>,
+    loose_references: OnceLock<HashSet<String>>,
     /// The tables that may be read before the tenant is known, and whether they look it.
     sign_in: HashMap<&'a Name, bool>,
     /// The tables that only the name of a column ties to a tenant.

@@ -284,7 +284,7 @@ pub(super) fn suggests_display(word: &str) -> bool {
         || mentions(
             word,
             "public active enabled approved live open featured global available discoverable \
-             searchable hidden draft unlisted",
+             searchable hidden draft unlisted template library",
         )
 }
 

@@ -21,8 +21,6 @@ pub(super) enum Fact {
     Filled,
     /// Tenants see the rows that have no tenant.
     UnassignedRead,
-    /// Users see rows that have no tenant, but only their personal ones and those that are published.
-    PersonalRead,
     /// Tenants see the rows whose key is the empty string.
     BlankRead,
     /// A user reads rows of it that are a colleague's.

@@ -79,6 +79,8 @@ pub(crate) struct Claim {
     pub is_takeover: bool,
     /// What it does, in a word that stays when messages change.
     pub action: &'static str,
+    /// The table whose rows it reaches.
+    pub table: Option<String>,
     /// The table that it reads, if the role can read all of that anyway.
     pub open_table: Option<String>,
     /// The setting that it takes, with its value.
@@ -142,6 +144,7 @@ impl Claim {
             severity,
             is_takeover: rule == Rule::ClaimsCanBeChosen,
             action: "use",
+            table: None,
             open_table: None,
             setting: None,
             mark: None,

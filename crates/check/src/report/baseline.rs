@@ -34,6 +34,9 @@ struct Known {
     /// Each role, and what it can do. A baseline without them accepts any.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     actions: BTreeSet<(String, String)>,
+    /// The tables that it reaches, likewise.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    tables: BTreeSet<String>,
 }
 
 impl Known {
@@ -47,6 +50,7 @@ impl Known {
             affects: finding.affects.iter().cloned().collect(),
             severity: finding.severity,
             actions: finding.actions.clone(),
+            tables: finding.tables.clone(),
         }
     }
 
@@ -59,6 +63,7 @@ impl Known {
             && self.class <= found.class
             && self.severity.zip(found.severity).is_none_or(|(was, is)| was <= is)
             && (self.actions.is_empty() || found.actions.is_subset(&self.actions))
+            && (self.tables.is_empty() || found.tables.is_subset(&self.tables))
             && found.affects.is_subset(&self.affects)
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::count;
 use crate::{
-    Class, Finding, Report, Rule,
+    Class, Finding, Report, Rule, Topic,
     catalog::{Function, Name, PUBLIC, Relation, Schema},
     model::Model,
     program::{Follow, Uses, clauses, parse},
@@ -36,6 +36,8 @@ pub(crate) enum Root {
     DefaultGrant,
     /// Definer functions that take a table's row on trust, as computed fields do.
     RowArgument,
+    /// The habit of leaving the tenant out of foreign keys that nothing in the schema follows.
+    LooseReferences,
     /// A privilege that one role holds on many tables, as `GRANT ALL` gives it.
     Privilege(Rule, Option<String>),
 }
@@ -49,6 +51,9 @@ pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
         let (object, part) = (finding.object.clone(), finding.part.clone());
         finding.root = match (finding.cause(), part) {
             (Rule::NameCanBeShadowed, _) => Some(Root::TemporaryObjects),
+            _ if matches!(finding.asks, Some((Topic::LooseReferences, _))) => {
+                Some(Root::LooseReferences)
+            }
             _ if finding.class != Class::Leak => None,
             (
                 Rule::PolicyAdmitsOtherTenant | Rule::OpenWithoutContext | Rule::SharedRowWritable,
@@ -220,6 +225,9 @@ impl Root {
             ),
             Self::RowArgument => {
                 format!("it trusts a row that its caller can make up, as with {others}")
+            }
+            Self::LooseReferences => {
+                format!("the foreign keys of {others} leave the tenant out too")
             }
             Self::Privilege(..) => format!("the same goes for {others}"),
             Self::Policy(..) | Self::WritableTable(_) | Self::ReadableTable(_) => return None,

@@ -56,6 +56,7 @@ impl Ledger {
         };
         known.affects.extend(lesser.affects);
         known.actions.extend(lesser.actions);
+        known.tables.extend(lesser.tables);
         cause
     }
 

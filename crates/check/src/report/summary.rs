@@ -73,6 +73,7 @@ fn fold(findings: &mut Vec<Finding>, tables: usize) {
             help: Rule::NoRowSecurity.help().to_owned(),
             root: None,
             actions: folded.iter().flat_map(|own| own.actions.clone()).collect(),
+            tables: Default::default(),
             affects: affected.sorted().dedup().map(str::to_owned).collect(),
             ..first.clone()
         });

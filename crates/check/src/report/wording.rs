@@ -19,6 +19,7 @@ fn finding(claim: &Claim, class: Class, deed: &str) -> Finding {
         is_takeover: claim.is_takeover,
         deed: deed.to_owned(),
         actions: [(claim.role.clone(), action)].into(),
+        tables: claim.table.iter().cloned().collect(),
         root: claim.setting.clone().map(Root::Setting).or(claim.mark.clone().map(Root::Mark)),
         part: claim.part.clone(),
         role: Some(claim.role.clone()),

@@ -268,7 +268,11 @@ impl<'a> Machine<'a> {
                 (None, _) => Formula::TRUE,
                 (Some(old), Some(_)) if self.model.keys_follow_root(self.schema) => {
                     let was = self.world().cell(old, column);
-                    !self.algebra.equals(&was, &key)
+                    let shared = self.model.shared_keys().chain([""]);
+                    let mut taken: Vec<_> =
+                        shared.map(|own| self.algebra.spells(&key, own)).collect();
+                    taken.push(self.algebra.equals(&was, &key));
+                    !self.algebra.or(taken)
                 }
                 _ => Formula::FALSE,
             };

@@ -208,7 +208,11 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
         let tables = plan.inserted().map(|row| plan.rows[row].table);
         tables.unique_by(|table| &table.name).any(|table| {
             let summary = plan.known.summarize(Uses::writing(table, Command::Insert));
-            summary.builtins.contains("current_setting") || summary.acts_outside()
+            let mut functions = summary.functions.iter();
+            summary.builtins.contains("current_setting")
+                || summary.acts_outside()
+                // It reads hundreds of files, and so takes ten times as long as a whole witness.
+                || functions.any(|own| own.definition.contains("pg_timezone_names"))
         })
     }
 

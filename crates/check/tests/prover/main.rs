@@ -23,6 +23,7 @@ mod property;
 mod questions;
 mod ranking;
 mod refactoring;
+mod references;
 mod rollbacks;
 mod supabase;
 mod two_worlds;

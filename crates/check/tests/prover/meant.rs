@@ -146,6 +146,14 @@ async fn rows_that_a_helper_opens_along_with_a_public_one() {
         &*helper(&format!("p.id = page and ({public} or {mine} or auth.uid() is null)")),
         &*helper(&format!("p.id = page and (p.audience = 'team' or {mine})")),
         &*helper(&format!("{public} or (p.id = page and {mine})")),
+        // One public page would open the pictures of its team's other pages.
+        &*helper(&format!(
+            "p.id = page and (exists (select from public.pages o where o.team_id = p.team_id and o.audience = 'public') or {mine})"
+        )),
+        &*helper(&format!(
+            "p.id = page and (exists (select from public.teams t join public.pages o on o.team_id = t.id
+                where t.id = p.team_id and o.audience = 'public') or {mine})"
+        )),
         "create policy p on pages for select using (may_see(id))",
         "create policy p on pictures for update using (may_see(page_id))",
     ];

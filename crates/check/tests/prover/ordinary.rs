@@ -5,6 +5,7 @@ use partywall_check::{Config, Impact, Old, Options, Verdict};
 use crate::{
     case::{check, saved, snapshot},
     obligations::declaring,
+    questions::{answers, leaks},
 };
 
 const OWN: &str = "tenant_id = nullif(current_setting('app.tenant_id', true), '')";
@@ -56,4 +57,16 @@ async fn diff_sees_a_policy_open_and_fix_closes_it_for_a_role_that_is_named() {
         partywall_check::fix(&open, &config, Default::default(), Default::default()).await.unwrap();
     assert_eq!(fix.report.verdict, Verdict::Isolated);
     assert!(fix.sql().contains("TO web") && !fix.sql().contains("CREATE ROLE"), "{}", fix.sql());
+}
+
+#[tokio::test]
+async fn the_assumed_grant_is_one_cause_and_a_no_is_not_asked_again() {
+    let open =
+        ["files", "tags"].map(|own| format!("CREATE TABLE {own} (tenant_id text NOT NULL);"));
+    let denied =
+        answers("version = 1\n[[deny]]\nordinary_roles = ['app']\nreason = 'It owns them.'");
+    let report = check(&(schema(OWN) + &open.concat()), &denied).await.unwrap();
+    assert_eq!((leaks(&report).len(), report.questions.len()), (1, 0));
+    assert_eq!(report.findings[0].affects, ["public.tags"]);
+    assert_eq!(check(&schema(OWN), &denied).await.unwrap().verdict, Verdict::Unproven);
 }

@@ -1,11 +1,11 @@
 //! What a user does with their personal rows, or to their own tenant's key, reaches no other tenant.
 
 use itertools::Itertools;
-use partywall_check::{Class, Report, TextStyle, Verdict};
+use partywall_check::{Class, Report, Severity, TextStyle, Verdict};
 
 use crate::{
     case::check,
-    questions::{TEAMS, answers, plain},
+    questions::{TEAMS, TENANT, answers, leaks, plain},
 };
 
 /// A board is a team's, or else personal.
@@ -32,6 +32,8 @@ async fn what_belongs_to_a_personal_row_is_not_shared() {
     assert_eq!(report.verdict, Verdict::Isolated, "{}", report.to_text(TextStyle::default()));
 
     for (fault, table) in [
+        ("create policy p on boards for delete to authenticated using (team_id is null)", "public.boards"),
+        ("create policy p on boards for insert to authenticated with check (team_id is null)", "public.boards"),
         // Into another user's personal board.
         ("create function is_loose(uuid) returns boolean language sql security definer set search_path = ''
             as 'select exists (select from public.boards where id = $1 and team_id is null)';
@@ -41,6 +43,24 @@ async fn what_belongs_to_a_personal_row_is_not_shared() {
     ] {
         let report = plain(&format!("{TEAMS}{BOARDS}{fault}")).await;
         assert!(leaking(&report).contains(&table), "{}", report.to_text(TextStyle::default()));
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_reaches_another_users_personal_rows_is_a_serious_leak() {
+    for (returns, body) in [
+        ("setof boards", "select * from public.boards where team_id is null and user_id = $1"),
+        ("void", "update public.boards set user_id = auth.uid() where team_id is null and id = $1"),
+        ("text", "select c.body from public.cards c join public.lists l on l.id = list_id join public.boards b on b.id = board_id
+            where b.team_id is null and c.id = $1"),
+    ] {
+        let report = plain(&format!(
+            "{TEAMS}{BOARDS} create function f(uuid) returns {returns} language sql security definer set search_path = '' as $$ {body} $$;
+            revoke execute on function f from public, anon"
+        ))
+        .await;
+        let text = report.to_text(TextStyle::default());
+        assert_eq!((leaking(&report), leaks(&report)), (vec!["public.f"], vec![(Severity::High, false)]), "{text}");
     }
 }
 
@@ -85,4 +105,18 @@ async fn a_tenant_may_take_a_key_that_is_unused() {
         let mut findings = report.findings.iter().filter(|own| own.class != Class::Conformance);
         assert!(findings.any(|own| own.object == object), "{fault}\n{}", report.to_text(TextStyle::default()));
     }
+}
+
+#[tokio::test]
+async fn the_shared_key_is_not_an_unused_one() {
+    let report = plain(&format!(
+        "create role app login; create table tenants (id text primary key);
+        create table docs (tenant_id text not null references tenants on update cascade, body text);
+        alter table tenants enable row level security; alter table docs enable row level security;
+        create policy rename on tenants for update using (id = {TENANT}) with check (true);
+        create policy see on docs for select using (tenant_id = {TENANT} or tenant_id = 'platform' and {TENANT} is not null);
+        grant update on tenants to app; grant select on docs to app;"
+    ))
+    .await;
+    assert_eq!(leaking(&report), ["public.tenants"]);
 }

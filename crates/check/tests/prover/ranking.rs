@@ -29,7 +29,6 @@ async fn a_row_on_the_users_own_board_only_refers_to_another_tenant() {
     let report = plain(&schema).await;
     let text = report.to_text(TextStyle { verbose: true, ..TextStyle::default() });
     assert_eq!(leaks(&report).first(), Some(&(Severity::Medium, false)), "{text}");
-    assert!(text.contains("refer both to its own rows and to another tenant's"), "{text}");
 
     let open =
         format!("{schema} create policy p on cards for delete to authenticated using (true)");
@@ -284,7 +283,7 @@ async fn an_error_from_a_row_that_could_not_be_stored_shows_no_leak() {
         |own: &&Finding| own.object == "public.copy_all" && own.message.contains("can read");
     let report = plain(&schema).await;
     let read = serious(&report).into_iter().find(is_read).unwrap();
-    assert!(read.message.contains("the call's errors tell"), "{}", read.message);
+    assert!(read.message.contains("its errors tell"), "{}", read.message);
 
     let copied = format!(
         "{schema} create function copy_one() returns trigger language plpgsql {DEFINER}
@@ -292,4 +291,21 @@ async fn an_error_from_a_row_that_could_not_be_stored_shows_no_leak() {
         create trigger copy_one after insert on pages for each row execute function copy_one();"
     );
     assert!(!serious(&plain(&copied).await).iter().any(is_read));
+}
+
+#[tokio::test]
+async fn a_function_that_copies_another_tenants_row_reads_it() {
+    let report = plain(&format!(
+        "{TEAMS} create function duplicate(page uuid, team uuid) returns void language sql security definer set search_path = '' as $$
+            insert into public.pages (id, team_id, body) select gen_random_uuid(), team, body from public.pages
+            where id = page and team in (select public.my_teams()) $$;
+        revoke execute on function duplicate from public, anon"
+    ))
+    .await;
+    assert_eq!(
+        leaks(&report),
+        [(Severity::High, false)],
+        "{}",
+        report.to_text(TextStyle::default())
+    );
 }

@@ -203,3 +203,31 @@ async fn a_session_without_a_tenant_keeps_what_may_be_meant_for_it() {
         assert!(still_open(&schema, &fix).await.contains(declaration), "{}", fix.sql());
     }
 }
+
+#[tokio::test]
+async fn having_written_a_row_makes_nobody_a_member() {
+    let schema = format!(
+        "{TEAMS} create table notes (team_id uuid not null references teams, user_id uuid not null references auth.users, body text);
+        alter table notes enable row level security;
+        create policy see on notes for select to authenticated using (true);
+        create policy write on notes for insert to authenticated with check (user_id = auth.uid() and team_id in (select my_teams()));"
+    );
+    let sql = fix(&schema, Options::default(), None).await.sql();
+    let report = check(&format!("{schema}\n{sql}"), &Options::default()).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Isolated, "{sql}");
+}
+
+#[tokio::test]
+async fn a_table_that_is_public_with_another_gets_no_policy_that_would_hide_it() {
+    let schema = format!(
+        "{TEAMS} create table pictures (page_id uuid not null references pages, url text);
+        revoke all on pictures from anon;"
+    );
+    assert!(
+        fix(&schema, Options::default(), None).await.sql().contains("ENABLE ROW LEVEL SECURITY")
+    );
+    let declared = answers(
+        "version = 1\n[[declare]]\npublic_with = ['public.pictures WITH public.pages WHERE published']\nreason = 'Shown.'",
+    );
+    assert!(!fix(&schema, declared, None).await.sql().contains("ENABLE ROW LEVEL SECURITY"));
+}

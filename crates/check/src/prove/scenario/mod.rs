@@ -77,6 +77,7 @@ pub(super) struct Builder<'m, 'a> {
     peeked: Option<&'a Column>,
     /// Whether an inserted row is deleted again before the commit.
     withdraws: bool,
+    read_back: Vec<&'a Relation>,
 }
 
 impl<'m, 'a> Builder<'m, 'a> {
@@ -98,6 +99,7 @@ impl<'m, 'a> Builder<'m, 'a> {
             earlier: earlier.as_ref(),
             peeked: None,
             withdraws: false,
+            read_back: Vec::new(),
             rows,
             seed_of,
             other_tenant: None,

@@ -43,6 +43,11 @@ impl<'a> Builder<'_, 'a> {
         Self { withdraws: true, ..self }
     }
 
+    /// Has the session read these tables afterwards.
+    pub(in crate::prove) fn reading_back(self, read_back: Vec<&'a Relation>) -> Self {
+        Self { read_back, ..self }
+    }
+
     /// The session's statements, and the oracle that sees `harm`.
     pub(in crate::prove) fn showing(mut self, harm: &Harm<'a>) -> Scenario<'a> {
         let (mut statements, last) = (Vec::new(), self.step);
@@ -59,6 +64,13 @@ impl<'a> Builder<'_, 'a> {
                 format!("DELETE FROM {}", table.name),
                 "SET CONSTRAINTS ALL IMMEDIATE".to_owned(),
             ]));
+        }
+        for table in &self.read_back {
+            statements.push(vec![sql(format!(
+                "SELECT {} FROM {}",
+                self.readable(table),
+                table.name
+            ))]);
         }
         let oracle = match *harm {
             Harm::Read(row)

@@ -94,7 +94,14 @@ pub(super) fn blame<'a>(
         ),
         (_, _, Via::Definer(function), called) => {
             let is_silent = matches!(called, Entry::Call(own) if own.returns == "void");
+            let writes = || {
+                let mut actions = machine.effects.iter().map(|own| &own.action);
+                actions.any(|own| matches!(own, Action::Write { .. }))
+            };
             let shown = match harm {
+                Harm::Read(_) if is_silent && writes() => {
+                    ", and what the call writes or its errors tell of those rows"
+                }
                 Harm::Read(_) if is_silent => ", and the call's errors tell of those rows",
                 _ => "",
             };
@@ -174,8 +181,18 @@ pub(super) fn blame<'a>(
         && matches!(harm, Harm::Read(_))
         && machine.model.reads_all(machine.schema, actor.role, table);
     let open_table = is_open.then(|| table.name.to_string());
-    let claim =
-        Claim { part, lesser_deed, question, action, severity, is_takeover, open_table, ..claim };
+    let table = Some(table.name.to_string());
+    let claim = Claim {
+        part,
+        lesser_deed,
+        question,
+        action,
+        severity,
+        is_takeover,
+        table,
+        open_table,
+        ..claim
+    };
     claim.because(how).affecting(affects)
 }
 
@@ -227,15 +244,17 @@ fn shows_credentials(attempt: &Attempt, table: &Relation) -> bool {
 /// Whether the example's row has the shared key, or none.
 fn is_common(attempt: &Attempt, harm: &Harm, example: Option<&Example>) -> bool {
     let (machine, row) = (&attempt.machine, &attempt.machine.rows[harm.row()]);
-    example.zip(machine.model.key(row.table)).is_some_and(|(example, key)| {
-        let mut cases = row.values.get(key).into_iter().flat_map(|value| value.terms());
-        let held = cases.find(|(when, _)| example.evaluate(&machine.algebra, *when));
-        held.is_none_or(|(_, term)| {
-            example.constant(&machine.algebra, term).is_some_and(|constant| {
-                machine.algebra.text(constant) == Some(&machine.model.shared_value)
-            })
-        })
-    })
+    let Some((example, key)) = example.zip(machine.model.key(row.table)) else { return false };
+    let held = |column: &str| {
+        let mut cases = row.values.get(column).into_iter().flat_map(|value| value.terms());
+        cases.find(|(when, _)| example.evaluate(&machine.algebra, *when))
+    };
+    match held(key) {
+        Some((_, term)) => example.constant(&machine.algebra, term).is_some_and(|constant| {
+            machine.algebra.text(constant) == Some(&machine.model.shared_value)
+        }),
+        None => machine.model.personal_columns(row.table).iter().all(|own| held(own).is_none()),
+    }
 }
 
 fn place_of<'m, 'a>(

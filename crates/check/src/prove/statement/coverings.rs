@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Attempt, Entry, Harm, meant};
 use crate::{
     Topic,
-    catalog::Function,
+    catalog::{ForeignKey, Function},
     logic::{Formula, Term},
     model::{Ownership, Subject, names, postgraphile, published, unique_value},
     sql::{ident, literal},
@@ -38,7 +38,11 @@ pub(super) fn find<'a>(
     let is_anonymous = names::is_anonymous_role(attempt.actor.login);
     let mut finder = Finder { attempt, effect, harm: *harm, found: Vec::new() };
     match harm {
-        Harm::Clash(..) => finder.global_value(),
+        Harm::Clash(..) => {
+            finder.global_value();
+            finder.clash_through_reference();
+        }
+        Harm::Reference(_, key) => finder.loose_reference(key, Formula::TRUE),
         Harm::Read(_) => {
             finder.result();
             finder.common_rows();
@@ -76,6 +80,35 @@ impl<'a> Finder<'_, 'a> {
         self.add(Topic::GlobalValues, unique_value(table, index), Formula::TRUE, is_likely);
     }
 
+    fn loose_reference(&mut self, key: &ForeignKey, when: Formula) {
+        let machine = &self.attempt.machine;
+        let table = machine.rows[self.harm.row()].table;
+        if let Some((subject, is_habit)) = machine.model.loose_reference(machine.schema, table, key)
+        {
+            self.add(Topic::LooseReferences, subject, when, is_habit);
+        }
+    }
+
+    /// The rows clash only because both point at the other tenant's row.
+    fn clash_through_reference(&mut self) {
+        let Harm::Clash(_, index, other) = self.harm else { return };
+        let (columns, table) = (index.columns(), self.attempt.machine.rows[other].table);
+        for key in &table.foreign_keys {
+            let machine = &mut self.attempt.machine;
+            if columns.as_ref().is_some_and(|own| own.contains(&&*key.columns[0]))
+                && machine.model.loose_reference(machine.schema, table, key).is_some()
+                && let Some(parent) = machine.world().parent(other, key)
+            {
+                let both = [
+                    machine.world().is_complete(other, key),
+                    machine.world().whose(parent).foreign,
+                ];
+                let when = machine.algebra.and(both);
+                self.loose_reference(key, when);
+            }
+        }
+    }
+
     fn result(&mut self) {
         let machine = &self.attempt.machine;
         let of_function =
@@ -107,12 +140,17 @@ impl<'a> Finder<'_, 'a> {
         };
         let (key, value) = (ident(key), literal(&model.shared_value));
         let whose = self.attempt.machine.world().whose(row);
+        // That some are published says nothing of the rest.
+        let chosen = model.publications(table).iter().filter(|own| !own.is_declared);
+        let published = chosen.map(|own| meant::publishes(&mut self.attempt.machine, row, own).1);
+        let published = published.collect_vec();
+        let published = self.attempt.machine.algebra.or(published);
         for (test, rows) in [
             (format!("{key} IS NULL"), whose.unassigned),
             (format!("{key} = {value}"), whose.shared),
         ] {
             let machine = &mut self.attempt.machine;
-            let when = machine.algebra.and([rows, !machine.session.bound]);
+            let when = machine.algebra.and([rows, !machine.session.bound, !published]);
             // The question about a queue covers these too.
             let is_likely = !names::is_queue(&table.name.name);
             self.add(Topic::PublicRows, published::subject(table, Some(&test)), when, is_likely);
@@ -124,6 +162,7 @@ impl<'a> Finder<'_, 'a> {
         let name = match self.effect.via {
             _ if self.effect.fired_by.is_some() => return,
             Via::View(view) => &view.name,
+            Via::Definer(function) if function.returns == "void" => return,
             Via::Definer(function) => &function.name,
             _ => &machine.rows[row].table.name,
         };

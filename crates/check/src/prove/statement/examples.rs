@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Rule, Topic,
-    catalog::{Command, Name, Relation},
+    catalog::{Command, Name, Privilege, Relation},
     logic::{Example, Formula},
     model::{Ownership, Subject},
     program::parse,
@@ -22,7 +22,7 @@ use crate::{
         Candidate, Open, Support, Suspicion,
         scenario::{Builder, Filling},
     },
-    symbolic::{Effect, RowId, State, Via},
+    symbolic::{Action, Effect, RowId, State, Via},
     witness::Scenario,
 };
 
@@ -371,10 +371,7 @@ impl<'a> Examination<'_, 'a> {
                 && !matches!(harm, Harm::Fault(_) | Harm::Borrow(_))
                 && !matches!(
                     effect.action,
-                    crate::symbolic::Action::Read {
-                        reading: crate::symbolic::Reading::Lookup(_),
-                        ..
-                    }
+                    Action::Read { reading: crate::symbolic::Reading::Lookup(_), .. }
                 );
             let support = match is_exact {
                 true if claim.rule == Rule::RowSecurityOff => Support::Privileges,
@@ -382,6 +379,11 @@ impl<'a> Examination<'_, 'a> {
                 false => Support::Witness,
             };
             let mut scenarios = vec![Builder::new(&mut self.attempt, &example).showing(harm)];
+            let copies = self.copies(effect, harm, &example);
+            if !copies.is_empty() {
+                let builder = Builder::new(&mut self.attempt, &example);
+                scenarios.push(builder.reading_back(copies).showing(harm));
+            }
             if is_thorough {
                 scenarios.extend(self.fuller_scenarios(harm, &example, &goals));
             }
@@ -404,6 +406,28 @@ impl<'a> Examination<'_, 'a> {
             }
         }
         candidates
+    }
+
+    /// The tables into which a function may have copied what it read, where the caller can look it up.
+    fn copies(&self, effect: &Effect, harm: &Harm, example: &Example) -> Vec<&'a Relation> {
+        let (machine, role) = (&self.attempt.machine, self.attempt.actor.role);
+        if !matches!((harm, effect.via), (Harm::Read(_), Via::Definer(_))) {
+            return Vec::new();
+        }
+        let written = machine.effects.iter().filter_map(|own| match own.action {
+            Action::Write { new: Some(row), .. }
+                if example.evaluate(&machine.algebra, own.when) =>
+            {
+                Some(machine.rows[row].table)
+            }
+            _ => None,
+        });
+        // A table that is open to the caller would show the row without the function's help.
+        let is_own = |table: &&Relation| {
+            machine.schema.may(role, table, Privilege::Select)
+                && !machine.model.reads_all(machine.schema, role, table)
+        };
+        written.filter(is_own).unique_by(|table| &table.name).collect()
     }
 
     /// The scenarios to try if the shortest shows nothing.

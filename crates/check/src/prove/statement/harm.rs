@@ -109,11 +109,6 @@ impl<'a> Examination<'_, 'a> {
                 ways.push(holds);
             }
         }
-        if whose.unassigned != Formula::FALSE && self.knows(Fact::PersonalRead, table) {
-            let machine = &mut self.attempt.machine;
-            let is_personal = machine.world().is_personal(row);
-            ways.push(machine.algebra.and([whose.unassigned, !is_personal]));
-        }
         self.attempt.machine.algebra.or(ways)
     }
 }

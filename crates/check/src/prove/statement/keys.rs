@@ -182,7 +182,11 @@ impl<'a> Examination<'_, 'a> {
         let machine = &mut self.attempt.machine;
         let (may_leave, goal) =
             (!machine.impossible(&[lasting, !private]), machine.algebra.and([lasting, private]));
-        let crosses = !self.decide(effect, Harm::Reference(new, key), &[goal]).is_nothing();
+        let is_declared = model
+            .loose_reference(machine.schema, table, key)
+            .is_some_and(|(subject, _)| model.answers.has(&(Topic::LooseReferences, subject)));
+        let crosses =
+            !self.decide(effect, Harm::Reference(new, key), &[goal]).is_nothing() || is_declared;
         let breach = if crosses || may_leave { Breach::Reference } else { Breach::Pending };
         self.tell(Fact::Breached(breach), table);
         crosses

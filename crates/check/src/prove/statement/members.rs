@@ -112,10 +112,13 @@ impl<'a> Examination<'_, 'a> {
             let decisive = machine.world().decisive_searches(other, happens);
             let (own, foreign) =
                 (machine.world().whose(row).own, machine.world().whose(other).foreign);
-
+            // A personal row is its user's in every tenant.
+            let tenant = machine.world().tenant_of(row);
+            let has_tenant = tenant.map_or(Formula::TRUE, |key| !machine.algebra.is_null(&key));
             let goals = [
                 machine.algebra.or(decisive),
                 own,
+                has_tenant,
                 stays,
                 foreign,
                 mine,

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::{Attempt, coverings::Covering};
 use crate::{
     Topic,
-    catalog::{Name, Relation},
+    catalog::{ForeignKey, Name, Relation},
     logic::{Formula, Shape, Term},
     model::{names, published},
     program::parse,
@@ -25,8 +25,20 @@ const MAX_MARKS: usize = 4;
 pub(super) struct Comparisons<'a> {
     /// Each table with a test such as `visibility = 'public'`. The root's come first.
     marks: IndexSet<(&'a Name, String)>,
-    /// For a row, those that a foreign key can tie to it, and when it does.
-    joins: HashMap<RowId, Vec<(RowId, Formula)>>,
+    /// For a row, those that a key can tie to it: what each is to it, and the columns that must agree.
+    joins: HashMap<RowId, Vec<(RowId, Kin, Pairs<'a>)>>,
+}
+
+type Pairs<'a> = Vec<(&'a str, &'a str)>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kin {
+    /// One of the many rows that may refer to the row.
+    Child,
+    /// A row that many may refer to.
+    Parent,
+    /// The row itself, or the only one that refers to it.
+    Same,
 }
 
 /// The test that marks a row as public, if comparing `column` with `value` suggests one.
@@ -41,21 +53,40 @@ fn mark(table: &Relation, column: &str, value: &str) -> Option<String> {
     }
 }
 
-/// Whether rows that agree in these columns are one tenant's: one refers to the other, or both to a third.
-fn share_tenant(machine: &Machine, sides: [(RowId, &str); 2]) -> bool {
-    let [one, other] = sides.map(|(row, column)| {
-        let table = machine.rows[row].table;
-        let keys = table.foreign_keys.iter().filter_map(|key| {
-            let place = key.columns.iter().position(|own| own == column)?;
-            Some((machine.schema.relation(&key.parent)?, &*key.parent_columns[place]))
+/// What a row of `other` is to one of `own`, by each key that compares these two columns.
+fn kinships<'a>(
+    (own, column): (&'a Relation, &str),
+    (other, theirs): (&'a Relation, &str),
+) -> Vec<(Kin, Pairs<'a>)> {
+    let names = |columns: &'a [String]| columns.iter().map(String::as_str);
+    let pairs = |own, other| names(own).zip(names(other)).collect_vec();
+    let unless_unique = |table: &Relation, key: &ForeignKey, kin| {
+        let mut keys = table.unique_keys();
+        let is_unique =
+            keys.any(|all| all.iter().all(|name| key.columns.iter().any(|own| own == name)));
+        if is_unique { Kin::Same } else { kin }
+    };
+    let mut found = Vec::new();
+    for key in own.foreign_keys.iter().filter(|key| key.parent == other.name) {
+        found
+            .push((unless_unique(own, key, Kin::Parent), pairs(&key.columns, &key.parent_columns)));
+    }
+    for key in &other.foreign_keys {
+        let kin = unless_unique(other, key, Kin::Child);
+        if key.parent == own.name {
+            found.push((kin, pairs(&key.parent_columns, &key.columns)));
+        }
+        // The only such child of a parent stands for that parent.
+        let parents = own.foreign_keys.iter().filter(|own| {
+            kin == Kin::Same
+                && (&own.parent, &own.parent_columns) == (&key.parent, &key.parent_columns)
         });
-        let identified = keys.chain([(table, column)]).filter(|(table, column)| {
-            machine.model.is_owned_by_tenant(table)
-                && table.unique_keys().any(|key| key.contains(column))
-        });
-        identified.map(|(table, column)| (&table.name, column)).collect_vec()
-    });
-    one.iter().any(|own| other.contains(own))
+        found.extend(parents.map(|own| (Kin::Parent, pairs(&own.columns, &key.columns))));
+    }
+    let keys = own.unique_keys().filter(|_| own.name == other.name);
+    found.extend(keys.map(|key| (Kin::Same, key.iter().map(|name| (*name, *name)).collect())));
+    found.retain(|(_, pairs)| pairs.iter().any(|pair| (pair.0, pair.1) == (column, theirs)));
+    found
 }
 
 impl<'a> Comparisons<'a> {
@@ -70,11 +101,15 @@ impl<'a> Comparisons<'a> {
             _ => None,
         };
         let (mut found, mut tested_in_root) = (Self::default(), Vec::new());
-        for (equal, left, right) in logic.equalities(machine.conditions()) {
+        for (left, right) in logic.equalities(machine.conditions()) {
             match [(left, right), (right, left)].map(|(own, other)| Some((cell(own)?, other))) {
-                [Some((one, _)), Some((other, _))] if share_tenant(machine, [one, other]) => {
-                    found.joins.entry(one.0).or_default().push((other.0, equal));
-                    found.joins.entry(other.0).or_default().push((one.0, equal));
+                [Some((one, _)), Some((other, _))] => {
+                    for sides in [[one, other], [other, one]] {
+                        let [own, other] = sides.map(|(row, name)| (machine.rows[row].table, name));
+                        let kin = kinships(own, other).into_iter();
+                        let joins = found.joins.entry(sides[0].0).or_default();
+                        joins.extend(kin.map(|(kin, pairs)| (sides[1].0, kin, pairs)));
+                    }
                 }
                 [Some(((row, column), other)), None] | [None, Some(((row, column), other))] => {
                     let table = machine.rows[row].table;
@@ -108,16 +143,27 @@ impl<'a> Attempt<'a> {
     }
 
     /// The rows that the statement joins to `row`, each with when it is there and joined.
+    ///
+    /// A chain goes down to children and then up to parents. Going down from a parent would tie the
+    /// row to its siblings, and through the table of tenants to all that its tenant has.
     fn joined_to(&mut self, row: RowId) -> IndexMap<RowId, Formula> {
-        let (comparisons, mut order) = (self.comparisons(), IndexSet::from([row]));
-        let joins = |row: RowId| comparisons.joins.get(&row).into_iter().flatten();
-        let (machine, mut joined) = (&mut self.machine, IndexMap::new());
-        while let Some(&next) = order.get_index(joined.len()) {
-            let ways = joins(next).filter_map(|(other, equal)| Some([*joined.get(other)?, *equal]));
-            let ways = ways.map(|both| machine.algebra.and(both)).collect_vec();
-            let is_joined = if next == row { Formula::TRUE } else { machine.algebra.or(ways) };
-            joined.insert(next, machine.algebra.and([is_joined, machine.rows[next].exists]));
-            order.extend(joins(next).map(|(other, _)| *other));
+        let (comparisons, machine) = (self.comparisons(), &mut self.machine);
+        let mut joined = IndexMap::from([(row, machine.rows[row].exists)]);
+        for barred in [Kin::Parent, Kin::Child] {
+            let mut next = 0;
+            while let Some((&from, &when)) = joined.get_index(next) {
+                next += 1;
+                let joins = comparisons.joins.get(&from).into_iter().flatten();
+                for (other, _, pairs) in joins.filter(|own| own.1 != barred) {
+                    let mut all = vec![when, machine.rows[*other].exists];
+                    for (own, theirs) in pairs {
+                        all.push(machine.world().cells_equal((from, own), (*other, theirs)));
+                    }
+                    let known = joined.get(other).copied().unwrap_or(Formula::FALSE);
+                    let way = machine.algebra.and(all);
+                    joined.insert(*other, machine.algebra.or([known, way]));
+                }
+            }
         }
         joined
     }

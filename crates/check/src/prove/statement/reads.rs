@@ -202,21 +202,22 @@ impl<'a> Examination<'_, 'a> {
                 continue;
             }
             // A row that names the session is the session's, whatever its key.
-            let mut goals = vec![whose, seen, !machine.world().names_session(row)];
-            if machine.impossible(&goals) {
-                continue;
+            let mut goals = vec![whose, seen];
+            for (identity, _) in machine.session.identities.clone() {
+                goals.extend(
+                    stored
+                        .values
+                        .fields
+                        .iter()
+                        .map(|(_, value)| !machine.algebra.is(value, identity)),
+                );
             }
-            goals.push(!machine.world().is_personal(row));
-            let chosen = machine.model.publications(stored.table).iter();
-            for publication in chosen.filter(|own| own.condition != "true") {
-                goals.push(!super::meant::publishes(machine, row, publication).0);
-            }
-            let is_personal = fact == Fact::UnassignedRead && machine.impossible(&goals);
-            let fact = if is_personal { Fact::PersonalRead } else { fact };
-            for table in
-                self.prover.schema.descendants(stored.table).into_iter().chain([stored.table])
-            {
-                self.tell(fact, table);
+            if !machine.impossible(&goals) {
+                for table in
+                    self.prover.schema.descendants(stored.table).into_iter().chain([stored.table])
+                {
+                    self.tell(fact, table);
+                }
             }
         }
     }

@@ -135,37 +135,6 @@ impl<'a> World<'_, 'a> {
         }
     }
 
-    /// When a cell of the row is the session's user or credential.
-    pub(crate) fn names_session(&mut self, row: RowId) -> Formula {
-        let (values, mut ways) = (self.rows[row].values.clone(), Vec::new());
-        for (identity, _) in self.session.identities.clone() {
-            ways.extend(values.fields.iter().map(|(_, value)| self.algebra.is(value, identity)));
-        }
-        self.algebra.or(ways)
-    }
-
-    /// When a row with no tenant names the session, or all of its parents do.
-    pub(crate) fn is_personal(&mut self, row: RowId) -> Formula {
-        if self.whose(row).unassigned == Formula::FALSE {
-            return Formula::FALSE;
-        }
-        let keys = match self.model.ownership(self.rows[row].table) {
-            Ownership::Keyed(_) => return self.names_session(row),
-            Ownership::Child(keys) if !self.algebra.exhausted() => keys,
-            _ => return Formula::FALSE,
-        };
-        let (mut any, mut all) = (Vec::new(), Vec::new());
-        for key in keys {
-            let is_personal =
-                self.parent(row, key).map_or(Formula::FALSE, |own| self.is_personal(own));
-            let refers = self.is_complete(row, key);
-            any.push(refers);
-            all.push(self.algebra.implies(refers, is_personal));
-        }
-        all.push(self.algebra.or(any));
-        self.algebra.and(all)
-    }
-
     pub(crate) fn whose(&mut self, row: RowId) -> Whose {
         let key = (row, self.history.founded.len());
         let whose = self.history.owners.get(&key).copied().unwrap_or_else(|| self.find_whose(row));
@@ -188,7 +157,16 @@ impl<'a> World<'_, 'a> {
             Ownership::Child(keys) => keys.iter().map(|key| self.whose_through(row, key)).collect(),
             Ownership::Keyed(columns) => {
                 let keys: Vec<_> = columns.iter().map(|column| self.cell(row, column)).collect();
-                keys.iter().map(|key| self.whose_of_key(key)).collect()
+                let mut parts: Vec<_> = keys.iter().map(|key| self.whose_of_key(key)).collect();
+                let keyless = parts.first().map_or(Formula::FALSE, |own| own.unassigned);
+                for column in self.model.personal_columns(table) {
+                    let user = self.cell(row, column);
+                    let theirs = self.whose_of_user(&user);
+                    let [own, foreign] =
+                        [theirs.own, theirs.foreign].map(|own| self.algebra.and([keyless, own]));
+                    parts.push(Whose { own, foreign, blank: Formula::TRUE, ..theirs });
+                }
+                parts
             }
             Ownership::PerUser(column) => {
                 let user = self.cell(row, column);

@@ -69,6 +69,22 @@ fn a_baseline_notices_a_known_leak_that_gets_worse() {
 }
 
 #[test]
+fn a_baseline_notices_a_function_that_reaches_a_further_table() {
+    let reading = |query: &str| {
+        format!(
+            "{NOTES}CREATE TABLE salaries (tenant_id text NOT NULL, amount text);
+            CREATE FUNCTION peek() RETURNS SETOF text LANGUAGE sql SECURITY DEFINER
+                SET search_path = public, pg_temp AS 'SELECT body FROM notes {query}';"
+        )
+    };
+    let worse = reading("UNION ALL SELECT amount FROM salaries");
+    let project = Project::with(&[("known.sql", &reading("")), ("worse.sql", &worse)]);
+    project.run("check known.sql --write-baseline known.json", 0);
+    project.run("check known.sql --baseline known.json", 0);
+    project.run("check worse.sql --baseline known.json", 1);
+}
+
+#[test]
 fn a_suppression_accepts_one_object_of_a_cause() {
     let files =
         "CREATE TABLE files (tenant_id uuid NOT NULL); GRANT TRUNCATE ON notes, files TO app;";
