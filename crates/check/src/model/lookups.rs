@@ -26,8 +26,8 @@ impl<'a> Model<'a> {
         let is_profile = function.inputs().any(|own| names::is_public_name(&own.name))
             && tables.clone().all(|own| self.is_directory(own) || is_on_show(own));
         let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
-        let lists_templates =
-            function.inputs().next().is_none() && names::is_template(&function.name.name);
+        let lists_templates = function.inputs().next().is_none()
+            && parse::loose_words(&function.definition).any(|word| names::is_template(&word));
         let gives_ids = gives_policies_ids(schema, function) || self.looks_up_ids(function);
         (is_profile || is_about_tenant || lists_templates || gives_ids)
             && !parse::loose_words(&function.definition).any(|word| names::is_secret(&word))
