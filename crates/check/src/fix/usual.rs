@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use crate::{
     Finding, Options, Topic,
     catalog::Schema,
-    model,
+    model::{self, published},
     prove::{self, Kept},
     source::Loaded,
     witness::{Rehearsal, Runner},
@@ -65,8 +65,11 @@ impl Usual {
                     .contains(topic)
             }) && schema.reported(&own.object).is_none_or(|own| !own.is_table())
         });
-        let results =
-            asked.map(|own| own.object.clone()).chain(subjects(Topic::PublicResults)).collect();
+        let shown = declared.subjects(Topic::PublicWith).filter_map(published::with_parts);
+        let shown = shown.map(|(name, ..)| name.to_owned());
+        let shown = shown.filter(|name| schema.reported(name).is_none_or(|own| !own.is_table()));
+        let asked = asked.map(|own| own.object.clone());
+        let results = asked.chain(subjects(Topic::PublicResults)).chain(shown).collect();
         let settings = subjects(Topic::TrustedSettings);
         let before_tenant = [Topic::SharedQueues, Topic::SignInTables].map(subjects).concat();
 

@@ -5,13 +5,15 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use itertools::Itertools;
+
 use super::{
     column::Col,
     count,
     evidence::{Evidence, Lookup, Use},
     given::Given,
     names::{self, Likeness},
-    reason,
+    personal, reason,
 };
 use crate::{
     Access, Context,
@@ -93,7 +95,9 @@ impl<'a> Chooser<'_, 'a> {
         let mut reasons: Vec<_> = all.iter().map(|own| reason("context", own, &why)).collect();
         for (input, usage) in self.evidence.uses.iter().filter(|_| given.len() < 2) {
             let Some(column) = usage.compared.first() else { continue };
-            let is_secondary = *input == subject_claim() || self.is_api_key(input, usage);
+            let is_secondary = *input == subject_claim()
+                || self.is_api_key(input, usage)
+                || binding.as_ref().is_some_and(|own| opens_personal_rows(input, usage, own));
             if is_secondary && all.iter().all(|context| canonical(&context.input) != *input) {
                 let context = Context { input: input.clone(), indirect: true };
                 let why = format!("a session may also bring this, which is compared with {column}");
@@ -296,6 +300,16 @@ impl<'a> Chooser<'_, 'a> {
         };
         (context, why.to_owned())
     }
+}
+
+/// Whether it is the user of a policy such as `tenant_id IS NULL AND user_id = …`.
+fn opens_personal_rows(input: &Input, usage: &Use, binding: &Binding) -> bool {
+    let mut pairs = usage.compared.iter().cartesian_product(&binding.compared);
+    names::is_user_input(input)
+        && !input.is_editable()
+        && pairs.any(|(user, key)| {
+            user.table.name == key.table.name && personal::is_spelt_out(*user, *key)
+        })
 }
 
 /// Whether it is one value, not the whole of the claims or headers.

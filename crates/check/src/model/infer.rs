@@ -198,7 +198,8 @@ pub(crate) fn infer<'a>(
         let name = link.table.name.to_string();
         link.is_share &= !model.answers.has(&(Topic::Memberships, name));
     }
-    model.personal = super::personal::find(&model);
+    model.personal = super::personal::find(schema, &model);
+    model.reasons.extend(super::personal::reason(&model));
     model.bound = bound_roles(&model, supabase);
     let why = match (options.access, supabase) {
         (Some(_), _) => "given",

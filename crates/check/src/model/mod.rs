@@ -37,7 +37,7 @@ pub(crate) use infer::infer;
 
 use crate::{
     Access, Context, Interrupt,
-    catalog::{Column, ForeignKey, Function, Name, Relation, Schema},
+    catalog::{Column, ForeignKey, Function, Name, Relation, RelationKind, Schema},
     finding::Reason,
     program::Program,
     report::{count, first_of},
@@ -79,8 +79,8 @@ pub(crate) struct Model<'a> {
     /// Whether the roles were inferred, so that one of them may turn out to be staff's.
     infers_roles: bool,
     published: HashMap<&'a Name, Vec<published::Publication<'a>>>,
-    /// For a table whose rows with no tenant are personal, the columns that name their user.
-    personal: HashMap<&'a Name, Vec<&'a str>>,
+    /// The tables whose rows with no tenant are personal.
+    personal: HashMap<&'a Name, personal::Holders<'a>>,
     loose_references: OnceLock<HashSet<String>>,
     /// The tables that may be read before the tenant is known, and whether they look it.
     sign_in: HashMap<&'a Name, bool>,
@@ -267,17 +267,23 @@ impl<'a> Model<'a> {
 
     /// Whether foreign keys see to it that a key which is not the root's has no rows.
     pub(crate) fn keys_follow_root(&self, schema: &Schema) -> bool {
-        schema.tables().all(|table| match self.ownership(table) {
-            Ownership::Keyed(columns) if self.is_root(table) => {
-                table.unique_keys().any(|key| key == *columns)
-            }
-            Ownership::Keyed(columns) => columns.iter().all(|column| {
-                table.foreign_keys.iter().any(|key| {
-                    key.columns == [*column] && self.root.is_some_and(|own| own.name == key.parent)
-                })
-            }),
-            _ => true,
-        })
+        let has_copies =
+            schema.catalog.relations.iter().any(|own| own.kind == RelationKind::MaterializedView);
+        !has_copies
+            && schema.tables().all(|table| match self.ownership(table) {
+                Ownership::Keyed(columns) if self.is_root(table) => {
+                    table.unique_keys().any(|key| key == *columns)
+                }
+                Ownership::Keyed(columns) => columns.iter().all(|column| {
+                    table.foreign_keys.iter().any(|key| {
+                        key.validated
+                            && key.enforced
+                            && key.columns == [*column]
+                            && self.root.is_some_and(|own| own.name == key.parent)
+                    })
+                }),
+                _ => true,
+            })
     }
 
     pub(crate) fn is_root(&self, table: &Relation) -> bool {

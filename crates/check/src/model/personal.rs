@@ -1,12 +1,13 @@
 //! What stands for one user: a tenant such as a personal account, or a row that has no tenant.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
 use super::{Col, Link, Model, Ownership, Topic, names, published};
 use crate::{
-    catalog::{Command, Name, Relation, Schema},
+    catalog::{Command, ForeignKey, Name, Relation, Schema},
+    finding::Reason,
     program::{clauses, parse},
     sql::ident,
 };
@@ -23,39 +24,113 @@ pub(super) fn subject(table: &Relation, user: &str, condition: &str) -> String {
     format!("{}.{} WHERE {condition}", table.name, ident(user))
 }
 
-/// The columns that make a row with no tenant their user's, for each table that has some.
-pub(super) fn find<'a>(model: &Model<'a>) -> HashMap<&'a Name, Vec<&'a str>> {
-    let links = model.links.iter().filter(|link| names_owner(model, link));
-    links.map(|link| (&link.table.name, link.column)).into_group_map()
+/// What says whose a row is if it has no tenant.
+#[derive(Default)]
+pub(crate) struct Holders<'a> {
+    /// The columns that name its user.
+    pub users: Vec<&'a str>,
+    /// Lacking those, the keys to rows that may be personal.
+    pub parents: Vec<&'a ForeignKey>,
 }
 
-/// Whether policies show the user such a row, and do not show it to everybody.
+pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Name, Holders<'a>> {
+    let mut found: HashMap<_, Holders> = HashMap::new();
+    for link in model.links.iter().filter(|link| names_owner(model, link)) {
+        found.entry(&link.table.name).or_default().users.push(link.column);
+    }
+    // Each round adds the children of the one before, so no table comes to be its own ancestor.
+    let mut known: HashSet<_> = found.keys().copied().collect();
+    loop {
+        let mut children = Vec::new();
+        for table in schema.tables().filter(|own| !known.contains(&own.name)) {
+            let keys = table.foreign_keys.iter().filter(|key| known.contains(&key.parent));
+            let parents = keys.filter(|key| leads_to_owner(model, table, key)).collect_vec();
+            if !parents.is_empty() {
+                children.push((table, parents));
+            }
+        }
+        if children.is_empty() {
+            return found;
+        }
+        for (table, parents) in children {
+            known.insert(&table.name);
+            if model.key(table).is_some() {
+                found.insert(&table.name, Holders { users: Vec::new(), parents });
+            }
+        }
+    }
+}
+
+/// The table's one tenant column, if that may be NULL.
+fn optional_key<'a>(model: &Model<'a>, table: &'a Relation) -> Option<Col<'a>> {
+    let Ownership::Keyed(keys) = model.ownership(table) else { return None };
+    Col::of(table, keys.iter().exactly_one().ok()?).filter(|key| !key.column.not_null)
+}
+
+fn ways_to_read(table: &Relation) -> impl Iterator<Item = String> {
+    let reading = table.policies.iter().filter(|own| {
+        own.permissive && own.command.is_none_or(|command| command == Command::Select)
+    });
+    reading.filter_map(|own| own.using.as_deref()).flat_map(clauses::alternatives)
+}
+
+/// Whether `sql` holds only where `key` is NULL.
+pub(super) fn needs_null(sql: &str, key: &str) -> bool {
+    let is_null = format!("{} IS NULL", ident(key));
+    clauses::operands(sql, "and").iter().any(|own| clauses::same(own, &is_null))
+}
+
+/// Whether a policy says `key IS NULL AND user = …`.
+pub(super) fn is_spelt_out(user: Col, key: Col) -> bool {
+    let mut ways = ways_to_read(key.table).filter(|sql| needs_null(sql, key.name()));
+    ways.any(|sql| parse::columns(&sql, key.table).contains(&user.name()))
+}
+
+/// Whether a row with no tenant is the user's whom the link names, and not a built-in one that they wrote.
 fn names_owner<'a>(model: &Model<'a>, link: &Link<'a>) -> bool {
-    let Ownership::Keyed(keys) = model.ownership(link.table) else { return false };
-    let ([key], table) = (&keys[..], link.table) else { return false };
-    let Some((user, key)) = Col::of(table, link.column).zip(Col::of(table, key)) else {
+    let table = link.table;
+    let Some((user, key)) = Col::of(table, link.column).zip(optional_key(model, table)) else {
         return false;
     };
     let is_membership = user.is_unique()
         || user.is_unique_with(key)
         || names::is_membership_table(&table.name.name);
-    if key.column.not_null || link.yields.is_some() || is_membership {
+    if link.yields.is_some() || is_membership {
         return false;
     }
-    let reading = table.policies.iter().filter(|own| {
-        own.permissive && own.command.is_none_or(|command| command == Command::Select)
-    });
-    let ways = reading.filter_map(|own| own.using.as_deref()).flat_map(clauses::alternatives);
-    let (theirs, others): (Vec<_>, Vec<_>) =
-        ways.partition(|sql| parse::columns(sql, table).contains(&link.column));
-    let has_no_tenant = format!("{} IS NULL", ident(key.name()));
-    !theirs.is_empty() && !others.iter().any(|sql| sql.contains(&has_no_tenant))
+    let opens_all = |sql: String| {
+        let tests = clauses::operands(&sql, "and");
+        let mut others = tests.iter().filter(|own| !needs_null(own, key.name()));
+        needs_null(&sql, key.name()) && others.all(|own| published::is_sign_in(own, table))
+    };
+    is_spelt_out(user, key)
+        || ways_to_read(table).any(|sql| parse::columns(&sql, table).contains(&link.column))
+            && !ways_to_read(table).any(opens_all)
+}
+
+fn leads_to_owner<'a>(model: &Model<'a>, table: &'a Relation, key: &ForeignKey) -> bool {
+    if let Ownership::Child(keys) = model.ownership(table) {
+        return keys.contains(key);
+    }
+    let Some(tenant) = optional_key(model, table) else { return false };
+    // A key with the tenant in it is switched off just where the row is personal.
+    key.columns.iter().all(|name| {
+        name != tenant.name()
+            && (table.column(name).is_some_and(|own| own.not_null)
+                || ways_to_read(table).any(|sql| parse::columns(&sql, table).contains(&&**name)))
+    })
+}
+
+pub(super) fn reason(model: &Model) -> Option<Reason> {
+    let tables = model.personal.keys().map(ToString::to_string).sorted().collect_vec();
+    let why = "a row with a NULL key belongs to the user whom it or its parent names";
+    (!tables.is_empty()).then(|| super::reason("personal", super::some_of(&tables), why))
 }
 
 impl<'a> Model<'a> {
-    /// The columns that say whose a row of `table` is if it has no tenant.
-    pub(crate) fn personal_columns(&self, table: &Relation) -> &[&'a str] {
-        self.personal.get(&table.name).map_or(&[], Vec::as_slice)
+    /// `None` if a row of `table` that has no tenant is nobody's.
+    pub(crate) fn holders(&self, table: &Relation) -> Option<&Holders<'a>> {
+        self.personal.get(&table.name)
     }
 
     /// Those that are declared, or else the one that the root's columns suggest.

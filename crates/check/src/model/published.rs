@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Model, Subject, Topic, names};
+use super::{Model, Subject, Topic, names, personal};
 use crate::{
     catalog::{Command, Name, Policy, Privilege, Relation, Schema},
     program::{Follow, Uses, clauses, parse},
@@ -54,6 +54,12 @@ pub(crate) fn with_subject(name: &Name, table: &Relation, test: &str) -> String 
 pub(crate) fn subject(table: &Relation, condition: Option<&str>) -> String {
     let condition = condition.filter(|sql| !sql.eq_ignore_ascii_case("true"));
     [&*table.name.to_string()].into_iter().chain(condition).join(" WHERE ")
+}
+
+/// Whether all that the test asks is that the session be signed in.
+pub(super) fn is_sign_in(sql: &str, table: &Relation) -> bool {
+    (sql.ends_with("IS NOT NULL") || sql.contains("= 'authenticated'"))
+        && parse::columns(sql, table).is_empty()
 }
 
 /// What one test in a policy depends on.
@@ -187,13 +193,9 @@ impl<'a> Finder<'_, 'a> {
         let mut on_row = Vec::new();
         for sql in clauses::operands(alternative, "and") {
             let test = self.test(sql);
-            let is_sign_in = sql.ends_with("IS NOT NULL") || sql.contains("= 'authenticated'");
             if !test.reads_session {
                 on_row.push(format!("({sql})"));
-            } else if !is_sign_in
-                || !test.relations.is_empty()
-                || !parse::columns(sql, table).is_empty()
-            {
+            } else if !is_sign_in(sql, table) || !test.relations.is_empty() {
                 return None;
             }
         }
@@ -230,6 +232,11 @@ impl<'a> Finder<'_, 'a> {
                     .iter()
                     .all(|own| own.permissive || own.name.starts_with("partywall_"))
                 && !has_secret;
+        }
+        // Built-in rows may stand beside personal ones.
+        let key = model.key(table).filter(|_| model.holders(table).is_some());
+        if key.is_some_and(|key| personal::needs_null(sql, key)) {
+            return true;
         }
         if test.relations.is_empty() {
             return model.places(table).is_empty()

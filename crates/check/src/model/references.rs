@@ -1,14 +1,17 @@
 //! Foreign keys on random ids that nothing in the schema follows. Whether it matters that one can
 //! point at another tenant's row depends on the application.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
 use super::{Model, Ownership};
 use crate::{
-    catalog::{ForeignKey, Relation, Schema},
-    program::parse::loose_words,
+    catalog::{Action, Command, ForeignKey, Function, Relation, Schema},
+    program::{
+        Follow, Uses,
+        parse::{self, loose_words},
+    },
     sql::ident,
 };
 
@@ -34,16 +37,49 @@ impl<'a> Model<'a> {
     }
 
     fn find_loose_references(&self, schema: &Schema<'a>) -> HashSet<String> {
-        let (texts, mut found) = (texts(schema), HashSet::new());
+        let (texts, mut found) = (Texts::of(schema), HashSet::new());
+        let natural = texts.reaching("natural");
         for table in schema.tables().filter(|own| self.is_owned(own)) {
-            let naming = texts.iter().filter(|own| mentions(own, &table.name.name)).collect_vec();
-            let keys = table.foreign_keys.iter().filter(|key| {
-                self.is_side_reference(schema, table, key)
-                    && !naming.iter().any(|own| mentions(own, &key.columns[0]))
-            });
-            found.extend(keys.map(|key| subject(table, key)));
+            let keys = table.foreign_keys.iter();
+            let keys = keys.filter(|key| self.is_side_reference(schema, table, key));
+            for key in keys.filter(|key| !self.may_show_child(schema, table, key)) {
+                let [naming, joining] =
+                    [&table.name.name, &key.columns[0]].map(|name| texts.reaching(name));
+                if naming.is_disjoint(&joining) && naming.is_disjoint(&natural) {
+                    found.insert(subject(table, key));
+                }
+            }
         }
         found
+    }
+
+    /// Whether the key's action on a row can show that row, in an error or a copy, to whoever changes the parent.
+    fn may_show_child(&self, schema: &Schema<'a>, table: &'a Relation, key: &ForeignKey) -> bool {
+        let column = &*key.columns[0];
+        let is_checked =
+            table.checks.iter().any(|own| parse::columns(&own.expression, table).contains(&column));
+        let is_required = table.column(column).is_some_and(|own| own.not_null);
+        [(key.on_delete, Command::Delete), (key.on_update, Command::Update)].into_iter().any(
+            |(action, command)| {
+                let (command, may_fail) = match action {
+                    Action::Nothing | Action::Restrict => return false,
+                    Action::Cascade => (command, command == Command::Update && is_checked),
+                    Action::SetNull | Action::SetDefault => {
+                        (Command::Update, is_checked || is_required)
+                    }
+                };
+                let set_off =
+                    self.program.summarize(schema, Uses::writing(table, command), Follow::All);
+                let tells = |function: &&'a Function| {
+                    let uses = self.program.summary(schema, function);
+                    uses.unknown.is_some()
+                        || uses.commands().any(|(_, command)| command != Command::Select)
+                        || loose_words(&function.definition)
+                            .any(|word| word == "raise" || word.ends_with("notify"))
+                };
+                may_fail || !table.rules.is_empty() || set_off.functions.iter().any(tells)
+            },
+        )
     }
 
     /// Whether the key is one uuid, which says neither whose the row is nor who its user is.
@@ -64,24 +100,56 @@ impl<'a> Model<'a> {
     }
 }
 
-fn mentions(text: &HashSet<String>, name: &str) -> bool {
-    loose_words(name).all(|word| text.contains(&word))
+/// Every policy, view, rule, trigger and function, by the words in it.
+#[derive(Default)]
+struct Texts<'a> {
+    /// What other texts call each by, if they can.
+    names: Vec<Option<&'a str>>,
+    with_word: HashMap<String, HashSet<usize>>,
 }
 
-/// The words of each policy, view, rule, trigger and function, with the name of the table that it is on.
-fn texts(schema: &Schema) -> Vec<HashSet<String>> {
-    let functions = schema.catalog.functions.iter();
-    let mut texts = functions.map(|own| loose_words(&own.definition).collect()).collect_vec();
-    for relation in &schema.catalog.relations {
-        let policies = relation.policies.iter().flat_map(|own| own.using.iter().chain(&own.check));
-        let triggers = relation.triggers.iter().filter_map(|own| schema.trigger_function(own));
-        let own = policies
-            .chain(triggers.map(|own| &own.definition))
-            .chain(relation.rules.iter().map(|own| &own.definition))
-            .chain(relation.view.iter().map(|own| &own.query));
-        let with_name =
-            |sql: &String| loose_words(sql).chain(loose_words(&relation.name.name)).collect();
-        texts.extend(own.map(with_name));
+impl<'a> Texts<'a> {
+    fn of(schema: &Schema<'a>) -> Self {
+        let mut texts = Self::default();
+        for function in &schema.catalog.functions {
+            texts.add(Some(&function.name.name), &[&function.definition]);
+        }
+        for relation in &schema.catalog.relations {
+            let name = &*relation.name.name;
+            let policies =
+                relation.policies.iter().flat_map(|own| own.using.iter().chain(&own.check));
+            let triggers = relation.triggers.iter().filter_map(|own| schema.trigger_function(own));
+            let rules = relation.rules.iter().map(|own| &own.definition);
+            for sql in policies.chain(triggers.map(|own| &own.definition)).chain(rules) {
+                texts.add(None, &[sql, name]);
+            }
+            if let Some(view) = &relation.view {
+                texts.add(Some(name), &[&view.query]);
+            }
+        }
+        texts
     }
-    texts
+
+    fn add(&mut self, name: Option<&'a str>, parts: &[&str]) {
+        for word in parts.iter().flat_map(|sql| loose_words(sql)) {
+            self.with_word.entry(word).or_default().insert(self.names.len());
+        }
+        self.names.push(name);
+    }
+
+    fn mentioning(&self, name: &str) -> HashSet<usize> {
+        let each =
+            loose_words(name).map(|word| self.with_word.get(&word).cloned().unwrap_or_default());
+        each.reduce(|all, own| &all & &own).unwrap_or_else(|| (0..self.names.len()).collect())
+    }
+
+    /// Those that mention `name`, or a function or view that does.
+    fn reaching(&self, name: &str) -> HashSet<usize> {
+        let (mut found, mut names) = (HashSet::new(), vec![name]);
+        while let Some(name) = names.pop() {
+            let new = self.mentioning(name).into_iter().filter(|text| found.insert(*text));
+            names.extend(new.filter_map(|text| self.names[text]));
+        }
+        found
+    }
 }

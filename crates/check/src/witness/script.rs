@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     catalog::{Command, Relation},
+    model::names::is_anonymous_role,
     options::Input,
     sql::{comment, ident, literal},
 };
@@ -313,6 +314,7 @@ impl Plan<'_, '_> {
         let is_used = |slot: &&SlotId| {
             self.scenario.settings.iter().any(|it| it.value == **slot)
                 || !settings.is_empty()
+                    && !is_anonymous_role(role)
                     && self.inserted().any(|row| self.rows[row].cells.values().contains(slot))
         };
         script.say(match own.iter().find(is_used) {

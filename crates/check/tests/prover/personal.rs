@@ -5,11 +5,12 @@ use partywall_check::{Class, Report, Severity, TextStyle, Verdict};
 
 use crate::{
     case::check,
+    obligations::declaring,
     questions::{TEAMS, TENANT, answers, leaks, plain},
 };
 
 /// A board is a team's, or else personal.
-const BOARDS: &str = "
+pub(crate) const BOARDS: &str = "
     create table boards (id uuid primary key default gen_random_uuid(), team_id uuid references teams,
         user_id uuid not null references auth.users, is_public boolean not null default false);
     create table lists (id uuid primary key default gen_random_uuid(), board_id uuid not null references boards);
@@ -44,6 +45,105 @@ async fn what_belongs_to_a_personal_row_is_not_shared() {
         let report = plain(&format!("{TEAMS}{BOARDS}{fault}")).await;
         assert!(leaking(&report).contains(&table), "{}", report.to_text(TextStyle::default()));
     }
+}
+
+/// Its readers can write nothing.
+const NOTES: &str = "
+    create table notes (id uuid primary key default gen_random_uuid(), team_id uuid references teams,
+        user_id uuid not null references auth.users, helper_id uuid references auth.users, body text);
+    alter table notes enable row level security;
+    create policy own on notes for select to authenticated using (team_id is null and user_id = auth.uid() or team_id in (select my_teams()));";
+
+#[tokio::test]
+async fn no_other_policy_makes_personal_rows_nobodys() {
+    let fault = "create policy p on notes for delete to authenticated using (team_id is null)";
+    for (test, asks) in [
+        ("team_id is null and helper_id = auth.uid()", false),
+        ("team_id is null and false", false),
+        ("team_id is null and body like 'a%' and auth.uid() is not null", true),
+        ("team_id is null", true),
+    ] {
+        let schema = format!(
+            "{TEAMS}{NOTES} create policy more on notes for select to authenticated using ({test});"
+        );
+        let report = plain(&schema).await;
+        let text = report.to_text(TextStyle::default());
+        assert_eq!(
+            leaks(&report),
+            Vec::from_iter(asks.then_some((Severity::High, true))),
+            "{test}\n{text}"
+        );
+        let declared = declaring(&report);
+        assert_eq!(check(&schema, &declared).await.unwrap().verdict, Verdict::Isolated, "{test}");
+        let report = check(&format!("{schema}{fault}"), &declared).await.unwrap();
+        assert_eq!(leaking(&report), ["public.notes"], "{test}");
+    }
+}
+
+#[tokio::test]
+async fn a_built_in_row_is_not_its_authors() {
+    let report = plain(&format!(
+        "{TEAMS}{NOTES} alter policy own on notes using (team_id is null or user_id = auth.uid() or team_id in (select my_teams()))"
+    ))
+    .await;
+    assert_eq!(report.verdict, Verdict::Isolated, "{}", report.to_text(TextStyle::default()));
+}
+
+#[tokio::test]
+async fn a_child_with_a_key_of_its_own_is_personal_with_its_parent() {
+    let schema = format!(
+        "{TEAMS}{NOTES} create table remarks (id uuid primary key, team_id uuid references teams, note_id uuid not null references notes, body text);
+        alter table remarks enable row level security;
+        create policy own on remarks for select to authenticated using (note_id in (select id from notes));"
+    );
+    let report = plain(&schema).await;
+    assert_eq!(report.verdict, Verdict::Isolated, "{}", report.to_text(TextStyle::default()));
+    for (fault, object) in [
+        ("create policy p on remarks for delete to authenticated using (team_id is null)", "public.remarks"),
+        ("create policy p on remarks for select to authenticated using (team_id is null)", "public.remarks"),
+        ("create function f() returns setof text language sql security definer set search_path = ''
+            as 'select body from public.remarks where team_id is null'; revoke execute on function f from public, anon", "public.f"),
+    ] {
+        let report = plain(&format!("{schema}{fault}")).await;
+        assert_eq!(leaking(&report), [object], "{}", report.to_text(TextStyle::default()));
+    }
+}
+
+#[tokio::test]
+async fn a_row_is_not_made_personal_for_a_stranger_nor_found_by_a_clash() {
+    let schema = format!(
+        "{TEAMS}{NOTES} create policy new on notes for insert to authenticated
+            with check (team_id is null and user_id = auth.uid() or team_id in (select my_teams()));"
+    );
+    assert_eq!(plain(&schema).await.verdict, Verdict::Isolated);
+    for fault in [
+        "create unique index on notes (team_id, body) nulls not distinct",
+        "create function f(uuid) returns void language sql security definer set search_path = ''
+            as 'update public.notes set team_id = null where id = $1 and team_id in (select public.my_teams())'",
+        "alter table notes drop constraint notes_team_id_fkey, add foreign key (team_id) references teams on delete set null;
+        alter table seats drop constraint seats_team_id_fkey, add foreign key (team_id) references teams on delete cascade;
+        create policy leave on teams for delete to authenticated using (id in (select my_teams()))",
+    ] {
+        let report = plain(&format!("{schema}{fault}")).await;
+        assert_eq!(report.verdict, Verdict::Leaks, "{fault}\n{}", report.to_text(TextStyle::default()));
+    }
+}
+
+#[tokio::test]
+async fn rows_are_personal_where_the_session_names_both_its_tenant_and_its_user() {
+    let user = "nullif(current_setting('app.user_id', true), '')";
+    let schema = format!(
+        "create role app login; create table notes (id uuid primary key, tenant_id text check (tenant_id <> ''), user_id text not null, body text);
+        alter table notes enable row level security; grant select, insert, update, delete on notes to app;
+        create policy own on notes using (tenant_id = {TENANT} or tenant_id is null and user_id = {user});"
+    );
+    let report = plain(&schema).await;
+    assert_eq!(report.verdict, Verdict::Isolated, "{}", report.to_text(TextStyle::default()));
+    let fault = format!(
+        "create function f() returns setof text language sql security definer set search_path = pg_catalog, pg_temp
+            as $$ select body from public.notes where tenant_id is null and {TENANT} is not null $$"
+    );
+    assert_eq!(leaking(&plain(&format!("{schema}{fault}")).await), ["public.f"]);
 }
 
 #[tokio::test]
@@ -91,6 +191,8 @@ async fn a_tenant_may_take_a_key_that_is_unused() {
     for (fault, object) in [
         // A tenant's pages may then be there without its row.
         ("alter table pages drop constraint pages_team_id_fkey", "public.teams"),
+        ("alter table pages drop constraint pages_team_id_fkey, add foreign key (team_id) references teams not valid", "public.teams"),
+        ("create materialized view copies as select team_id, body from pages; revoke all on copies from anon, authenticated", "public.teams"),
         ("create policy p on teams for update to authenticated using (true) with check (id not in (select my_teams()))", "public.teams"),
         ("create function rekey(team uuid) returns void language plpgsql security definer set search_path = '' as $$ begin
             raise notice '%', (select body from public.pages where team_id = team limit 1);

@@ -5,6 +5,7 @@ use partywall_check::{Config, Fix, Options, Scope, Severity, Verdict};
 use crate::{
     case::{check, saved},
     obligations::declaring,
+    personal::BOARDS,
     questions::{TEAMS, TENANT, answers, tables},
 };
 
@@ -230,4 +231,39 @@ async fn a_table_that_is_public_with_another_gets_no_policy_that_would_hide_it()
         "version = 1\n[[declare]]\npublic_with = ['public.pictures WITH public.pages WHERE published']\nreason = 'Shown.'",
     );
     assert!(!fix(&schema, declared, None).await.sql().contains("ENABLE ROW LEVEL SECURITY"));
+}
+
+#[tokio::test]
+async fn what_is_declared_public_with_another_row_is_still_shown_and_copied() {
+    let schema = format!(
+        "{TEAMS} create table pictures (id uuid primary key default gen_random_uuid(), page_id uuid not null references pages, url text);
+        alter table pictures enable row level security;
+        create view gallery as select url from pictures join pages p on p.id = page_id where published;
+        create view everything as select body from pages;
+        revoke insert, update, delete on gallery, everything from anon, authenticated;
+        create function fork(source uuid, team uuid) returns void language sql security definer set search_path = '' as $$
+            insert into public.pages (id, team_id, body) select gen_random_uuid(), team, url
+            from public.pictures c join public.pages p on p.id = page_id
+            where c.id = source and published and team in (select public.my_teams()) $$;"
+    );
+    let declared = answers(
+        "version = 1\n[[declare]]\nreason = 'Shown.'\npublic_with = ['public.gallery WITH public.pages WHERE published', 'public.fork WITH public.pages WHERE published']",
+    );
+    let fix = fix(&schema, declared, None).await;
+    let sql = fix.sql();
+    assert!(sql.contains("everything") && !sql.contains("gallery"), "{sql}");
+    assert_eq!(fix.report.verdict, Verdict::Isolated, "{:?}", fix.left);
+}
+
+#[tokio::test]
+async fn a_table_with_personal_rows_is_fixed_and_keeps_them() {
+    for fault in [
+        "create policy p on boards for select to authenticated using (true)",
+        "create policy p on boards for delete to authenticated using (team_id is null)",
+        "create policy p on boards for insert to authenticated with check (true)",
+        "create policy p on lists for select to authenticated using (true)",
+    ] {
+        let fix = fix(&format!("{TEAMS}{BOARDS}{fault}"), Options::default(), None).await;
+        assert_eq!(fix.report.verdict, Verdict::Isolated, "{fault}\n{:?}", fix.left);
+    }
 }

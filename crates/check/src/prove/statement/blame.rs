@@ -253,7 +253,9 @@ fn is_common(attempt: &Attempt, harm: &Harm, example: Option<&Example>) -> bool 
         Some((_, term)) => example.constant(&machine.algebra, term).is_some_and(|constant| {
             machine.algebra.text(constant) == Some(&machine.model.shared_value)
         }),
-        None => machine.model.personal_columns(row.table).iter().all(|own| held(own).is_none()),
+        None => machine.model.holders(row.table).is_none_or(|holders| {
+            holders.parents.is_empty() && holders.users.iter().all(|own| held(own).is_none())
+        }),
     }
 }
 

@@ -162,11 +162,13 @@ impl<'a> Finder<'_, 'a> {
         let name = match self.effect.via {
             _ if self.effect.fired_by.is_some() => return,
             Via::View(view) => &view.name,
-            Via::Definer(function) if function.returns == "void" => return,
             Via::Definer(function) => &function.name,
             _ => &machine.rows[row].table.name,
         };
-        self.found.extend(self.attempt.public_with(row, name));
+        // A function that gives nothing back may copy what is public, but is not likely to.
+        let is_likely = !matches!(self.effect.via, Via::Definer(own) if own.returns == "void");
+        let found = self.attempt.public_with(row, name);
+        self.found.extend(found.into_iter().map(|own| Covering { is_likely, ..own }));
     }
 
     /// A list of kinds that may refer to a tenant's row, and is the same for all nonetheless.

@@ -278,7 +278,9 @@ fn clash<'a>(
         .keys
         .iter()
         .filter(|key| key.operator.as_deref().is_none_or(|operator| operator == "="));
-    let has_owner = exact.any(|key| key.column.is_some() && key.column.as_deref() == owner);
+    // Personal rows of different users have the same key, which is NULL.
+    let has_owner = exact.any(|key| key.column.is_some() && key.column.as_deref() == owner)
+        && !(index.nulls_not_distinct && model.holders(table).is_some());
     // A foreign key, a view's check, an `AFTER` trigger or a function's own test refuses a row
     // only after the index has seen it.
     let is_refused_late =

@@ -95,6 +95,7 @@ impl<'a> Examination<'_, 'a> {
         match breach {
             Breach::NamesStranger => tables.iter().any(|own| {
                 matches!(model.ownership(own), Ownership::PerUser(_))
+                    || model.holders(own).is_some()
                     || !model.personal_rows(machine.schema, own).is_empty()
             }),
             Breach::Impersonates => model.is_link(table),

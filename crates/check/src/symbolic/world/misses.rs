@@ -84,6 +84,12 @@ impl<'a> World<'_, 'a> {
         all
     }
 
+    /// The look-ups of a value that find nothing in `example`, each as the goal that it does.
+    pub(crate) fn missed_values(&self, example: &Example) -> Vec<Formula> {
+        let searches = self.facts.searches.iter().filter(|own| own.gives_value);
+        searches.map(|own| own.found).filter(|found| example.holds(!*found)).collect()
+    }
+
     /// A search that found nothing would have found any of the example's rows that match it.
     pub(in crate::symbolic) fn state_misses(&mut self, live: &[RowId], example: &Example) {
         for place in 0..self.facts.searches.len() {

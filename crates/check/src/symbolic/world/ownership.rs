@@ -142,6 +142,18 @@ impl<'a> World<'_, 'a> {
         whose
     }
 
+    /// Whose the row is by each of its users and parents, should it have no tenant.
+    fn whose_if_personal(&mut self, row: RowId) -> Vec<Whose> {
+        let Some(holders) = self.model.holders(self.rows[row].table) else { return Vec::new() };
+        if !holders.parents.is_empty() && self.algebra.exhausted() {
+            return vec![Whose { foreign: self.algebra.gap_flag(TOO_LARGE), ..Whose::NOBODY }];
+        }
+        let users: Vec<_> = holders.users.iter().map(|column| self.cell(row, column)).collect();
+        let mut all: Vec<_> = users.iter().map(|user| self.whose_of_user(user)).collect();
+        all.extend(holders.parents.iter().map(|key| self.whose_through(row, key)));
+        all
+    }
+
     fn find_whose(&mut self, row: RowId) -> Whose {
         let table: &'a Relation = self.rows[row].table;
         let ownership = self.model.ownership(table);
@@ -159,12 +171,12 @@ impl<'a> World<'_, 'a> {
                 let keys: Vec<_> = columns.iter().map(|column| self.cell(row, column)).collect();
                 let mut parts: Vec<_> = keys.iter().map(|key| self.whose_of_key(key)).collect();
                 let keyless = parts.first().map_or(Formula::FALSE, |own| own.unassigned);
-                for column in self.model.personal_columns(table) {
-                    let user = self.cell(row, column);
-                    let theirs = self.whose_of_user(&user);
+                for theirs in self.whose_if_personal(row) {
                     let [own, foreign] =
                         [theirs.own, theirs.foreign].map(|own| self.algebra.and([keyless, own]));
-                    parts.push(Whose { own, foreign, blank: Formula::TRUE, ..theirs });
+                    let (shared, blank) = (Formula::FALSE, Formula::TRUE);
+                    let unassigned = self.algebra.or([theirs.unassigned, theirs.shared]);
+                    parts.push(Whose { own, foreign, shared, unassigned, blank });
                 }
                 parts
             }

@@ -8,7 +8,7 @@ use crate::{
     logic::Formula,
     model::{Link, Model, Ownership, names},
     program::parse,
-    symbolic::{Row, State},
+    symbolic::{Row, RowId, State},
 };
 
 /// The table that says who is a tenant's member.
@@ -18,6 +18,13 @@ pub(super) fn membership<'m, 'a>(model: &'m Model<'a>) -> Option<&'m Link<'a>> {
     links.min_by_key(|own| {
         (!names::is_membership_table(&own.table.name.name), model.is_root(own.table))
     })
+}
+
+pub(super) fn has_no_tenant(attempt: &mut Attempt, row: RowId) -> Formula {
+    let machine = &mut attempt.machine;
+    let key = machine.model.key(machine.rows[row].table);
+    let key = key.map(|column| machine.world().cell(row, column));
+    key.map_or(Formula::FALSE, |key| machine.algebra.is_null(&key))
 }
 
 /// That the session has a context, its user is a member, and each row is an ordinary one of no other tenant.
@@ -52,6 +59,7 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
             goals.push(attempt.machine.algebra.implies(is_own, spells));
         }
     }
+    goals.extend(own_personal_rows(attempt));
     goals.extend(own_parents(attempt));
     goals.extend(plain_update(attempt));
     // A policy that admits too much needs no membership, but its remedy will.
@@ -63,6 +71,20 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
             attempt.machine.world().spells_user(row, link.column),
         ]);
         goals.push(attempt.machine.world().whose(row).own);
+    }
+    goals
+}
+
+/// That a personal row of the session's holds the very user that the session brings.
+fn own_personal_rows(attempt: &mut Attempt) -> Vec<Formula> {
+    let (model, mut goals) = (attempt.machine.model, Vec::new());
+    for row in 0..attempt.machine.rows.len() {
+        let holders = model.holders(attempt.machine.rows[row].table);
+        let Some(user) = holders.and_then(|own| own.users.first()) else { continue };
+        let both = [has_no_tenant(attempt, row), attempt.machine.world().whose(row).own];
+        let spells = attempt.machine.world().spells_user(row, user);
+        let is_personal = attempt.machine.algebra.and(both);
+        goals.push(attempt.machine.algebra.implies(is_personal, spells));
     }
     goals
 }

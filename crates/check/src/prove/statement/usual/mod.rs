@@ -5,7 +5,7 @@ mod kept;
 
 use itertools::Itertools;
 
-use self::home::{at_home, membership};
+use self::home::{at_home, has_no_tenant, membership};
 pub(crate) use self::kept::Kept;
 use super::{
     Attempt, Entry, Harm, meant,
@@ -178,6 +178,10 @@ impl<'a> Survey<'_, 'a> {
         let (model, home, bound) = (self.model, at_home(attempt), attempt.machine.session.bound);
         let (table, whose) = (attempt.machine.rows[row].table, attempt.machine.world().whose(row));
         let (at, with) = ((effect, row), |goals: &[Formula]| [&home[..], goals].concat());
+        let new = if let Action::Write { new, .. } = effect.action { new } else { None };
+        let keyless = [row].into_iter().chain(new).map(|own| has_no_tenant(attempt, own));
+        let keyless = keyless.collect_vec();
+        let ours = keyless.iter().map(|own| !*own).chain([whose.own]).collect_vec();
         match (model.ownership(table), &effect.action) {
             (_, Action::Write { old: None, .. }) if model.is_root(table) => {
                 self.add(attempt, at, &[bound], "a new tenant's row");
@@ -187,19 +191,26 @@ impl<'a> Survey<'_, 'a> {
             }
             (_, Action::Write { new: Some(new), .. }) => {
                 let stays = attempt.machine.world().whose(*new).own;
-                self.add(attempt, at, &with(&[whose.own, stays]), "its own rows");
+                self.add(attempt, at, &with(&[&ours[..], &[stays]].concat()), "its own rows");
             }
-            _ => self.add(attempt, at, &with(&[whose.own]), "its own rows"),
+            _ => self.add(attempt, at, &with(&ours), "its own rows"),
         }
         // A row with no tenant may still be its user's.
-        if let Some(link) = model.links_in(table).next().filter(|_| model.key(table).is_some()) {
-            let mut goals = vec![bound, attempt.machine.premises.users_stay_home];
-            let new = if let Action::Write { new, .. } = effect.action { new } else { None };
+        let users = model.holders(table).map(|own| own.users.clone());
+        let users =
+            users.unwrap_or_else(|| model.links_in(table).take(1).map(|own| own.column).collect());
+        let links = model.links_in(table).filter(|link| users.contains(&link.column));
+        for link in links.filter(|_| model.key(table).is_some()) {
+            let mut goals =
+                [&keyless[..], &[bound, attempt.machine.premises.users_stay_home]].concat();
             for own in [row].into_iter().chain(new) {
-                let mut world = attempt.machine.world();
-                goals.extend([world.whose(own).unassigned, world.spells_user(own, link.column)]);
+                goals.push(attempt.machine.world().spells_user(own, link.column));
                 goals.push(attempt.names_user((own, link)));
             }
+            self.add(attempt, at, &goals, "its own rows that have no tenant");
+        }
+        if model.holders(table).is_some_and(|own| !own.parents.is_empty()) {
+            let goals = with(&[&keyless[..], &[whose.own]].concat());
             self.add(attempt, at, &goals, "its own rows that have no tenant");
         }
         if matches!(
