@@ -97,6 +97,7 @@ impl Planner<'_, '_> {
         let key = self.model.key(table).and_then(|key| table.column(key));
         let key =
             key.filter(|_| !self.model.is_link(table) && self.may_cross(table, Command::Select));
+        let key = key.filter(|_| self.model.holders(table).is_none());
         if let Some(key) = key.filter(|key| !key.not_null && self.shared_rows(table, "").is_empty())
         {
             let query = format!("SELECT * FROM {name} WHERE {} IS NULL;", ident(&key.name));

@@ -37,7 +37,11 @@ impl<'s, 'a> Planner<'s, 'a> {
 
     /// The context's value, comparable with `column`. Absent and empty are both NULL.
     fn value(self, table: &Relation, column: &str) -> Result<String, String> {
-        let text = match &self.context()?.input {
+        self.value_of(self.context()?, table, column)
+    }
+
+    fn value_of(self, context: &Context, table: &Relation, column: &str) -> Result<String, String> {
+        let text = match &context.input {
             Input::CurrentUser => return Ok("current_user".into()),
             input if self.schema.is_supabase && *input == Input::setting(CLAIMS, &["sub"]) => {
                 let cast =
@@ -118,6 +122,8 @@ impl<'s, 'a> Planner<'s, 'a> {
                 link.table.name
             ));
         }
+        let context =
+            self.model.contexts.iter().find(|own| own.indirect).unwrap_or(self.context()?);
         let session = self.model.links.iter().find_map(|link| Some((link, link.yields?)));
         Ok(match session {
             Some((link, user)) if link.table.name != table.name => format!(
@@ -126,7 +132,7 @@ impl<'s, 'a> Planner<'s, 'a> {
                 ident(user),
                 link.table.name,
                 ident(link.column),
-                self.value(link.table, link.column)?
+                self.value_of(context, link.table, link.column)?
             ),
             Some(_) => {
                 let name = &table.name;
@@ -134,7 +140,7 @@ impl<'s, 'a> Planner<'s, 'a> {
                     "only its author can say who may see or issue the sessions in {name}"
                 ));
             }
-            None => format!("{row}{} = {}", ident(column), self.value(table, column)?),
+            None => format!("{row}{} = {}", ident(column), self.value_of(context, table, column)?),
         })
     }
 
@@ -215,12 +221,10 @@ impl<'s, 'a> Planner<'s, 'a> {
                 // A row with no tenant may still be its user's.
                 let optional =
                     columns.iter().find(|own| table.column(own).is_some_and(|own| !own.not_null));
-                let link = self.model.links_in(table).find(|link| link.yields.is_none());
-                if let Some((key, link)) =
-                    optional.zip(link).filter(|_| self.context().is_ok_and(|own| own.indirect))
-                {
-                    let user = self.is_own_user(table, &row, link.column)?;
-                    tests.push(format!("({row}{} IS NULL AND {user})", ident(key)));
+                if let Some(key) = optional {
+                    let ways = self.is_own_without_tenant(table, &row, lookup, depth)?.into_iter();
+                    tests
+                        .extend(ways.map(|own| format!("({row}{} IS NULL AND {own})", ident(key))));
                 }
                 Ok(either(tests))
             }
@@ -257,6 +261,25 @@ impl<'s, 'a> Planner<'s, 'a> {
                 Err(format!("nothing ties the rows of {} to a tenant", table.name))
             }
         }
+    }
+
+    /// The ways in which a row with a NULL key is the session's user's.
+    fn is_own_without_tenant(
+        self,
+        table: &Relation,
+        row: &str,
+        lookup: Lookup,
+        depth: usize,
+    ) -> Result<Vec<String>, String> {
+        let Some(holders) = self.model.holders(table) else {
+            let link = self.model.links_in(table).find(|link| link.yields.is_none());
+            let link = link.filter(|_| self.context().is_ok_and(|own| own.indirect));
+            return link.iter().map(|link| self.is_own_user(table, row, link.column)).collect();
+        };
+        let users = holders.users.iter().map(|column| self.is_own_user(table, row, column));
+        let parents =
+            holders.parents.iter().map(|key| self.has_own_parent(table, key, lookup, depth, false));
+        users.chain(parents).collect()
     }
 
     /// That the row which `key` refers to is the session's, or with `or_shared` everybody's.
@@ -311,9 +334,19 @@ impl<'s, 'a> Planner<'s, 'a> {
         let names_value = texts.iter().any(|text| text.contains(&value))
             || table.checks.iter().any(|check| check.expression.contains(&format!("= {value}")));
         let names_null = texts.iter().any(|text| text.contains(&format!("({column} IS NULL)")));
+        // Beside personal rows, only one that names nobody is everybody's.
+        let mut unset = vec![key];
+        if let Some(holders) = self.model.holders(table) {
+            unset.extend(&holders.users);
+            unset.extend(holders.parents.iter().flat_map(|own| &own.columns).map(String::as_str));
+        }
+        let is_possible =
+            unset.iter().all(|name| table.column(name).is_some_and(|own| !own.not_null));
+        let is_unset =
+            unset.iter().map(|name| format!("{row}{} IS NULL", ident(name))).join(" AND ");
         let tests = [
             (names_value, format!("{row}{column} = {value}")),
-            (names_null, format!("{row}{column} IS NULL")),
+            (names_null && is_possible, is_unset),
         ];
         tests.into_iter().filter_map(|(named, test)| named.then_some(test)).collect()
     }

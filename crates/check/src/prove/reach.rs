@@ -105,13 +105,11 @@ fn still_admits<'a>(
     } else {
         Formula::TRUE
     };
-    let own = match new.model.ownership(new.relation) {
-        Ownership::PerUser(user) => {
-            let spells = machine.world().spells_user(row, user);
-            machine.algebra.and([own, spells])
-        }
-        _ => own,
+    let spells = match new.model.ownership(new.relation) {
+        Ownership::PerUser(user) => machine.world().spells_user(row, user),
+        _ => machine.world().spells_holder(row),
     };
+    let own = machine.algebra.and([own, spells]);
     let admitted = machine.admits(new.relation, command, clause, &record);
     let (called, consulted) =
         (std::mem::take(&mut machine.called), std::mem::take(&mut machine.consulted));

@@ -310,23 +310,19 @@ async fn what_only_a_setting_opens_is_asked_about_as_that_setting() {
 
 #[tokio::test]
 async fn a_function_that_lists_templates() {
-    let schema = |name: &str| {
+    let schema = |test: &str| {
         notes()
             + &format!(
                 "alter table notes add is_template boolean;
-                create function {name}() returns setof text {}
-                    as 'select body from public.notes where is_template';",
+                create function some_notes() returns setof text {}
+                    as 'select body from public.notes where {test}';",
                 DEFINER.replace("''", "pg_catalog, pg_temp")
             )
     };
     let faults = ["create policy p on notes for select using (is_template)"];
-    assert_asked(
-        &schema("note_templates"),
-        r#"public_results = ["public.note_templates"]"#,
-        &faults,
-    )
-    .await;
-    assert_plain(&schema("some_notes")).await;
+    assert_asked(&schema("is_template"), r#"public_results = ["public.some_notes"]"#, &faults)
+        .await;
+    assert_plain(&schema("body is not null")).await;
 }
 
 #[tokio::test]

@@ -265,5 +265,15 @@ async fn a_table_with_personal_rows_is_fixed_and_keeps_them() {
     ] {
         let fix = fix(&format!("{TEAMS}{BOARDS}{fault}"), Options::default(), None).await;
         assert_eq!(fix.report.verdict, Verdict::Isolated, "{fault}\n{:?}", fix.left);
+        assert!(fix.sql().contains("team_id IS NULL AND"), "{}", fix.sql());
     }
+    let schema = format!(
+        "{} alter table notes alter tenant_id drop not null, add user_id text not null;
+        create policy mine on notes using (tenant_id is null and user_id = nullif(current_setting('app.user_id', true), ''));
+        create policy oops on notes for select using (true);",
+        tables(&["notes"], &format!("tenant_id = {TENANT}"))
+    );
+    let fix = fix(&schema, Options::default(), None).await;
+    assert_eq!(fix.report.verdict, Verdict::Isolated, "{:?}", fix.left);
+    assert!(fix.sql().contains("'app.user_id'"), "{}", fix.sql());
 }

@@ -463,13 +463,6 @@ impl<'a> Examination<'_, 'a> {
             }
             _ => {}
         }
-        // A guard lets NULL pass where its look-up finds nothing, but the witness may store that row.
-        let missed = attempt.machine.world().missed_values(example);
-        if !missed.is_empty()
-            && let Some(found) = attempt.machine.spare_example(&[goals, &missed].concat())
-        {
-            all.push(Builder::new(attempt, &found).showing(harm));
-        }
         // The row may show only in what it does to one of the tenant's own.
         if matches!(harm, Harm::Read(_) | Harm::Fault(_)) {
             let goals = [goals, &[attempt.answers()]].concat();

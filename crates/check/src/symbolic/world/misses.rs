@@ -65,8 +65,10 @@ impl<'a> World<'_, 'a> {
                 continue;
             }
             let without = self.algebra.substitute(condition, &(flag..flag), &[(flag, Term::FALSE)]);
+            let needs_inner = self.needs_any(outer, &around, exists);
             for inner in &finding {
                 let mut goals = vec![condition, !without, outer.found, inner.found];
+                goals.push(needs_inner);
                 // A search for a value may find one of the tenant's own as well, and give another.
                 if alone && !inner.gives_value {
                     let found = self.algebra.flag();
@@ -84,10 +86,28 @@ impl<'a> World<'_, 'a> {
         all
     }
 
-    /// The look-ups of a value that find nothing in `example`, each as the goal that it does.
-    pub(crate) fn missed_values(&self, example: &Example) -> Vec<Formula> {
-        let searches = self.facts.searches.iter().filter(|own| own.gives_value);
-        searches.map(|own| own.found).filter(|found| example.holds(!*found)).collect()
+    /// When what `outer` finds may depend on the row whose flag is `exists`, through the `searches` that it tests.
+    fn needs_any(&mut self, outer: &Search, searches: &[Search], exists: Term) -> Formula {
+        let terms = self.algebra.terms_of([outer.when]);
+        let flag = |own: &Search| self.algebra.flag_variable(own.found);
+        let tested = searches.iter().filter(|own| terms.contains(&flag(own))).collect_vec();
+        if tested.is_empty() || outer.gives_value || terms.contains(&exists) {
+            return Formula::TRUE;
+        }
+        let missed = tested.iter().map(|own| (flag(own), Term::FALSE)).collect_vec();
+        let without = self.algebra.substitute(outer.when, &(exists..exists), &missed);
+        let mut ways = Vec::new();
+        for inner in tested {
+            let needs = self.needs_any(inner, searches, exists);
+            ways.push(self.algebra.and([!without, inner.found, needs]));
+            // The row may be why a search between the two finds nothing.
+            if !self.algebra.terms_of([inner.when]).contains(&exists) {
+                let hit = [(self.algebra.flag_variable(inner.found), Term::TRUE)];
+                let with = self.algebra.substitute(outer.when, &(exists..exists), &hit);
+                ways.push(self.algebra.and([!inner.found, !with]));
+            }
+        }
+        self.algebra.or(ways)
     }
 
     /// A search that found nothing would have found any of the example's rows that match it.

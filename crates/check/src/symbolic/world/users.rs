@@ -60,6 +60,17 @@ impl<'a> World<'_, 'a> {
         }
     }
 
+    /// That the row, if it is personal and the session's, holds the very value that the session brings.
+    pub(crate) fn spells_holder(&mut self, row: RowId) -> Formula {
+        let (model, table) = (self.model, self.rows[row].table);
+        let holders = model.holders(table).filter(|own| !own.users.is_empty());
+        let Some((holders, key)) = holders.zip(model.key(table)) else { return Formula::TRUE };
+        let key = self.cell(row, key);
+        let mut ways = vec![!self.algebra.is_null(&key), !self.whose(row).own];
+        ways.extend(holders.users.iter().map(|user| self.spells_user(row, user)));
+        self.algebra.or(ways)
+    }
+
     fn state_users(&mut self, id: RowId, column: &Column, link: Option<&Link>) {
         let (row, model, premises) = (self.rows[id].clone(), self.model, self.premises);
         let (value, whose) = (self.cell(id, &column.name), self.whose(id));

@@ -59,7 +59,8 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
             goals.push(attempt.machine.algebra.implies(is_own, spells));
         }
     }
-    goals.extend(own_personal_rows(attempt));
+    let rows = 0..attempt.machine.rows.len();
+    goals.extend(rows.map(|row| attempt.machine.world().spells_holder(row)));
     goals.extend(own_parents(attempt));
     goals.extend(plain_update(attempt));
     // A policy that admits too much needs no membership, but its remedy will.
@@ -71,20 +72,6 @@ pub(super) fn at_home(attempt: &mut Attempt) -> Vec<Formula> {
             attempt.machine.world().spells_user(row, link.column),
         ]);
         goals.push(attempt.machine.world().whose(row).own);
-    }
-    goals
-}
-
-/// That a personal row of the session's holds the very user that the session brings.
-fn own_personal_rows(attempt: &mut Attempt) -> Vec<Formula> {
-    let (model, mut goals) = (attempt.machine.model, Vec::new());
-    for row in 0..attempt.machine.rows.len() {
-        let holders = model.holders(attempt.machine.rows[row].table);
-        let Some(user) = holders.and_then(|own| own.users.first()) else { continue };
-        let both = [has_no_tenant(attempt, row), attempt.machine.world().whose(row).own];
-        let spells = attempt.machine.world().spells_user(row, user);
-        let is_personal = attempt.machine.algebra.and(both);
-        goals.push(attempt.machine.algebra.implies(is_personal, spells));
     }
     goals
 }
