@@ -109,7 +109,11 @@ fn still_admits<'a>(
         Ownership::PerUser(user) => machine.world().spells_user(row, user),
         _ => machine.world().spells_holder(row),
     };
-    let own = machine.algebra.and([own, spells]);
+    // Personal rows take the user, and the others the tenant.
+    let needed = new.model.holders(new.relation).map(|_| machine.session.identities.clone());
+    let brought = needed.into_iter().flatten().map(|(term, _)| machine.brings(term));
+    let own = brought.chain([own, spells]).collect::<Vec<_>>();
+    let own = machine.algebra.and(own);
     let admitted = machine.admits(new.relation, command, clause, &record);
     let (called, consulted) =
         (std::mem::take(&mut machine.called), std::mem::take(&mut machine.consulted));
