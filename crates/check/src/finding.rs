@@ -292,6 +292,9 @@ pub struct Finding {
     /// The tables whose rows it reaches, likewise.
     #[serde(skip)]
     pub(crate) tables: BTreeSet<String>,
+    /// The ways in which the policy at fault admits a row, likewise.
+    #[serde(skip)]
+    pub(crate) conditions: BTreeSet<String>,
     /// The cause that it may share with other findings.
     #[serde(skip)]
     pub(crate) root: Option<Root>,
@@ -330,6 +333,7 @@ impl Finding {
             deed: String::new(),
             actions: BTreeSet::new(),
             tables: BTreeSet::new(),
+            conditions: BTreeSet::new(),
             root: None,
             object: object.to_string(),
             part: None,

@@ -146,10 +146,7 @@ pub enum Topic {
 impl Topic {
     /// Whether it is part of the model, so that every proof rests on it.
     fn shapes_model(self) -> bool {
-        matches!(
-            self,
-            Self::SharedKeys | Self::StaffRoles | Self::OrdinaryRoles | Self::Memberships
-        )
+        matches!(self, Self::StaffRoles | Self::OrdinaryRoles)
     }
 
     /// Subjects with the same result share one question. A whole table is asked about apart from

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Access, Context, Options,
-    catalog::{AUTH_ROLE, Name, Schema, Service},
+    catalog::{AUTH_ROLE, Column, Name, Schema, Service},
     finding::Reason,
     options::{HEADERS, Input},
     program::Program,
@@ -195,8 +195,12 @@ pub(crate) fn infer<'a>(
         model.reasons.extend(others.map(|roles| reason("left out", some_of(roles), why)));
     }
     for link in &mut model.links {
-        let name = link.table.name.to_string();
-        link.is_share &= !model.answers.has(&(Topic::Memberships, name));
+        link.is_share &= !model.answers.rely_on(Topic::Memberships, &link.table.name);
+    }
+    for key in model.answers.subjects(Topic::SharedKeys) {
+        if model.key_columns.iter().any(|column| can_hold(column, key)) {
+            model.answers.rely_on(Topic::SharedKeys, key);
+        }
     }
     model.personal = super::personal::find(schema, &model);
     model.reasons.extend(super::personal::reason(&model));
@@ -224,6 +228,14 @@ pub(crate) fn infer<'a>(
     model.published = super::published::find(schema, &model);
     model.sign_in = super::sign_in::find(schema, &model);
     Ok(model)
+}
+
+fn can_hold(column: &Column, text: &str) -> bool {
+    match &*column.sql_type {
+        "uuid" => uuid::Uuid::try_parse(text).is_ok(),
+        "smallint" | "integer" | "bigint" => text.parse::<i64>().is_ok(),
+        _ => true,
+    }
 }
 
 /// An account is its user's, and so is what Supabase Auth keeps about it.

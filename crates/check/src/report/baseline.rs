@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Acceptance, Class, Finding, Report, Severity};
+use crate::{Acceptance, Class, Finding, Report, Severity, catalog::Schema, program::clauses};
 
 const VERSION: u32 = 1;
 
@@ -37,6 +37,9 @@ struct Known {
     /// The tables that it reaches, likewise.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     tables: BTreeSet<String>,
+    /// The ways in which the policy at fault admits a row, likewise.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    conditions: BTreeSet<String>,
 }
 
 impl Known {
@@ -51,6 +54,7 @@ impl Known {
             severity: finding.severity,
             actions: finding.actions.clone(),
             tables: finding.tables.clone(),
+            conditions: finding.conditions.clone(),
         }
     }
 
@@ -64,7 +68,19 @@ impl Known {
             && self.severity.zip(found.severity).is_none_or(|(was, is)| was <= is)
             && (self.actions.is_empty() || found.actions.is_subset(&self.actions))
             && (self.tables.is_empty() || found.tables.is_subset(&self.tables))
+            && (self.conditions.is_empty() || found.conditions.is_subset(&self.conditions))
             && found.affects.is_subset(&self.affects)
+    }
+}
+
+/// Gives each leak through a policy that policy's conditions, since a wider one leaks more rows.
+pub(super) fn note_conditions(schema: &Schema, findings: &mut [Finding]) {
+    for finding in findings.iter_mut().filter(|own| own.class == Class::Leak) {
+        let policies = schema.reported(&finding.object).into_iter().flat_map(|own| &own.policies);
+        let policies = policies.filter(|own| Some(&own.name) == finding.part.as_ref());
+        let tests = policies.flat_map(|own| own.using.iter().chain(&own.check));
+        let ways = tests.flat_map(|sql| clauses::alternatives(sql));
+        finding.conditions = ways.filter_map(|sql| clauses::expression(&sql)).collect();
     }
 }
 

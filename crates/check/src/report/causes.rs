@@ -102,6 +102,16 @@ fn trace_to_helpers<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
     let helpers = helpers.collect_vec();
     let functions = schema.catalog.functions.iter();
     let helpers = functions.filter(|own| helpers.contains(&own.name.to_string())).collect_vec();
+    let borrows =
+        |own: &&mut Finding| own.rule == Rule::MembershipCrossesTenants && own.root.is_none();
+    for finding in findings.iter_mut().filter(borrows) {
+        let Some(table) = schema.reported(&finding.object) else { continue };
+        let tests = table.policies.iter().flat_map(|own| own.using.iter().chain(&own.check));
+        let only =
+            tests.map(|sql| plain_test(schema, model, table, sql).flatten()).all_equal_value();
+        let only = only.ok().flatten().filter(|name| helpers.iter().any(|own| own.name == **name));
+        finding.root = only.map(|name| Root::Helper(name.to_string()));
+    }
     for finding in findings.iter_mut().filter(|own| !own.is_takeover && !own.writes()) {
         let (Some(Root::Policy(..) | Root::Test(_)), Some(table), Some(policy)) =
             (&finding.root, schema.reported(&finding.object), &finding.part)

@@ -54,6 +54,7 @@ pub(crate) fn assemble(
     report.questions = questions::ask(&mut report.findings);
     causes::trace(schema, model, &mut report.findings);
     advice::add(schema, model, &mut report.findings);
+    baseline::note_conditions(schema, &mut report.findings);
     report.each = std::mem::take(&mut report.findings);
     report.join_causes();
     Ok(report)

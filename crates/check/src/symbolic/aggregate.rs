@@ -9,6 +9,7 @@ use pg_query::{
 
 use super::{
     Machine,
+    effects::Mark,
     types::Type,
     value::{Bag, Datum, Value},
 };
@@ -16,9 +17,13 @@ use crate::{logic::Formula, program::builtins};
 
 /// The state of a select list as far as aggregates go.
 pub(super) struct Grouping {
-    /// When the row that stands for the input exists. The first aggregate to use it takes it, since
-    /// a second could need another row.
-    pub input: Option<Formula>,
+    /// Where the query began.
+    pub start: Mark,
+    /// When the row that stands for the input exists.
+    pub input: Formula,
+    /// Whether that row can stand for an aggregate's result. The first takes it, since a second
+    /// could need another row.
+    pub is_free: bool,
     pub aggregated: bool,
     pub windowed: bool,
     /// Whether some window spans all rows, so that no condition can be moved below it.
@@ -71,13 +76,34 @@ impl Machine<'_> {
         }
     }
 
+    fn reads_members(&self, start: Mark) -> bool {
+        self.rows[start.rows..].iter().any(|row| self.model.is_link(row.table))
+    }
+
+    /// As `some_row`, and noted as a search where a membership may be what it finds.
+    fn some_input(&mut self, start: Mark, when: Formula) -> Formula {
+        let some = self.some_row(when);
+        if some != Formula::FALSE && self.reads_members(start) {
+            let span = self.world().span_since(start);
+            self.world().note_search(span, some, when);
+            self.facts.searches.last_mut().into_iter().for_each(|own| own.gives_value = true);
+        }
+        some
+    }
+
+    /// The array of what the query begun at `start` gives.
+    pub(super) fn bag(&mut self, start: Mark, when: Formula, element: Value) -> Bag {
+        let members = self.reads_members(start).then(|| self.world().span_since(start));
+        Bag { when, element, members, spent: Cell::new(false) }
+    }
+
     pub(super) fn aggregate(&mut self, name: &str, call: &FuncCall) -> Value {
         let arguments = self.eval_all(&call.args);
         self.eval_keys(&call.agg_order);
         call.over.iter().for_each(|window| self.window(window));
         let filter = self.condition(call.agg_filter.as_deref());
         let what = format!("the result of `{name}`");
-        let input = self.level().grouping.as_mut().and_then(|grouping| {
+        let input = self.level().grouping.as_mut().map(|grouping| {
             *(if call.over.is_some() {
                 &mut grouping.windowed
             } else {
@@ -85,9 +111,18 @@ impl Machine<'_> {
             }) = true;
             let exact = call.over.is_none()
                 && matches!(name, "array_agg" | "bool_or" | "count" | "max" | "min");
-            grouping.input.take_if(|_| exact)
+            (grouping.start, grouping.input, exact && std::mem::take(&mut grouping.is_free))
         });
-        let Some(input) = input else { return self.algebra.opaque(&what, Type::unknown()) };
+        let Some((start, input, true)) = input else {
+            let result = self.algebra.opaque(&what, Type::unknown());
+            let Some((start, input, _)) = input.filter(|own| self.reads_members(own.0)) else {
+                return result;
+            };
+            // The result is unknown, but a proof must see that a membership bears on it.
+            let (some, other) =
+                (self.some_input(start, input), self.algebra.opaque(&what, Type::unknown()));
+            return self.algebra.either(some, &result, &other);
+        };
         let argument =
             arguments.into_iter().next().unwrap_or_else(|| Value::boolean(Formula::TRUE));
 
@@ -95,7 +130,7 @@ impl Machine<'_> {
             let ty = argument.ty.clone().array();
             let when = self.algebra.and([input, filter]);
             let some = self.some_row(when);
-            let bag = Bag { when, element: argument, spent: Cell::new(false) };
+            let bag = self.bag(start, when, argument);
             return self.algebra.either(
                 some,
                 &Value::new(Datum::Bag(Rc::new(bag)), ty),
@@ -108,7 +143,7 @@ impl Machine<'_> {
             self.algebra.is_present(&argument)
         };
         let contributes = self.algebra.and([input, filter, counts]);
-        let some = self.some_row(contributes);
+        let some = self.some_input(start, contributes);
         match name {
             "bool_or" => {
                 let no = self.algebra.is_false(&argument);

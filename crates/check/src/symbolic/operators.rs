@@ -5,6 +5,7 @@ use super::{
     types::{Kind, Type},
     value::{Datum, Value},
 };
+use crate::logic::Formula;
 use crate::symbolic::Cases;
 
 impl Machine<'_> {
@@ -62,6 +63,10 @@ impl Machine<'_> {
                 machine.algebra.any(&results)
             }
             _ => {
+                let members = match datum {
+                    Datum::Bag(bag) if !bag.spent.get() => bag.members.clone(),
+                    _ => None,
+                };
                 let (when, element) = machine.algebra.element_of(datum, &array.ty);
                 let result = test(machine, &element);
                 let (yes, no) =
@@ -69,6 +74,9 @@ impl Machine<'_> {
                 let (matched, undecided) =
                     (machine.algebra.and([when, yes]), machine.algebra.and([when, !yes, !no]));
                 let (found, saw_null) = (machine.some_row(matched), machine.some_row(undecided));
+                if let Some(span) = members.filter(|_| found != Formula::FALSE) {
+                    machine.world().note_search(span, found, matched);
+                }
                 machine.algebra.searched(found, saw_null)
             }
         })

@@ -1,6 +1,6 @@
 //! Queries and subqueries, each as one row that stands for any row of its result.
 
-use std::{cell::Cell, rc::Rc};
+use std::rc::Rc;
 
 use pg_query::{
     NodeEnum,
@@ -13,7 +13,7 @@ use super::{
     effects::Mark,
     parse::{self, each},
     types::Type,
-    value::{Bag, Datum, Record, Value},
+    value::{Datum, Record, Value},
 };
 use crate::logic::Formula;
 
@@ -228,7 +228,9 @@ impl Machine<'_> {
             self.filtered(mark, Formula::TRUE, &select.from_clause, select.where_clause.as_deref());
         let grouped = !select.group_clause.is_empty();
         self.level().grouping = Some(Grouping {
-            input: Some(input).filter(|_| !grouped),
+            start: mark,
+            input,
+            is_free: !grouped,
             aggregated: select.having_clause.is_some(),
             windowed: false,
             has_whole_window: false,
@@ -337,7 +339,8 @@ impl Machine<'_> {
         let range = mark.terms..self.algebra.mark();
         let found = if self.algebra.mentions(when, &range) {
             let flag = self.some_row(when);
-            self.world().note_search(mark, flag, when);
+            let span = self.world().span_since(mark);
+            self.world().note_search(span, flag, when);
             flag
         } else {
             when
@@ -393,10 +396,7 @@ impl Machine<'_> {
                 let element = self.first_column(&rows.record);
                 let ty = element.ty.clone().array();
                 self.loosen_reads(mark);
-                Value::new(
-                    Datum::Bag(Rc::new(Bag { when: rows.when, element, spent: Cell::new(false) })),
-                    ty,
-                )
+                Value::new(Datum::Bag(Rc::new(self.bag(mark, rows.when, element))), ty)
             }
             kind @ (SubLinkType::AnySublink | SubLinkType::AllSublink) => {
                 let every = kind == SubLinkType::AllSublink;

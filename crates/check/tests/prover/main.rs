@@ -22,6 +22,7 @@ mod projects;
 mod property;
 mod questions;
 mod ranking;
+mod ranks;
 mod refactoring;
 mod references;
 mod rollbacks;

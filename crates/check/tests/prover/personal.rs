@@ -110,28 +110,6 @@ async fn a_child_with_a_key_of_its_own_is_personal_with_its_parent() {
 }
 
 #[tokio::test]
-async fn a_rank_in_another_tenant_counts_however_deep_the_look_up() {
-    let schema =
-        format!("{TEAMS}{BOARDS} alter table seats add is_admin boolean not null default false;");
-    let is_admin = "exists (select from seats s where s.user_id = auth.uid() and s.is_admin)";
-    for test in [
-        format!("exists (select from lists l where l.id = list_id and {is_admin})"),
-        format!(
-            "exists (select from lists l where l.id = list_id and exists (select from boards b where b.id = l.board_id and {is_admin}))"
-        ),
-        format!(
-            "exists (select from lists l where l.id = list_id and not exists (select from boards b where b.id = l.board_id and not {is_admin}))"
-        ),
-    ] {
-        let report = plain(&format!(
-            "{schema} create policy admins on cards as restrictive for delete to authenticated using ({test})"
-        ))
-        .await;
-        assert_ne!(report.verdict, Verdict::Isolated, "{test}");
-    }
-}
-
-#[tokio::test]
 async fn a_row_is_not_made_personal_for_a_stranger_nor_found_by_a_clash() {
     let schema = format!(
         "{TEAMS}{NOTES} create policy new on notes for insert to authenticated

@@ -306,3 +306,22 @@ async fn a_name_cannot_end_the_quotes_of_a_witness() {
     assert!(report.findings[0].message.contains("SQL of its own"), "{:?}", report.findings[0]);
     assert!(report.findings[0].witness.as_ref().unwrap().confirmed);
 }
+
+#[tokio::test]
+async fn a_key_or_membership_that_the_schema_cannot_have_is_stale() {
+    let declared = answers(
+        "version = 1\n[[declare]]\nshared_keys = ['0']\nmemberships = ['public.pages', 'public.seats']\nreason = 'Meant.'",
+    );
+    let stale = check(TEAMS, &declared).await.unwrap().stale_declarations().join("\n");
+    assert!(stale.contains("of 0 in shared_keys") && stale.contains("public.pages"), "{stale}");
+    assert!(!stale.contains("public.seats"), "{stale}");
+}
+
+#[tokio::test]
+async fn a_move_is_blamed_on_the_policy_that_lets_the_row_arrive() {
+    let report = plain(&format!(
+        "{TEAMS} create policy wide on pages for update to authenticated using (false) with check (true)"
+    ))
+    .await;
+    assert_eq!(report.findings[0].part.as_deref(), Some("wide"), "{}", report.findings[0].message);
+}

@@ -277,3 +277,26 @@ async fn a_table_with_personal_rows_is_fixed_and_keeps_them() {
     assert_eq!(fix.report.verdict, Verdict::Isolated, "{:?}", fix.left);
     assert!(fix.sql().contains("'app.user_id'"), "{}", fix.sql());
 }
+
+#[tokio::test]
+async fn a_function_or_view_still_reaches_the_own_rows_that_policies_hide() {
+    let definer = "language sql security definer set search_path = public, pg_temp";
+    let notes = tables(&["notes"], &format!("tenant_id = {TENANT} and body <> 'deleted'"));
+    for path in [
+        format!(
+            "create function restore(uuid) returns void {definer} as $$ update notes set body = '' where id = $1 $$"
+        ),
+        format!(
+            "create function discard(uuid) returns void {definer} as $$ update notes set body = 'deleted' where id = $1 $$"
+        ),
+        format!(
+            "create function history(text) returns setof notes {definer} as 'select * from notes where tenant_id = $1'"
+        ),
+        "create view everything as select * from notes; grant select on everything to app"
+            .to_owned(),
+    ] {
+        let fix = fix(&format!("{notes}{path}"), Options::default(), None).await;
+        assert_eq!(fix.report.verdict, Verdict::Isolated, "{path}\n{:?}", fix.left);
+        assert!(!fix.sql().to_lowercase().contains("invoker"), "{}", fix.sql());
+    }
+}

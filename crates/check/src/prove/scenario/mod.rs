@@ -354,6 +354,22 @@ impl<'m, 'a> Builder<'m, 'a> {
         self.seed_of.get(&class).copied().into_iter().collect()
     }
 
+    /// The row and the other tenants' rows of its table, since any one membership may give the rank.
+    pub(super) fn foreign_seeds_like(&mut self, row: RowId) -> Vec<SeedId> {
+        let rows = &self.values.machine.rows;
+        let mut alike = rows
+            .iter()
+            .positions(|own| own.table.name == rows[row].table.name && own.state == State::Stored)
+            .collect_vec();
+        alike.retain(|other| {
+            !self.seeds_of(*other).is_empty() && {
+                let foreign = self.values.machine.world().whose(*other).foreign;
+                *other == row || self.values.holds(foreign)
+            }
+        });
+        alike.into_iter().flat_map(|own| self.seeds_of(own)).unique().collect()
+    }
+
     /// A query for the rows that are like this one in `columns`, or in those that say whose it is.
     pub(super) fn observe(&mut self, row: RowId, columns: Option<&'a [String]>) -> Oracle {
         let table = self.values.machine.rows[row].table;

@@ -73,11 +73,10 @@ impl<'a> Builder<'_, 'a> {
             ))]);
         }
         let oracle = match *harm {
-            Harm::Read(row)
-            | Harm::Peek(row)
-            | Harm::Fault(row)
-            | Harm::Borrow(row)
-            | Harm::Clash(_, _, row) => Oracle::Reveals(self.seeds_of(row)),
+            Harm::Read(row) | Harm::Peek(row) | Harm::Fault(row) | Harm::Clash(_, _, row) => {
+                Oracle::Reveals(self.seeds_of(row))
+            }
+            Harm::Borrow(row) => Oracle::Reveals(self.foreign_seeds_like(row)),
             Harm::Change(row) | Harm::Plant(row) | Harm::Shared(row) => self.observe(row, None),
             Harm::Reference(row, key) => self.observe(row, Some(&key.columns)),
             Harm::Claim(row, path, tenant) => {

@@ -379,7 +379,8 @@ fn of_table(
                 Harm::Shared(_) => Rule::SharedRowWritable,
                 _ => Rule::PolicyAdmitsOtherTenant,
             };
-            let policy = example.and_then(|example| admitting_policy(attempt, table, example));
+            let policy =
+                example.and_then(|example| admitting_policy(attempt, table, harm, example));
             let how = match policy {
                 Some(policy) => format!("the policy {} allows it", ident(policy)),
                 None => format!("the policies for {} allow it", command_of(effect)),
@@ -393,11 +394,18 @@ fn of_table(
 fn admitting_policy<'a>(
     attempt: &Attempt<'a>,
     table: &Relation,
+    harm: &Harm,
     example: &Example,
 ) -> Option<&'a str> {
     let machine = &attempt.machine;
     let passed = machine.permits.iter().filter(|(holder, _, passes)| {
         holder.name == table.name && example.evaluate(&machine.algebra, *passes)
     });
-    passed.map(|(_, policy, _)| &*policy.name).next()
+    let mut passed = passed.map(|(_, policy, _)| policy);
+    // One policy may let the row be taken, and another let it arrive.
+    let policy = match harm {
+        Harm::Plant(_) => passed.rfind(|own| own.command != Some(Command::Select)),
+        _ => passed.next(),
+    };
+    policy.map(|own| &*own.name)
 }

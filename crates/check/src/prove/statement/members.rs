@@ -2,14 +2,14 @@
 
 use itertools::Itertools;
 
-use super::{Claim, Examination, Harm, blame::blame};
+use super::{Claim, Entry, Examination, Harm, blame::blame};
 use crate::{
     Rule, Severity, Topic,
-    catalog::Column,
+    catalog::{Column, Command},
     logic::{Answer, Formula},
-    model::{Link, names},
+    model::{Link, Ownership, names},
     sql::ident,
-    symbolic::{Action, Effect, Reading, RowId, State},
+    symbolic::{Action, Clause, Effect, Reading, RowId, State},
 };
 
 /// How many ties between a guest's row and the rest are cut before giving up.
@@ -70,10 +70,13 @@ impl<'a> Examination<'_, 'a> {
                 let behind = algebra.variables_behind(happens);
                 let exists =
                     |other: RowId| algebra.flag_variable(self.attempt.machine.rows[other].exists);
-                let members =
-                    members.into_iter().filter(|(other, _)| behind.contains(&exists(*other)));
-                let members = members.collect_vec();
-                self.second_membership(effect, (row, stays), happens, &members);
+                let bears = |(other, _): &(RowId, &Link)| behind.contains(&exists(*other));
+                let members = members.into_iter().filter(bears).collect_vec();
+                // A table of roles beside the members may give a rank, as a membership does.
+                let ranks = members.iter().copied().chain(shares.iter().copied().filter(bears));
+                let ranks = ranks.collect_vec();
+                self.second_membership(effect, (row, stays), happens, &ranks);
+                self.moves_with_rank(effect, happens, &members);
                 self.unread_state(row, happens, &members);
                 shares.into_iter().for_each(|share| self.guest(effect, row, share));
             }
@@ -123,6 +126,7 @@ impl<'a> Examination<'_, 'a> {
                 foreign,
                 mine,
                 !machine.premises.one_tenant,
+                if link.is_share { !machine.premises.no_guests } else { Formula::TRUE },
             ];
             if !machine.impossible(&goals) {
                 let goal = self.attempt.machine.algebra.and(goals);
@@ -141,6 +145,76 @@ impl<'a> Examination<'_, 'a> {
                     claim.deed.clone_from(&deed);
                 }
             }
+        }
+    }
+
+    /// A rank in one tenant must not let a user bring into another a row that they could not write there.
+    fn moves_with_rank(
+        &mut self,
+        effect: &Effect<'a>,
+        happens: Formula,
+        members: &[(RowId, &Link)],
+    ) {
+        let (schema, model, actor) = (self.prover.schema, self.prover.model, self.attempt.actor);
+        let (
+            Entry::Relation(table, Command::Update),
+            Action::Write { old: Some(old), new: Some(new) },
+        ) = (self.attempt.step.entry, &effect.action)
+        else {
+            return;
+        };
+        let (old, new) = (*old, *new);
+        let policies = schema.policies(actor.role, table, Command::Update);
+        let is_uneven = policies.iter().any(|own| own.check.is_some() && own.check != own.using);
+        if !is_uneven || effect.elevated || self.attempt.machine.rows[old].table.name != table.name
+        {
+            return;
+        }
+        let owners = match model.ownership(table) {
+            Ownership::Child(keys) => {
+                keys.iter().flat_map(|own| &own.columns).map(String::as_str).collect()
+            }
+            _ => Vec::from_iter(model.key(table)),
+        };
+        let machine = &mut self.attempt.machine;
+        let [mut moved, written] = [old, new].map(|row| (*machine.rows[row].values).clone());
+        for column in owners {
+            moved.set(column, machine.world().cell(new, column));
+        }
+        let may_insert = schema.reaches(actor.role, table, Command::Insert.privilege());
+        let ((edits, inserts), _) = machine.aside(|own| {
+            let edits = own.admits(table, Command::Update, Clause::Using, &moved);
+            (edits, own.admits(table, Command::Insert, Clause::Check, &written))
+        });
+        let inserts = machine.algebra.and([inserts, may_insert.into()]);
+        let crosses = [machine.world().whose(old).own, machine.world().whose(new).foreign];
+        let usual = [machine.premises.no_forgery, !machine.premises.one_tenant];
+        for &(other, link) in members.iter().filter(|(_, link)| allows_several(link)) {
+            let mine = self.attempt.names_user((other, link));
+            let machine = &mut self.attempt.machine;
+            let decisive = machine.world().decisive_searches(other, happens);
+            let theirs = [machine.algebra.or(decisive), machine.world().whose(other).foreign, mine];
+            let goal =
+                machine.algebra.and([&crosses[..], &usual, &theirs, &[!edits, !inserts]].concat());
+            if machine.impossible(&[goal]) {
+                continue;
+            }
+            let known = self.proof.suspicions.len();
+            self.decide(effect, Harm::Borrow(other), &[goal]);
+            let found = self.proof.suspicions[known..].iter_mut();
+            for claim in found.flat_map(|own| &mut own.candidates).map(|own| &mut own.claim) {
+                // A moved membership lets somebody in.
+                let severity =
+                    if model.is_link(table) { Severity::Critical } else { Severity::Medium };
+                (claim.severity, claim.action) = (severity, "move");
+                claim.deed = format!(
+                    "{actor} can use a rank in one tenant to move rows of {} into another, where that user may not write them",
+                    table.name
+                );
+                claim.cause =
+                    Some("the `WITH CHECK` for `UPDATE` asks less than its `USING`".into());
+            }
+            return;
         }
     }
 

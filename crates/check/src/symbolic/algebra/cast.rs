@@ -38,8 +38,8 @@ impl<'a> Algebra<'a> {
             }
             Datum::Bag(bag) if to.kind == Kind::Array => {
                 let element = algebra.cast(&bag.element, &to.element());
-                let bag =
-                    Bag { when: bag.when, element, spent: Cell::new(bag.spent.replace(true)) };
+                let (members, spent) = (bag.members.clone(), Cell::new(bag.spent.replace(true)));
+                let bag = Bag { when: bag.when, element, members, spent };
                 Value::new(Datum::Bag(Rc::new(bag)), to.clone())
             }
             Datum::Default => Value::new(Datum::Default, to.clone()),

@@ -30,11 +30,20 @@ pub(crate) enum Datum {
     Record(Rc<Record>),
 }
 
+/// The variables and the rows that one query brought in.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    pub variables: std::ops::Range<Term>,
+    pub rows: std::ops::Range<usize>,
+}
+
 /// An array made from a query's rows, as one element that stands for any of them.
 #[derive(Debug)]
 pub(crate) struct Bag {
     pub when: Formula,
     pub element: Value,
+    /// The query, if it reads memberships.
+    pub members: Option<Span>,
     /// One element can answer only one question: a second might be about another element.
     pub spent: Cell<bool>,
 }

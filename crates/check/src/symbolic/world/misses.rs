@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::World;
 use crate::{
     logic::{Example, Formula, Term},
-    symbolic::{RowId, State, effects::Mark, world::facts::Fact},
+    symbolic::{RowId, State, effects::Mark, value::Span, world::facts::Fact},
 };
 
 /// How many combinations of rows one failed search is held against.
@@ -27,8 +27,12 @@ pub(in crate::symbolic) struct Search {
 }
 
 impl<'a> World<'_, 'a> {
-    pub(in crate::symbolic) fn note_search(&mut self, mark: Mark, found: Formula, when: Formula) {
-        let (variables, rows) = (mark.terms..self.algebra.mark(), mark.rows..self.rows.len());
+    pub(in crate::symbolic) fn span_since(&self, mark: Mark) -> Span {
+        Span { variables: mark.terms..self.algebra.mark(), rows: mark.rows..self.rows.len() }
+    }
+
+    pub(in crate::symbolic) fn note_search(&mut self, span: Span, found: Formula, when: Formula) {
+        let Span { variables, rows } = span;
         self.facts.searches.push(Search {
             found,
             when,
@@ -59,6 +63,12 @@ impl<'a> World<'_, 'a> {
         let finding =
             around.iter().filter(|own| self.algebra.terms_of([own.when]).contains(&exists));
         let finding: Vec<_> = finding.collect();
+        // A statement may join the row itself, with no subquery.
+        if alone && asked.contains(&exists) {
+            let without =
+                self.algebra.substitute(condition, &(exists..exists), &[(exists, Term::FALSE)]);
+            all.push(self.algebra.and([condition, !without]));
+        }
         for outer in &around {
             let flag = self.algebra.flag_variable(outer.found);
             if !asked.contains(&flag) {

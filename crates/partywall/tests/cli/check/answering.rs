@@ -58,6 +58,7 @@ fn a_baseline_notices_a_known_leak_that_gets_worse() {
     for (known, worse) in [
         ("FOR INSERT WITH CHECK (true)", "USING (true)"),
         ("FOR SELECT USING (true)", "USING (true)"),
+        ("FOR DELETE USING (body IS NULL)", "FOR DELETE USING (true)"),
         ("FOR SELECT USING (body = 'published')", "FOR SELECT USING (true)"),
     ] {
         let project =

@@ -19,7 +19,7 @@ use crate::{
     model::{Model, Ownership, names, setting_and_value},
     program::parse,
     prove::scenario::Builder,
-    symbolic::{Action, Effect, Reading, RowId, Via},
+    symbolic::{Action, Clause, Effect, Reading, RowId, State, Via},
     witness::Scenario,
 };
 
@@ -96,6 +96,26 @@ fn main_effects<'a>(attempt: &Attempt<'a>) -> Vec<(Effect<'a>, RowId)> {
         (effect.fired_by.is_some(), !is_named, is_read, !machine.model.is_owned(table))
     });
     effects.take(if matches!(entry, Entry::Call(_)) { MAX_EFFECTS } else { 1 }).collect()
+}
+
+/// Each way in which the caller's own policies would refuse the effect, as they do a deleted row.
+fn past_policies<'a>(attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) -> Vec<Formula> {
+    let tests = match effect.action {
+        Action::Write { old: None, .. } => vec![(Command::Insert, Clause::Check, row)],
+        Action::Write { new: None, .. } => vec![(Command::Delete, Clause::Using, row)],
+        Action::Write { new: Some(new), .. } => {
+            vec![(Command::Update, Clause::Using, row), (Command::Update, Clause::Check, new)]
+        }
+        _ => Vec::new(),
+    };
+    let machine = &mut attempt.machine;
+    let is_stored = machine.rows[row].state == State::Stored;
+    let tests = tests.into_iter().chain(is_stored.then_some((Command::Select, Clause::Using, row)));
+    let refuses = |(command, clause, row): (Command, Clause, RowId)| {
+        let (table, values) = (machine.rows[row].table, machine.rows[row].values.clone());
+        !machine.aside(|own| own.admits(table, command, clause, &values)).0
+    };
+    tests.map(refuses).unique().collect()
 }
 
 impl<'a> Survey<'_, 'a> {
@@ -194,6 +214,12 @@ impl<'a> Survey<'_, 'a> {
                 self.add(attempt, at, &with(&[&ours[..], &[stays]].concat()), "its own rows");
             }
             _ => self.add(attempt, at, &with(&ours), "its own rows"),
+        }
+        if effect.elevated && table.row_security && model.is_owned(table) {
+            for hidden in past_policies(attempt, effect, row) {
+                let goals = with(&[&ours[..], &[hidden]].concat());
+                self.add(attempt, at, &goals, "its own rows that its policies hide");
+            }
         }
         // A row with no tenant may still be its user's.
         let users = model.holders(table).map(|own| own.users.clone());

@@ -1,0 +1,128 @@
+//! A user of two tenants must not use their rank in one in the other.
+
+use partywall_check::{Rule, Severity, TextStyle, Verdict};
+
+use crate::{
+    personal::BOARDS,
+    questions::{TEAMS, leaks, plain},
+};
+
+const RANKS: &str = "
+    alter table seats add rank text not null default 'member';
+    create table roles (team_id uuid not null references teams, user_id uuid not null references auth.users, rank text not null,
+        primary key (team_id, user_id, rank));
+    alter table roles enable row level security;
+    create policy see on roles for select to authenticated using (team_id in (select my_teams()));";
+
+/// `schema` leaks where `{same}` stands for `true`, and is isolated where it ties the look-up `r` to the page's team.
+async fn assert_needs_tie(schema: &str) {
+    let with = |same| format!("{TEAMS}{RANKS}{}", schema.replace("{same}", same));
+    let report = plain(&with("true")).await;
+    let text = report.to_text(TextStyle::default());
+    assert_eq!(leaks(&report), [(Severity::High, false)], "{schema}\n{text}");
+    assert_eq!(report.findings[0].rule, Rule::MembershipCrossesTenants, "{schema}\n{text}");
+    let report = plain(&with("r.team_id = pages.team_id")).await;
+    assert_eq!(
+        report.verdict,
+        Verdict::Isolated,
+        "{schema}\n{}",
+        report.to_text(TextStyle::default())
+    );
+}
+
+#[tokio::test]
+async fn a_rank_is_found_in_any_table_and_by_any_kind_of_look_up() {
+    let mine = "where r.user_id = auth.uid() and {same}";
+    for (command, test) in [
+        ("update", format!("exists (select from seats r {mine} and rank = 'admin')")),
+        ("select", format!("exists (select from roles r {mine} and rank = 'admin')")),
+        ("delete", format!("(select count(*) from seats r {mine} and rank = 'admin') > 0")),
+        ("delete", format!("(select bool_or(rank = 'admin') from seats r {mine})")),
+        ("delete", format!("(select min(rank) from seats r {mine}) = 'admin'")),
+        ("delete", format!("'admin' = any (array(select rank from seats r {mine}))")),
+        ("delete", format!("(select array_agg(rank) from seats r {mine}) @> array['admin']")),
+    ] {
+        let policy = format!(
+            "create policy admins on pages as restrictive for {command} to authenticated using ({test})"
+        );
+        assert_needs_tie(&policy).await;
+    }
+    assert_needs_tie(
+        "create function purge() returns setof uuid language sql security definer set search_path = '' as $$
+            delete from public.pages using public.seats r
+            where pages.team_id in (select public.my_teams()) and r.user_id = auth.uid() and rank = 'admin' and {same} returning pages.id $$",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_look_up_that_is_deep_or_not_followed_is_not_isolated() {
+    let is_admin = "exists (select from seats s where s.user_id = auth.uid() and rank = 'admin')";
+    let list = "select from lists l where l.id = list_id";
+    let board = "select from boards b where b.id = l.board_id";
+    for test in [
+        format!("exists ({list} and {is_admin})"),
+        format!("exists ({list} and exists ({board} and {is_admin}))"),
+        format!("exists ({list} and not exists ({board} and not {is_admin}))"),
+        "(select string_agg(rank, ',') from seats where user_id = auth.uid()) like '%admin%'"
+            .to_owned(),
+    ] {
+        let report = plain(&format!(
+            "{TEAMS}{BOARDS}{RANKS} create policy admins on cards as restrictive for delete to authenticated using ({test})"
+        ))
+        .await;
+        assert_ne!(report.verdict, Verdict::Isolated, "{test}");
+    }
+}
+
+#[tokio::test]
+async fn a_rank_in_one_tenant_moves_no_row_into_another() {
+    let is_admin = "create function is_admin(uuid) returns boolean language sql stable security definer set search_path = ''
+        as $$ select exists (select from public.seats where team_id = $1 and user_id = auth.uid() and rank = 'admin') $$;";
+    let (member, admin) = ("team_id in (select my_teams())", "is_admin(team_id)");
+    let edit = |table, check| {
+        format!(
+            "create policy edit on {table} for update to authenticated using ({admin}) with check ({check});"
+        )
+    };
+    let add = |check| {
+        format!(
+            "drop policy own on pages; create policy add on pages for insert to authenticated with check ({check});"
+        )
+    };
+    for (policies, severity) in [
+        (edit("seats", member), Some(Severity::Critical)),
+        (edit("pages", member) + &add(admin), Some(Severity::Medium)),
+        (edit("pages", member) + &add(member), None),
+        (edit("pages", "is_admin(team_id) and body is not null") + &add(admin), None),
+    ] {
+        let report =
+            plain(&format!("{TEAMS} alter table seats add rank text; {is_admin}{policies}")).await;
+        let text = report.to_text(TextStyle::default());
+        assert_eq!(
+            leaks(&report),
+            Vec::from_iter(severity.map(|own| (own, false))),
+            "{policies}\n{text}"
+        );
+        assert_eq!(report.verdict == Verdict::Isolated, severity.is_none(), "{policies}\n{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_helper_that_ignores_the_tenant_is_one_finding() {
+    let report = plain(&format!(
+        "{TEAMS} create function is_member(uuid) returns boolean language sql stable security definer set search_path = ''
+            as 'select exists (select from public.seats where user_id = auth.uid())';
+        create table files (id uuid primary key, team_id uuid not null references teams);
+        alter table files enable row level security;
+        create policy own on files to authenticated using (is_member(team_id));
+        alter policy own on pages using (is_member(team_id));"
+    ))
+    .await;
+    assert_eq!(
+        leaks(&report),
+        [(Severity::High, false)],
+        "{}",
+        report.to_text(TextStyle::default())
+    );
+}
