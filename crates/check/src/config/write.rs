@@ -88,9 +88,9 @@ impl Draft {
     }
 
     /// The text, once it is known to be one that `check` reads.
-    pub fn finish(self, file: &Path) -> Result<String> {
+    pub fn text(&self, file: &Path) -> Result<&str> {
         Config::parse(&self.text, file).context("cannot add to the file as it is written")?;
-        Ok(self.text)
+        Ok(&self.text)
     }
 }
 

@@ -219,6 +219,8 @@ impl Planner<'_, '_> {
             Step { online: is_plain(table).then_some(online), ..Step::new(sql) }
         });
         let columns = index.keys.iter().map(|key| &key.expression).join(", ");
+        let takes = "Two tenants can hold the same value, and an ON CONFLICT that leaves the tenant out fails, for";
+        remedy = remedy.taking(takes, format!("{name} ({columns})"));
         remedy.notes.push(format!(
             "ON CONFLICT and look-ups by ({columns}) alone must now name {} too.",
             ident(key)

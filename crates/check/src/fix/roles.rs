@@ -25,7 +25,7 @@ impl Planner<'_, '_> {
     pub(super) fn first_role(self) -> Choices {
         if self.schema.tables().any(|table| table.row_security && self.model.is_owned(table)) {
             return Err(
-                "it is not known which role tenants use; name it with --role, or use a source that has its grants"
+                "a migration must name your application's role, and the source makes none. Run fix again with --role NAME, or on a database that has the grants"
                     .into(),
             );
         }

@@ -8,7 +8,7 @@ use pg_query::{
 };
 
 use super::{
-    Machine,
+    Machine, State,
     effects::Mark,
     types::Type,
     value::{Bag, Datum, Value},
@@ -76,14 +76,20 @@ impl Machine<'_> {
         }
     }
 
-    fn reads_members(&self, start: Mark) -> bool {
-        self.rows[start.rows..].iter().any(|row| self.model.is_link(row.table))
+    /// Whether the query begun at `start`, whose rows are there `when` that holds, gives memberships.
+    fn reads_members(&self, start: Mark, when: Formula) -> bool {
+        let mut links = self.rows[start.rows..]
+            .iter()
+            .filter(|row| row.state == State::Stored && self.model.is_link(row.table));
+        links.any(|row| {
+            self.algebra.terms_of([when]).contains(&self.algebra.flag_variable(row.exists))
+        })
     }
 
     /// As `some_row`, and noted as a search where a membership may be what it finds.
     fn some_input(&mut self, start: Mark, when: Formula) -> Formula {
         let some = self.some_row(when);
-        if some != Formula::FALSE && self.reads_members(start) {
+        if self.reads_members(start, when) {
             let span = self.world().span_since(start);
             self.world().note_search(span, some, when);
             self.facts.searches.last_mut().into_iter().for_each(|own| own.gives_value = true);
@@ -93,7 +99,7 @@ impl Machine<'_> {
 
     /// The array of what the query begun at `start` gives.
     pub(super) fn bag(&mut self, start: Mark, when: Formula, element: Value) -> Bag {
-        let members = self.reads_members(start).then(|| self.world().span_since(start));
+        let members = self.reads_members(start, when).then(|| self.world().span_since(start));
         Bag { when, element, members, spent: Cell::new(false) }
     }
 
@@ -115,7 +121,8 @@ impl Machine<'_> {
         });
         let Some((start, input, true)) = input else {
             let result = self.algebra.opaque(&what, Type::unknown());
-            let Some((start, input, _)) = input.filter(|own| self.reads_members(own.0)) else {
+            let Some((start, input, _)) = input.filter(|own| self.reads_members(own.0, own.1))
+            else {
                 return result;
             };
             // The result is unknown, but a proof must see that a membership bears on it.

@@ -52,6 +52,10 @@ async fn diff_sees_a_policy_open_and_fix_closes_it_for_a_role_that_is_named() {
     let unnamed =
         partywall_check::fix(&open, &config, Default::default(), Default::default()).await.unwrap();
     assert!(unnamed.changes == 0 && unnamed.left[0].contains("--role"), "{:?}", unnamed.left);
+    config.options = answers("[[declare]]\nordinary_roles = ['app']\nreason = 'Ours is like it.'");
+    let made_up =
+        partywall_check::fix(&open, &config, Default::default(), Default::default()).await.unwrap();
+    assert!(made_up.changes == 0 && made_up.left[0].contains("--role"), "{}", made_up.sql());
     config.options.roles = vec!["web".to_owned()];
     let fix =
         partywall_check::fix(&open, &config, Default::default(), Default::default()).await.unwrap();

@@ -101,6 +101,12 @@ async fn a_remedy_that_loses_usual_work_is_not_used() {
             ),
             "accept an invitation",
         ),
+        (
+            "create policy found on teams for insert to authenticated with check (true);
+            create policy oops on teams for select to authenticated using (id is not null);"
+                .to_owned(),
+            "create a new team with `INSERT … RETURNING`",
+        ),
         (people.to_owned(), "read colleagues' rows"),
         (search.to_owned(), "call public.secret"),
     ] {

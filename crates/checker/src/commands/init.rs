@@ -46,9 +46,12 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
         };
         open += usize::from(replies.contains(&Reply::Later));
         draft.answer(&question, &replies, reason.as_deref());
+        // Ctrl-C at the next question must not lose this answer.
+        if is_asking {
+            save(&draft, &file)?;
+        }
     }
-    let text = draft.finish(&file)?;
-    std::fs::write(&file, text).with_context(|| format!("cannot write {}", file.display()))?;
+    save(&draft, &file)?;
     match open {
         0 => eprintln!("wrote {}; read it over, then run `partywall check`", file.display()),
         _ => eprintln!(
@@ -57,6 +60,11 @@ pub(crate) async fn run(args: Args) -> Result<Status> {
         ),
     }
     Ok(Status::Holds)
+}
+
+fn save(draft: &Draft, file: &Path) -> Result<()> {
+    std::fs::write(file, draft.text(file)?)
+        .with_context(|| format!("cannot write {}", file.display()))
 }
 
 /// A reply for each subject, and the reason for a yes if one was typed.

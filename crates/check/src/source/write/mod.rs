@@ -131,6 +131,13 @@ pub(crate) async fn undone_by(
 ) -> Result<Option<String>> {
     let paths = sources.iter().map(Path::new).collect_vec();
     let plan = files::plan(&paths, options)?;
+    if let Some(declared) = plan.declared()? {
+        let files = declared.texts().map(|text| text.file.display().to_string()).unique();
+        return Ok(Some(format!(
+            "the next `supabase db diff` would undo it; make the same change in the declarative schema: {}",
+            crate::report::first_of(files, RECENT)
+        )));
+    }
     let files = plan.texts().map(|text| &text.file).collect_vec();
     let later = files
         .iter()

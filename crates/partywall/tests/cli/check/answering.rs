@@ -125,22 +125,33 @@ fn init_adds_each_open_question_once_and_keeps_the_file() {
     );
 }
 
-#[test]
-fn init_asks_in_a_terminal() {
+/// Runs `init` in a terminal, and types `replies`.
+fn init_in_a_terminal(project: &Project, replies: &[&str]) -> i32 {
     const TERMINAL: &str = "import os, pty, signal, sys
 signal.alarm(120)
-replies = [b'maybe', b'y', b'Only \"jobs\" set it.', b'n']
+replies = os.environb[b'REPLIES'].split(b'\\n')
 seen = bytearray()
 def read(terminal):
     seen.extend(text := os.read(terminal, 4096))
     if seen.endswith((b'later: ', b'reason) ')): os.write(terminal, replies.pop(0) + b'\\n')
     return text
 sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:], read)))";
-    let project = Project::with(&[("schema.sql", &format!("{NOTES}{SLUG}{JOBS}"))]);
     let mut python = Command::new("python3");
     python.args(["-c", TERMINAL, env!("CARGO_BIN_EXE_partywall"), "init", "schema.sql"]);
-    let finished = finish(python.current_dir(&project.0));
-    assert_eq!(finished.status, 0, "{finished:?}");
+    finish(python.current_dir(&project.0).env("REPLIES", replies.join("\n"))).status
+}
+
+#[test]
+fn init_keeps_the_answers_given_before_ctrl_c() {
+    let project = Project::with(&[("schema.sql", &format!("{NOTES}{SLUG}{JOBS}"))]);
+    assert_ne!(init_in_a_terminal(&project, &["y", "For jobs.", "\x03"]), 0);
+    assert_eq!(project.json("check --format json", 1)["declarations"][0]["reason"], "For jobs.");
+}
+
+#[test]
+fn init_asks_in_a_terminal() {
+    let project = Project::with(&[("schema.sql", &format!("{NOTES}{SLUG}{JOBS}"))]);
+    assert_eq!(init_in_a_terminal(&project, &["maybe", "y", "Only \"jobs\" set it.", "n"]), 0);
 
     let report = project.json("check --format json", 1);
     assert_eq!(report["declarations"][0]["reason"], "Only \"jobs\" set it.");

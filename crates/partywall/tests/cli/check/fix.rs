@@ -226,3 +226,18 @@ fn the_functions_that_a_migration_breaks_are_left_for_a_person() {
         assert!(migration.contains(function), "{migration}");
     }
 }
+
+#[test]
+fn a_declarative_schema_is_left_as_a_step() {
+    let schema = "CREATE TABLE notes (user_id uuid NOT NULL REFERENCES auth.users, body text);
+        ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON notes TO authenticated USING (user_id = auth.uid());
+        CREATE POLICY oops ON notes FOR DELETE TO authenticated USING (true);";
+    let project = Project::with(&[
+        ("supabase/config.toml", "project_id = 'notes'"),
+        ("supabase/migrations/20250101000000_notes.sql", schema),
+        ("supabase/schemas/notes.sql", schema),
+    ]);
+    let stderr = project.run("fix . --write", 3).stderr;
+    assert!(stderr.contains("declarative schema") && stderr.contains("notes.sql"), "{stderr}");
+}

@@ -19,8 +19,9 @@ use crate::{
     model::{Model, Ownership, names, setting_and_value},
     program::parse,
     prove::scenario::Builder,
+    sql::ident,
     symbolic::{Action, Clause, Effect, Reading, RowId, State, Via},
-    witness::Scenario,
+    witness::{Piece, Scenario},
 };
 
 /// How many of a function's reads and writes are each tried.
@@ -190,6 +191,19 @@ impl<'a> Survey<'_, 'a> {
                         .any(|key| key.columns.iter().any(|own| own == name))
                     || table.column(name).is_none_or(|own| own.default.is_none())
             });
+        }
+        // Whoever creates a tenant needs its id, and may get it before they are a member.
+        if let Entry::Relation(table, Command::Insert) = attempt.step.entry
+            && let Some(key) = self.model.key(table).filter(|_| self.model.is_root(table))
+        {
+            let mut scenario = scenario.clone();
+            let returning = Piece::Sql(format!(" RETURNING {}", ident(key)));
+            scenario.attack.last_mut().into_iter().for_each(|own| own.push(returning.clone()));
+            let deed = format!(
+                "create a new {} with `INSERT … RETURNING`. Move that into a definer function, and run fix again",
+                self.model.tenant_noun()
+            );
+            self.work.push(Work { object: object.clone(), role: role.clone(), deed, scenario });
         }
         self.work.push(Work { object, role, deed, scenario });
     }
