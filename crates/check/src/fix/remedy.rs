@@ -143,3 +143,10 @@ impl Planner<'_, '_> {
         names.find(|name| !is_taken(name)).unwrap_or(plain)
     }
 }
+
+/// Turns `ROLE can DEED` into what a remedy takes away.
+pub(super) fn no_longer(deed: &str) -> String {
+    deed.replacen("any signed-in user can ", "signed-in users can ", 1)
+        .replacen("anybody who is not signed in can ", "those who are not signed in can ", 1)
+        .replacen(" can ", " can no longer ", 1)
+}

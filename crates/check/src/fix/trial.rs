@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use tokio_postgres::{Client, error::SqlState};
 
 use super::{
-    remedy::{Planner, Remedy},
+    remedy::{Planner, Remedy, no_longer},
     usual::{Routine, Usual},
 };
 use crate::{
@@ -161,7 +161,7 @@ impl Trial<'_> {
                         deeds: Vec::new(),
                     });
                     candidate.targets.push(target(finding));
-                    candidate.deeds.push(finding.deed.replacen(" can ", " can no longer ", 1));
+                    candidate.deeds.push(no_longer(&finding.deed));
                 }
             }
         }

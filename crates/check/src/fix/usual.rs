@@ -6,6 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use tokio_postgres::Client;
 
+use super::remedy::no_longer;
 use crate::{
     Finding, Options, Topic,
     catalog::Schema,
@@ -107,6 +108,8 @@ impl Routine {
     pub(super) async fn loss(&self, client: &Client) -> Result<Option<(String, String)>> {
         let Self { object, role, deed, rehearsal } = self;
         let is_lost = !rehearsal.works(client).await?;
-        Ok(is_lost.then(|| (object.clone(), format!("then {role} can no longer {deed}"))))
+        Ok(is_lost.then(|| {
+            (object.clone(), format!("then {}", no_longer(&format!("{role} can {deed}"))))
+        }))
     }
 }

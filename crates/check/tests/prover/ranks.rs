@@ -109,6 +109,16 @@ async fn a_rank_in_one_tenant_moves_no_row_into_another() {
 }
 
 #[tokio::test]
+async fn seeing_both_of_ones_tenants_at_once_borrows_no_rank() {
+    let report = plain(&format!(
+        "{TEAMS} create view twins with (security_invoker) as
+            select id, (select array_agg(other.id) from pages other where other.body = pages.body) from pages"
+    ))
+    .await;
+    assert_eq!(report.verdict, Verdict::Isolated, "{}", report.to_text(TextStyle::default()));
+}
+
+#[tokio::test]
 async fn a_helper_that_ignores_the_tenant_is_one_finding() {
     let report = plain(&format!(
         "{TEAMS} create function is_member(uuid) returns boolean language sql stable security definer set search_path = ''

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Claim, Entry, Examination, Harm, blame::blame};
 use crate::{
     Rule, Severity, Topic,
-    catalog::{Column, Command},
+    catalog::{Column, Command, Policy},
     logic::{Answer, Formula},
     model::{Link, Ownership, names},
     sql::ident,
@@ -44,7 +44,7 @@ impl<'a> Examination<'_, 'a> {
         if let Some(&(_, link)) = links.iter().find(|(_, link)| allows_several(link)) {
             self.shared_users(link);
         }
-        let stays = self.writes_stay_home();
+        let stays = self.stays_home();
         for effect in &self.own_effects() {
             if self.attempt.machine.algebra.size() > limit {
                 let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
@@ -83,8 +83,9 @@ impl<'a> Examination<'_, 'a> {
         }
     }
 
-    /// When no row of another tenant is written. That rightly takes a membership there.
-    fn writes_stay_home(&mut self) -> Formula {
+    /// When no row of another tenant is written, or read with the caller's own rights. That rightly
+    /// takes a membership there.
+    fn stays_home(&mut self) -> Formula {
         let machine = &mut self.attempt.machine;
         let written = machine.effects.iter().flat_map(|own| match own.action {
             Action::Write { old, new } => [old, new],
@@ -94,7 +95,15 @@ impl<'a> Examination<'_, 'a> {
             let ways = [machine.rows[row].allowed, machine.world().whose(row).foreign];
             machine.algebra.and(ways)
         });
-        let strays = strays.collect_vec();
+        let mut strays = strays.collect_vec();
+        for effect in machine.effects.clone().into_iter().filter(|own| !own.elevated) {
+            if let Action::Read { row, reading: Reading::Values, .. } = effect.action
+                && !machine.model.is_link(machine.rows[row].table)
+            {
+                let ways = [effect.when, machine.world().whose(row).foreign];
+                strays.push(machine.algebra.and(ways));
+            }
+        }
         !machine.algebra.or(strays)
     }
 
@@ -165,7 +174,20 @@ impl<'a> Examination<'_, 'a> {
         };
         let (old, new) = (*old, *new);
         let policies = schema.policies(actor.role, table, Command::Update);
-        let is_uneven = policies.iter().any(|own| own.check.is_some() && own.check != own.using);
+        let may_insert = schema.reaches(actor.role, table, Command::Insert.privilege());
+        let adding = schema.policies(actor.role, table, Command::Insert);
+        // Whoever may insert the row gains nothing by moving one.
+        let is_insertable = |policy: &Policy| {
+            may_insert
+                && adding.iter().any(|own| {
+                    own.permissive == policy.permissive
+                        && Clause::Check.of(own) == Clause::Check.of(policy)
+                })
+                && adding.iter().all(|own| own.permissive || policies.contains(own))
+        };
+        let is_uneven = policies
+            .iter()
+            .any(|own| own.check.is_some() && own.check != own.using && !is_insertable(own));
         if !is_uneven || effect.elevated || self.attempt.machine.rows[old].table.name != table.name
         {
             return;
@@ -181,7 +203,6 @@ impl<'a> Examination<'_, 'a> {
         for column in owners {
             moved.set(column, machine.world().cell(new, column));
         }
-        let may_insert = schema.reaches(actor.role, table, Command::Insert.privilege());
         let ((edits, inserts), _) = machine.aside(|own| {
             let edits = own.admits(table, Command::Update, Clause::Using, &moved);
             (edits, own.admits(table, Command::Insert, Clause::Check, &written))
