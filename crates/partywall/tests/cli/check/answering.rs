@@ -125,33 +125,33 @@ fn init_adds_each_open_question_once_and_keeps_the_file() {
     );
 }
 
-/// Runs `init` in a terminal, and types `replies`.
-fn init_in_a_terminal(project: &Project, replies: &[&str]) -> i32 {
+/// Runs `init` in a terminal, and types a line of `replies` at each prompt.
+fn init_in_a_terminal(project: &Project, replies: &str) -> i32 {
     const TERMINAL: &str = "import os, pty, signal, sys
 signal.alarm(120)
-replies = os.environb[b'REPLIES'].split(b'\\n')
+replies = os.environb[b'REPLIES'].splitlines(keepends=True)
 seen = bytearray()
 def read(terminal):
     seen.extend(text := os.read(terminal, 4096))
-    if seen.endswith((b'later: ', b'reason) ')): os.write(terminal, replies.pop(0) + b'\\n')
+    if seen.endswith((b'later: ', b'reason) ')): os.write(terminal, replies.pop(0))
     return text
 sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:], read)))";
     let mut python = Command::new("python3");
     python.args(["-c", TERMINAL, env!("CARGO_BIN_EXE_partywall"), "init", "schema.sql"]);
-    finish(python.current_dir(&project.0).env("REPLIES", replies.join("\n"))).status
+    finish(python.current_dir(&project.0).env("REPLIES", replies)).status
 }
 
 #[test]
 fn init_keeps_the_answers_given_before_ctrl_c() {
     let project = Project::with(&[("schema.sql", &format!("{NOTES}{SLUG}{JOBS}"))]);
-    assert_ne!(init_in_a_terminal(&project, &["y", "For jobs.", "\x03"]), 0);
+    assert_ne!(init_in_a_terminal(&project, "y\nFor jobs.\n\x03"), 0);
     assert_eq!(project.json("check --format json", 1)["declarations"][0]["reason"], "For jobs.");
 }
 
 #[test]
 fn init_asks_in_a_terminal() {
     let project = Project::with(&[("schema.sql", &format!("{NOTES}{SLUG}{JOBS}"))]);
-    assert_eq!(init_in_a_terminal(&project, &["maybe", "y", "Only \"jobs\" set it.", "n"]), 0);
+    assert_eq!(init_in_a_terminal(&project, "maybe\ny\nOnly \"jobs\" set it.\nn\n"), 0);
 
     let report = project.json("check --format json", 1);
     assert_eq!(report["declarations"][0]["reason"], "Only \"jobs\" set it.");
