@@ -37,15 +37,13 @@ impl Ordinary {
     /// The same for what is written down, which must not name a role that only we made up.
     pub(crate) async fn supply_named(loaded: &mut Loaded, options: &mut Options) -> Result<()> {
         let ordinary = threads::on_own_thread(async || Ok(Self::needed_by(loaded, options)))?;
-        let is_named = |own: &Self, role: &String| {
+        let Some(ordinary) = ordinary else { return Ok(()) };
+        let is_named = |role: &String| {
             // A yes says only that the real role is like the one that we made up.
-            let is_declared =
-                options.declares(Topic::OrdinaryRoles, role) && !own.new.contains(role);
-            options.roles.contains(role) || is_declared
+            options.roles.contains(role)
+                || options.declares(Topic::OrdinaryRoles, role) && !ordinary.new.contains(role)
         };
-        if let Some(ordinary) =
-            ordinary.filter(|own| own.roles.iter().all(|role| is_named(own, role)))
-        {
+        if ordinary.roles.iter().all(is_named) {
             ordinary.add_to(loaded).await?;
             if let Some(database) = &loaded.database {
                 loaded.catalog = catalog::read(&database.connect().await?).await?;

@@ -4,9 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::{Col, Link, Model, Ownership, Topic, names, published};
+use super::{
+    Col, Link, Model, Ownership, Topic, names,
+    published::{is_sign_in, parts, ways_to_read},
+};
 use crate::{
-    catalog::{Command, ForeignKey, Name, Relation, Schema},
+    catalog::{ForeignKey, Name, Relation, Schema},
     finding::Reason,
     program::{clauses, parse},
     sql::ident,
@@ -67,11 +70,9 @@ fn optional_key<'a>(model: &Model<'a>, table: &'a Relation) -> Option<Col<'a>> {
     Col::of(table, keys.iter().exactly_one().ok()?).filter(|key| !key.column.not_null)
 }
 
-fn ways_to_read(table: &Relation) -> impl Iterator<Item = String> {
-    let reading = table.policies.iter().filter(|own| {
-        own.permissive && own.command.is_none_or(|command| command == Command::Select)
-    });
-    reading.filter_map(|own| own.using.as_deref()).flat_map(clauses::alternatives)
+/// Whether a policy for reading tests the column.
+fn decides_reads(table: &Relation, column: &str) -> bool {
+    ways_to_read(table).any(|(_, sql)| parse::columns(&sql, table).contains(&column))
 }
 
 /// Whether `sql` holds only where `key` is NULL.
@@ -82,8 +83,8 @@ pub(super) fn needs_null(sql: &str, key: &str) -> bool {
 
 /// Whether a policy says `key IS NULL AND user = …`.
 pub(super) fn is_spelt_out(user: Col, key: Col) -> bool {
-    let mut ways = ways_to_read(key.table).filter(|sql| needs_null(sql, key.name()));
-    ways.any(|sql| parse::columns(&sql, key.table).contains(&user.name()))
+    let mut ways = ways_to_read(key.table).filter(|(_, sql)| needs_null(sql, key.name()));
+    ways.any(|(_, sql)| parse::columns(&sql, key.table).contains(&user.name()))
 }
 
 /// Whether a row with no tenant is the user's whom the link names, and not a built-in one that they wrote.
@@ -101,11 +102,10 @@ fn names_owner<'a>(model: &Model<'a>, link: &Link<'a>) -> bool {
     let opens_all = |sql: String| {
         let tests = clauses::operands(&sql, "and");
         let mut others = tests.iter().filter(|own| !needs_null(own, key.name()));
-        needs_null(&sql, key.name()) && others.all(|own| published::is_sign_in(own, table))
+        needs_null(&sql, key.name()) && others.all(|own| is_sign_in(own, table))
     };
     is_spelt_out(user, key)
-        || ways_to_read(table).any(|sql| parse::columns(&sql, table).contains(&link.column))
-            && !ways_to_read(table).any(opens_all)
+        || decides_reads(table, link.column) && !ways_to_read(table).any(|(_, sql)| opens_all(sql))
 }
 
 fn leads_to_owner<'a>(model: &Model<'a>, table: &'a Relation, key: &ForeignKey) -> bool {
@@ -116,8 +116,7 @@ fn leads_to_owner<'a>(model: &Model<'a>, table: &'a Relation, key: &ForeignKey) 
     // A key with the tenant in it is switched off just where the row is personal.
     key.columns.iter().all(|name| {
         name != tenant.name()
-            && (table.column(name).is_some_and(|own| own.not_null)
-                || ways_to_read(table).any(|sql| parse::columns(&sql, table).contains(&&**name)))
+            && (table.column(name).is_some_and(|own| own.not_null) || decides_reads(table, name))
     })
 }
 
@@ -141,7 +140,7 @@ impl<'a> Model<'a> {
             condition: condition.to_owned(),
         };
         let declared = self.answers.subjects(Topic::PersonalTenants).filter_map(|declared| {
-            let condition = published::parts(declared).1?.trim();
+            let condition = parts(declared).1?.trim();
             let mut all = table.columns.iter().map(|own| personal(&own.name, condition));
             all.find(|own| own.subject == declared)
         });

@@ -56,6 +56,17 @@ pub(crate) fn subject(table: &Relation, condition: Option<&str>) -> String {
     [&*table.name.to_string()].into_iter().chain(condition).join(" WHERE ")
 }
 
+/// Each alternative of each permissive policy for reading.
+pub(super) fn ways_to_read(table: &Relation) -> impl Iterator<Item = (&Policy, String)> {
+    let reading = table.policies.iter().filter(|policy| {
+        policy.permissive && policy.command.is_none_or(|own| own == Command::Select)
+    });
+    reading.flat_map(|policy| {
+        let ways = policy.using.iter().flat_map(|sql| clauses::alternatives(sql));
+        ways.map(move |sql| (policy, sql))
+    })
+}
+
 /// Whether all that the test asks is that the session be signed in.
 pub(super) fn is_sign_in(sql: &str, table: &Relation) -> bool {
     (sql.ends_with("IS NOT NULL") || sql.contains("= 'authenticated'"))
@@ -89,13 +100,8 @@ pub(super) fn find<'a>(
     let mut known = None;
     while known.replace(finder.found.len()) != Some(finder.found.len()) {
         for table in schema.tables().filter(|own| own.row_security && model.is_owned(own)) {
-            let reading = table.policies.iter().filter(|policy| {
-                policy.permissive && policy.command.is_none_or(|own| own == Command::Select)
-            });
-            for (policy, sql) in reading.filter_map(|own| Some((own, own.using.as_ref()?))) {
-                for alternative in clauses::alternatives(sql) {
-                    finder.consider(table, policy, &alternative);
-                }
+            for (policy, alternative) in ways_to_read(table) {
+                finder.consider(table, policy, &alternative);
             }
         }
     }

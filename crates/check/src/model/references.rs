@@ -1,7 +1,10 @@
 //! Foreign keys on random ids that nothing in the schema follows. Whether it matters that one can
 //! point at another tenant's row depends on the application.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
+};
 
 use itertools::Itertools;
 
@@ -42,13 +45,12 @@ impl<'a> Model<'a> {
         for table in schema.tables().filter(|own| self.is_owned(own)) {
             let keys = table.foreign_keys.iter();
             let keys = keys.filter(|key| self.is_side_reference(schema, table, key));
-            for key in keys.filter(|key| !self.may_show_child(schema, table, key)) {
-                let [naming, joining] =
-                    [&table.name.name, &key.columns[0]].map(|name| texts.reaching(name));
-                if naming.is_disjoint(&joining) && naming.is_disjoint(&natural) {
-                    found.insert(subject(table, key));
-                }
-            }
+            let keys = keys.filter(|key| !self.may_show_child(schema, table, key));
+            let naming = LazyCell::new(|| texts.reaching(&table.name.name));
+            let keys = keys.filter(|key| {
+                naming.is_disjoint(&natural) && naming.is_disjoint(&texts.reaching(&key.columns[0]))
+            });
+            found.extend(keys.map(|key| subject(table, key)));
         }
         found
     }

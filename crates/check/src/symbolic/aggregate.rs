@@ -1,6 +1,9 @@
 //! Aggregate and window functions.
 
-use std::{cell::Cell, rc::Rc};
+use std::{
+    cell::{Cell, LazyCell},
+    rc::Rc,
+};
 
 use pg_query::{
     NodeEnum,
@@ -81,9 +84,8 @@ impl Machine<'_> {
         let mut links = self.rows[start.rows..]
             .iter()
             .filter(|row| row.state == State::Stored && self.model.is_link(row.table));
-        links.any(|row| {
-            self.algebra.terms_of([when]).contains(&self.algebra.flag_variable(row.exists))
-        })
+        let terms = LazyCell::new(|| self.algebra.terms_of([when]));
+        links.any(|row| terms.contains(&self.algebra.flag_variable(row.exists)))
     }
 
     /// As `some_row`, and noted as a search where a membership may be what it finds.

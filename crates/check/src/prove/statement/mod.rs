@@ -19,6 +19,7 @@ mod keys;
 mod marks;
 mod meant;
 mod members;
+mod moves;
 mod public_with;
 mod reads;
 mod repeats;

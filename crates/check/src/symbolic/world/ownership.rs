@@ -142,6 +142,12 @@ impl<'a> World<'_, 'a> {
         whose
     }
 
+    /// When the row has a tenant column, and that is NULL.
+    pub(crate) fn has_no_tenant(&mut self, row: RowId) -> Formula {
+        let key = self.model.key(self.rows[row].table).map(|column| self.cell(row, column));
+        key.map_or(Formula::FALSE, |key| self.algebra.is_null(&key))
+    }
+
     /// Whose the row is by each of its users and parents, should it have no tenant.
     fn whose_if_personal(&mut self, row: RowId) -> Vec<Whose> {
         let Some(holders) = self.model.holders(self.rows[row].table) else { return Vec::new() };

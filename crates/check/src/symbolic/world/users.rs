@@ -62,11 +62,11 @@ impl<'a> World<'_, 'a> {
 
     /// That the row, if it is personal and the session's, holds the very value that the session brings.
     pub(crate) fn spells_holder(&mut self, row: RowId) -> Formula {
-        let (model, table) = (self.model, self.rows[row].table);
-        let holders = model.holders(table).filter(|own| !own.users.is_empty());
-        let Some((holders, key)) = holders.zip(model.key(table)) else { return Formula::TRUE };
-        let key = self.cell(row, key);
-        let mut ways = vec![!self.algebra.is_null(&key), !self.whose(row).own];
+        let holders = self.model.holders(self.rows[row].table);
+        let Some(holders) = holders.filter(|own| !own.users.is_empty()) else {
+            return Formula::TRUE;
+        };
+        let mut ways = vec![!self.has_no_tenant(row), !self.whose(row).own];
         ways.extend(holders.users.iter().map(|user| self.spells_user(row, user)));
         self.algebra.or(ways)
     }

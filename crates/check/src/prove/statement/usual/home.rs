@@ -8,7 +8,7 @@ use crate::{
     logic::Formula,
     model::{Link, Model, Ownership, names},
     program::parse,
-    symbolic::{Row, RowId, State},
+    symbolic::{Row, State},
 };
 
 /// The table that says who is a tenant's member.
@@ -18,13 +18,6 @@ pub(super) fn membership<'m, 'a>(model: &'m Model<'a>) -> Option<&'m Link<'a>> {
     links.min_by_key(|own| {
         (!names::is_membership_table(&own.table.name.name), model.is_root(own.table))
     })
-}
-
-pub(super) fn has_no_tenant(attempt: &mut Attempt, row: RowId) -> Formula {
-    let machine = &mut attempt.machine;
-    let key = machine.model.key(machine.rows[row].table);
-    let key = key.map(|column| machine.world().cell(row, column));
-    key.map_or(Formula::FALSE, |key| machine.algebra.is_null(&key))
 }
 
 /// That the session has a context, its user is a member, and each row is an ordinary one of no other tenant.

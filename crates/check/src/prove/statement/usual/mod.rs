@@ -5,7 +5,7 @@ mod kept;
 
 use itertools::Itertools;
 
-use self::home::{at_home, has_no_tenant, membership};
+use self::home::{at_home, membership};
 pub(crate) use self::kept::Kept;
 use super::{
     Attempt, Entry, Harm, meant,
@@ -197,8 +197,9 @@ impl<'a> Survey<'_, 'a> {
             && let Some(key) = self.model.key(table).filter(|_| self.model.is_root(table))
         {
             let mut scenario = scenario.clone();
-            let returning = Piece::Sql(format!(" RETURNING {}", ident(key)));
-            scenario.attack.last_mut().into_iter().for_each(|own| own.push(returning.clone()));
+            if let Some(insert) = scenario.attack.last_mut() {
+                insert.push(Piece::Sql(format!(" RETURNING {}", ident(key))));
+            }
             let deed = format!(
                 "create a new {} with `INSERT … RETURNING`. Move that into a definer function, and run fix again",
                 self.model.tenant_noun()
@@ -213,7 +214,8 @@ impl<'a> Survey<'_, 'a> {
         let (table, whose) = (attempt.machine.rows[row].table, attempt.machine.world().whose(row));
         let (at, with) = ((effect, row), |goals: &[Formula]| [&home[..], goals].concat());
         let new = if let Action::Write { new, .. } = effect.action { new } else { None };
-        let keyless = [row].into_iter().chain(new).map(|own| has_no_tenant(attempt, own));
+        let keyless =
+            [row].into_iter().chain(new).map(|own| attempt.machine.world().has_no_tenant(own));
         let keyless = keyless.collect_vec();
         let ours = keyless.iter().map(|own| !*own).chain([whose.own]).collect_vec();
         match (model.ownership(table), &effect.action) {
