@@ -108,6 +108,8 @@ pub(crate) struct Logic {
     axioms: Vec<Axiom>,
     /// For each variable that stands for something not understood, what that is.
     gaps: HashMap<Term, Rc<str>>,
+    /// The gaps that have not yet been derived from their operands, oldest first.
+    underived: Vec<Term>,
     /// Variables that only name a value with several cases.
     pinned: HashSet<Term>,
     /// For a variable that sums formulas up, those formulas.
@@ -127,6 +129,7 @@ impl Logic {
             nodes: [Node::And(Vec::new())].into_iter().collect(),
             axioms: Vec::new(),
             gaps: HashMap::default(),
+            underived: Vec::new(),
             pinned: HashSet::default(),
             sources: HashMap::default(),
             costly: HashSet::default(),
@@ -181,6 +184,7 @@ impl Logic {
     pub(crate) fn gap(&mut self, what: &str) -> Term {
         let var = self.var();
         self.gaps.insert(var, what.into());
+        self.underived.push(var);
         var
     }
 
@@ -360,6 +364,18 @@ impl Logic {
     /// Notes that the variable `summary` takes its value from `source`.
     pub(crate) fn derive(&mut self, summary: Term, source: Formula) {
         self.sources.entry(summary).or_default().push(source);
+    }
+
+    /// Notes that the gaps made since `start` may depend on `operands`, unless an inner expression made them.
+    pub(crate) fn derive_gaps(&mut self, start: Term, operands: &[Formula]) {
+        let first = self.underived.partition_point(|gap| *gap < start);
+        for gap in self.underived.split_off(first) {
+            self.sources.entry(gap).or_default().extend(operands);
+        }
+    }
+
+    pub(crate) fn sources_of(&self, summary: Term) -> &[Formula] {
+        self.sources.get(&summary).map_or(&[], Vec::as_slice)
     }
 
     /// The variables of `formula`, and all that those take their values from.

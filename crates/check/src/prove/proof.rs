@@ -83,6 +83,8 @@ pub(crate) struct Claim {
     pub table: Option<String>,
     /// The table that it reads, if the role can read all of that anyway.
     pub open_table: Option<String>,
+    /// The definer function that holds what the prover cannot follow.
+    pub within: Option<String>,
     /// The setting that it takes, with its value.
     pub setting: Option<String>,
     /// The table or column in which the actor marks itself as staff.
@@ -146,6 +148,7 @@ impl Claim {
             action: "use",
             table: None,
             open_table: None,
+            within: None,
             setting: None,
             mark: None,
             rule,

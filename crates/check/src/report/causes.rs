@@ -40,6 +40,10 @@ pub(crate) enum Root {
     LooseReferences,
     /// A privilege that one role holds on many tables, as `GRANT ALL` gives it.
     Privilege(Rule, Option<String>),
+    /// A definer function that holds something which the prover cannot follow.
+    Unfollowed(String),
+    /// The file of a statement that could not be loaded, which later ones needed.
+    Skipped(String),
 }
 
 /// Gives each finding its root, where it has none yet.
@@ -240,7 +244,15 @@ impl Root {
                 format!("the foreign keys of {others} leave the tenant out too")
             }
             Self::Privilege(..) => format!("the same goes for {others}"),
-            Self::Policy(..) | Self::WritableTable(_) | Self::ReadableTable(_) => return None,
+            Self::Unfollowed(function) => {
+                format!("that is in {function}(), which {others} may run")
+            }
+            Self::Policy(..)
+            | Self::WritableTable(_)
+            | Self::ReadableTable(_)
+            | Self::Skipped(_) => {
+                return None;
+            }
         })
     }
 }
@@ -303,7 +315,13 @@ impl Finding {
 }
 
 fn joined(all: &[&Finding]) -> Finding {
-    let (mut lead, rest) = (all[0].clone(), &all[1..]);
+    let is_source = |own: &&Finding| own.root == Some(Root::Unfollowed(own.object.clone()));
+    let mut rest = all.to_vec();
+    let first = rest.remove(all.iter().position(is_source).unwrap_or(0));
+    let mut lead = first.clone();
+    if matches!(lead.root, Some(Root::Skipped(_))) && !rest.is_empty() {
+        lead.message += &format!("; so were {} after it", count(rest.len(), "more statement"));
+    }
     // A doubt is not among what a leak is known to open.
     let alike = rest.iter().filter(|own| own.class == lead.class);
     let others =
@@ -312,9 +330,9 @@ fn joined(all: &[&Finding]) -> Finding {
         lead.message.extend(root.tell(others).map(|text| format!("; {text}")));
         lead.help = root.advice(true).unwrap_or(lead.help);
     }
-    let affected = alike.flat_map(|own| own.objects()).chain(all[0].objects());
+    let affected = alike.flat_map(|own| own.objects()).chain(first.objects());
     lead.affects =
         affected.filter(|own| *own != lead.object).sorted().dedup().map(str::to_owned).collect();
-    lead.same_cause = rest.iter().copied().cloned().collect();
+    lead.same_cause = rest.into_iter().cloned().collect();
     lead
 }

@@ -190,7 +190,9 @@ pub(crate) fn no_role(schema: &Schema, model: &Model) -> Option<Finding> {
 fn rank(findings: &mut [Finding]) {
     findings.sort_by_cached_key(|finding| {
         let confirmed = finding.witness.as_ref().is_some_and(|witness| witness.confirmed);
-        (kind(finding), !confirmed, finding.object.clone(), finding.part.clone())
+        // Skipped statements stay in the order that they ran, since one failure leads to the next.
+        let name = (finding.rule != Rule::StatementSkipped).then(|| finding.object.clone());
+        (kind(finding), !confirmed, name, finding.part.clone())
     });
 }
 

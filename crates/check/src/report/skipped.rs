@@ -1,6 +1,8 @@
 //! What a statement that was not loaded leaves unproven.
 
-use super::Cause;
+use std::collections::HashMap;
+
+use super::{Cause, Root};
 use crate::{
     Class, Finding, Object, Rule, catalog::Schema, examination::Account, program::Dependents,
     source::Skipped,
@@ -27,7 +29,7 @@ pub(super) fn findings(schema: &Schema, skipped: &[Skipped], objects: &[Object])
         return Vec::new();
     }
     let users = Dependents::new(schema);
-    let finding = |skip: &Skipped| {
+    let finding = |(skip, origin): (&Skipped, &str)| {
         let reached = users.closure(&skip.touches);
         let mut names = skip.touches.clone();
         let others = objects.iter().map(|object| &object.name).filter(|name| {
@@ -42,9 +44,29 @@ pub(super) fn findings(schema: &Schema, skipped: &[Skipped], objects: &[Object])
         };
         Some(Finding {
             affects: affects.to_vec(),
+            root: (skip.location.line > 0).then(|| Root::Skipped(origin.to_owned())),
             location: Some(skip.location.clone()).filter(|place| place.line > 0),
             ..Finding::new(Rule::StatementSkipped, Class::Unproven, object, message)
         })
     };
-    skipped.iter().filter_map(finding).collect()
+    skipped.iter().zip(origins(skipped)).filter_map(finding).collect()
+}
+
+/// For each statement, the file to repair: its own, or the one that failed to make what it misses.
+fn origins(skipped: &[Skipped]) -> Vec<&str> {
+    let bare = |name: &str| name.rsplit('.').next().unwrap_or(name).trim_matches('"').to_owned();
+    let (mut by_file, mut by_name) = (HashMap::new(), HashMap::new());
+    let mut origins = Vec::new();
+    for skip in skipped {
+        let missed =
+            skip.reason.split('"').nth(1).filter(|_| skip.reason.contains("does not exist"));
+        let earlier = missed.and_then(|name| by_name.get(&bare(name)).copied());
+        let origin =
+            *by_file.entry(&skip.location.file).or_insert(earlier.unwrap_or(&*skip.location.file));
+        for name in skip.touches.iter().map(String::as_str).chain(missed) {
+            by_name.entry(bare(name)).or_insert(origin);
+        }
+        origins.push(origin);
+    }
+    origins
 }

@@ -20,7 +20,9 @@ fn finding(claim: &Claim, class: Class, deed: &str) -> Finding {
         deed: deed.to_owned(),
         actions: [(claim.role.clone(), action)].into(),
         tables: claim.table.iter().cloned().collect(),
-        root: claim.setting.clone().map(Root::Setting).or(claim.mark.clone().map(Root::Mark)),
+        root: (claim.setting.clone().map(Root::Setting))
+            .or(claim.mark.clone().map(Root::Mark))
+            .or(claim.within.clone().map(Root::Unfollowed)),
         part: claim.part.clone(),
         role: Some(claim.role.clone()),
         affects: claim.affects.clone(),

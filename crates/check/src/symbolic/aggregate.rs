@@ -79,12 +79,16 @@ impl Machine<'_> {
         }
     }
 
-    /// Whether the query begun at `start`, whose rows are there `when` that holds, gives memberships.
+    /// Whether memberships decide what the query begun at `start` gives. It has a row `when` that holds.
     fn reads_members(&self, start: Mark, when: Formula) -> bool {
         let mut links = self.rows[start.rows..]
             .iter()
             .filter(|row| row.state == State::Stored && self.model.is_link(row.table));
-        let terms = LazyCell::new(|| self.algebra.terms_of([when]));
+        // Outside a policy, a user of two tenants rightly gets what policies show of both.
+        let terms = LazyCell::new(|| match self.frame.guard {
+            Some(_) => self.algebra.variables_behind(when),
+            None => self.algebra.terms_of([when]).into_iter().collect(),
+        });
         links.any(|row| terms.contains(&self.algebra.flag_variable(row.exists)))
     }
 
@@ -99,10 +103,22 @@ impl Machine<'_> {
         some
     }
 
-    /// The array of what the query begun at `start` gives.
-    pub(super) fn bag(&mut self, start: Mark, when: Formula, element: Value) -> Bag {
+    /// `ARRAY(query)`, for the query begun at `start`.
+    pub(super) fn array_of(&mut self, start: Mark, when: Formula, element: Value) -> Value {
+        let array = self.bag(start, when, element.clone());
+        if !self.reads_members(start, when) {
+            return array;
+        }
+        // Where the array is used as a whole, only this shows that a membership bears on it.
+        let (some, empty) =
+            (self.some_input(start, when), self.bag(start, Formula::FALSE, element));
+        self.algebra.either(some, &array, &empty)
+    }
+
+    fn bag(&mut self, start: Mark, when: Formula, element: Value) -> Value {
         let members = self.reads_members(start, when).then(|| self.world().span_since(start));
-        Bag { when, element, members, spent: Cell::new(false) }
+        let ty = element.ty.clone().array();
+        Value::new(Datum::Bag(Rc::new(Bag { when, element, members, spent: Cell::new(false) })), ty)
     }
 
     pub(super) fn aggregate(&mut self, name: &str, call: &FuncCall) -> Value {
@@ -136,15 +152,9 @@ impl Machine<'_> {
             arguments.into_iter().next().unwrap_or_else(|| Value::boolean(Formula::TRUE));
 
         if name == "array_agg" {
-            let ty = argument.ty.clone().array();
             let when = self.algebra.and([input, filter]);
-            let some = self.some_row(when);
-            let bag = self.bag(start, when, argument);
-            return self.algebra.either(
-                some,
-                &Value::new(Datum::Bag(Rc::new(bag)), ty),
-                &Value::null(),
-            );
+            let (some, array) = (self.some_input(start, when), self.bag(start, when, argument));
+            return self.algebra.either(some, &array, &Value::null());
         }
         let counts = if name == "bool_or" {
             self.algebra.is_true(&argument)
@@ -157,7 +167,7 @@ impl Machine<'_> {
             "bool_or" => {
                 let no = self.algebra.is_false(&argument);
                 let objects = self.algebra.and([input, filter, no]);
-                let any = self.some_row(objects);
+                let any = self.some_input(start, objects);
                 self.algebra.searched(some, !any)
             }
             "count" => {

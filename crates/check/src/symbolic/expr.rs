@@ -57,6 +57,17 @@ impl Machine<'_> {
     }
 
     pub(super) fn eval(&mut self, node: &Node) -> Value {
+        let (start, first) = (self.algebra.mark(), self.operands.len());
+        let value = self.eval_node(node);
+        // What is not understood still depends on its operands, and so on the rows behind those.
+        self.algebra.derive_gaps(start, &self.operands[first..]);
+        self.operands.truncate(first);
+        let conditions = value.cases.iter().map(|(when, _)| *when);
+        self.operands.extend(conditions.filter(|when| *when != Formula::TRUE));
+        value
+    }
+
+    fn eval_node(&mut self, node: &Node) -> Value {
         self.algebra.steps += 1;
         let Some(node) = node.node.as_ref().filter(|_| !self.algebra.exhausted()) else {
             return self.not_understood(TOO_LARGE);

@@ -213,6 +213,8 @@ impl<'a> Machine<'a> {
     fn make_optional(&mut self, mark: Mark, start: usize, when: Formula) {
         let matched = self.algebra.costly_flag();
         self.algebra.assume(&[matched], when);
+        let variable = self.algebra.flag_variable(matched);
+        self.algebra.derive(variable, when);
         self.loosen_reads(mark);
         for (name, record) in self.level().sources.split_off(start) {
             let record = self.algebra.or_nulls(matched, &record);

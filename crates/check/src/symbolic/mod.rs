@@ -74,7 +74,7 @@ const MAX_STEPS: usize = 50_000;
 /// How deeply functions, views, policies and triggers may nest.
 pub(crate) const MAX_DEPTH: usize = 24;
 
-const TOO_LARGE: &str = "more SQL than the prover follows on one path";
+pub(crate) const TOO_LARGE: &str = "more SQL than the prover follows on one path";
 
 /// One tenant's session, running one statement.
 pub(crate) struct Machine<'a> {
@@ -111,6 +111,8 @@ pub(crate) struct Machine<'a> {
     path: Formula,
     /// What is being evaluated, outermost first, to stop recursion.
     active: Vec<(&'static str, *const ())>,
+    /// The conditions in the values that the open expressions have been given so far.
+    operands: Vec<Formula>,
     history: world::History<'a>,
     facts: world::Facts,
     solver: Solver,
@@ -160,6 +162,7 @@ impl<'a> Machine<'a> {
             frame: Frame::of_session(role),
             path: Formula::TRUE,
             active: Vec::new(),
+            operands: Vec::new(),
             history: world::History::default(),
             facts: world::Facts::default(),
             solver: Solver::default(),

@@ -394,9 +394,8 @@ impl Machine<'_> {
             }
             SubLinkType::ArraySublink => {
                 let element = self.first_column(&rows.record);
-                let ty = element.ty.clone().array();
                 self.loosen_reads(mark);
-                Value::new(Datum::Bag(Rc::new(self.bag(mark, rows.when, element))), ty)
+                self.array_of(mark, rows.when, element)
             }
             kind @ (SubLinkType::AnySublink | SubLinkType::AllSublink) => {
                 let every = kind == SubLinkType::AllSublink;
@@ -426,7 +425,11 @@ impl Machine<'_> {
                 self.loosen_reads(mark);
                 if every { self.algebra.negate(&result) } else { result }
             }
-            _ => self.algebra.opaque("a row compared with a subquery", Type::bool()),
+            _ => {
+                let found = self.found_value(mark, rows.when);
+                let result = self.algebra.opaque("a row compared with a subquery", Type::bool());
+                self.algebra.either(found, &result, &Value::null())
+            }
         }
     }
 }

@@ -41,6 +41,25 @@ async fn a_rank_is_found_in_any_table_and_by_any_kind_of_look_up() {
         ("delete", format!("(select min(rank) from seats r {mine}) = 'admin'")),
         ("delete", format!("'admin' = any (array(select rank from seats r {mine}))")),
         ("delete", format!("(select array_agg(rank) from seats r {mine}) @> array['admin']")),
+        (
+            "delete",
+            format!("cardinality(array(select 1 from seats r {mine} and rank = 'admin')) > 0"),
+        ),
+        (
+            "delete",
+            format!("(select array_agg(rank) from seats r {mine} and rank = 'admin') is not null"),
+        ),
+        ("delete", format!("not exists (select 'admin' except select rank from seats r {mine})")),
+        (
+            "delete",
+            format!("greatest((select 1 from seats r {mine} and rank = 'admin' limit 1), 0) > 0"),
+        ),
+        (
+            "delete",
+            "exists (select from (values (1)) v left join seats r
+                on r.user_id = auth.uid() and rank = 'admin' and {same} where r.rank is not null)"
+                .to_owned(),
+        ),
     ] {
         let policy = format!(
             "create policy admins on pages as restrictive for {command} to authenticated using ({test})"
@@ -56,16 +75,48 @@ async fn a_rank_is_found_in_any_table_and_by_any_kind_of_look_up() {
 }
 
 #[tokio::test]
+async fn a_rank_is_found_behind_a_policy_a_proved_function_or_a_written_value() {
+    let helper = "returns boolean language sql stable security definer set search_path = ''";
+    assert_needs_tie(&format!(
+        "create function is_admin(uuid) {helper} as $$
+            select exists (select from public.seats where team_id = $1 and user_id = auth.uid() and rank = 'admin') $$;
+        create table logs (id uuid primary key, team_id uuid not null references teams);
+        alter table logs enable row level security;
+        create policy see on logs for select to authenticated using (is_admin(team_id));
+        create policy admins on pages as restrictive for delete to authenticated using ((select count(*) from logs r where {{same}}) > 0)"
+    ))
+    .await;
+    let helpers = format!(
+        "create function has_rank(uuid, text) {helper} as $$
+            select exists (select from public.seats r, (values ($1)) pages (team_id) where r.user_id = auth.uid() and rank = $2 and {{same}}) $$;
+        create function is_admin(uuid) {helper} as $$ select public.has_rank($1, 'admin') $$;"
+    );
+    for usage in [
+        "create function purge(uuid) returns void language sql security definer set search_path = '' as $$
+            delete from public.pages where team_id = $1 and public.is_admin($1)
+            and exists (select from public.seats where team_id = $1 and user_id = auth.uid()) $$",
+        "create function hold() returns trigger language plpgsql as $$
+            begin if not public.is_admin(new.team_id) then new.published := false; end if; return new; end $$;
+        create trigger hold before insert on pages for each row execute function hold()",
+    ] {
+        assert_needs_tie(&format!("{helpers}{usage}")).await;
+    }
+}
+
+#[tokio::test]
 async fn a_look_up_that_is_deep_or_not_followed_is_not_isolated() {
     let is_admin = "exists (select from seats s where s.user_id = auth.uid() and rank = 'admin')";
+    let mine = "from seats where user_id = auth.uid()";
     let list = "select from lists l where l.id = list_id";
     let board = "select from boards b where b.id = l.board_id";
     for test in [
         format!("exists ({list} and {is_admin})"),
         format!("exists ({list} and exists ({board} and {is_admin}))"),
         format!("exists ({list} and not exists ({board} and not {is_admin}))"),
-        "(select string_agg(rank, ',') from seats where user_id = auth.uid()) like '%admin%'"
-            .to_owned(),
+        format!("(select string_agg(rank, ',') {mine}) like '%admin%'"),
+        format!("array_to_string(array(select rank {mine}), ',') like '%admin%'"),
+        format!("array_position(array(select rank {mine}), 'admin') is not null"),
+        format!("(array(select rank {mine} order by rank))[1] = 'admin'"),
     ] {
         let report = plain(&format!(
             "{TEAMS}{BOARDS}{RANKS} create policy admins on cards as restrictive for delete to authenticated using ({test})"

@@ -65,12 +65,14 @@ impl<'a> Builder<'_, 'a> {
                 "SET CONSTRAINTS ALL IMMEDIATE".to_owned(),
             ]));
         }
-        for table in &self.read_back {
-            statements.push(vec![sql(format!(
-                "SELECT {} FROM {}",
-                self.readable(table),
-                table.name
-            ))]);
+        for table in self.read_back.clone() {
+            let mut query =
+                vec![sql(format!("SELECT {} FROM {}", self.readable(table), table.name))];
+            if let (Harm::Borrow(_), Some(key)) = (harm, self.values.machine.model.key(table)) {
+                let tenant = self.values.slot(self.values.machine.session.tenant);
+                query.extend([sql(format!(" WHERE {} = ", ident(key))), Piece::Slot(tenant)]);
+            }
+            statements.push(query);
         }
         let oracle = match *harm {
             Harm::Read(row) | Harm::Peek(row) | Harm::Fault(row) | Harm::Clash(_, _, row) => {

@@ -9,7 +9,7 @@ use crate::{
     logic::{Formula, Term},
     model::{Ownership, Subject, names, postgraphile, published, unique_value},
     sql::{ident, literal},
-    symbolic::{Action, Cases, Effect, Reading, Via},
+    symbolic::{Action, Cases, Effect, Reading, RowId, Via},
 };
 
 /// In how many looked-up rows a default tenant is sought.
@@ -48,10 +48,16 @@ pub(super) fn find<'a>(
             finder.common_rows();
             finder.public_with();
             finder.lookup_table();
-            finder.personal_tenant();
+            finder.personal_tenant(harm.row(), false);
             finder.writable_bucket();
         }
-        Harm::Borrow(_) => finder.personal_tenant(),
+        Harm::Borrow(membership) => {
+            // To have a personal tenant is no rank, and a read of one is judged from the other side.
+            finder.personal_tenant(*membership, true);
+            if let Action::Read { row, .. } = effect.action {
+                finder.personal_tenant(row, true);
+            }
+        }
         _ if harm.is_write() => finder.writable_bucket(),
         _ => {}
     }
@@ -185,17 +191,15 @@ impl<'a> Finder<'_, 'a> {
         }
     }
 
-    fn personal_tenant(&mut self) {
-        let Action::Read { row, .. } = self.effect.action else { return };
+    fn personal_tenant(&mut self, row: RowId, is_anybodys: bool) {
         let machine = &self.attempt.machine;
         let (table, values) = (machine.rows[row].table, machine.rows[row].values.clone());
         for personal in machine.model.personal_rows(machine.schema, table) {
             let machine = &mut self.attempt.machine;
             let user = machine.world().cell(row, personal.user);
-            let is_colleague = match self.harm {
-                // The same read, seen from the personal tenant. It is judged from the other side.
-                Harm::Borrow(_) => Formula::TRUE,
-                _ => machine.satisfies(&user, |own, term| !own.algebra.is_stranger(term)),
+            let is_colleague = match is_anybodys {
+                true => Formula::TRUE,
+                false => machine.satisfies(&user, |own, term| !own.algebra.is_stranger(term)),
             };
             let (holds, _) =
                 machine.aside(|own| own.eval_on(&personal.condition, &table.name.name, &values));

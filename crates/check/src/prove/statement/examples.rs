@@ -408,20 +408,21 @@ impl<'a> Examination<'_, 'a> {
         candidates
     }
 
-    /// The tables into which a function may have copied what it read, where the caller can look it up.
+    /// The tables where the caller can look up what a function copied, or what a rank let it write.
     fn copies(&self, effect: &Effect, harm: &Harm, example: &Example) -> Vec<&'a Relation> {
         let (machine, role) = (&self.attempt.machine, self.attempt.actor.role);
-        if !matches!((harm, effect.via), (Harm::Read(_), Via::Definer(_))) {
+        let is_borrowed = matches!(harm, Harm::Borrow(_));
+        if !is_borrowed && !matches!((harm, effect.via), (Harm::Read(_), Via::Definer(_))) {
             return Vec::new();
         }
         let written = machine.effects.iter().filter_map(|own| match own.action {
-            Action::Write { new: Some(row), .. }
-                if example.evaluate(&machine.algebra, own.when) =>
-            {
-                Some(machine.rows[row].table)
+            Action::Write { old, new } if example.evaluate(&machine.algebra, own.when) => {
+                Some(machine.rows[new.or(old.filter(|_| is_borrowed))?].table)
             }
             _ => None,
         });
+        // The second membership rightly shows its own tenant's rows, so those must be told apart.
+        let written = written.filter(|table| !is_borrowed || machine.model.key(table).is_some());
         // A table that is open to the caller would show the row without the function's help.
         let is_own = |table: &&Relation| {
             machine.schema.may(role, table, Privilege::Select)

@@ -324,13 +324,18 @@ fn fixed_value(machine: &Machine, example: &Example, field: Term) -> Option<(Ter
     })
 }
 
+/// The tenant key of a row that the example stores or writes.
+fn key_in(machine: &mut Machine, example: &Example, row: RowId) -> Option<Term> {
+    let key = machine.model.key(machine.rows[row].table)?;
+    let key = example.holds(machine.rows[row].exists).then(|| machine.world().cell(row, key))?;
+    key.terms().find(|(when, _)| example.evaluate(&machine.algebra, *when)).map(|(_, term)| term)
+}
+
 /// The equality by which something taken out of `field`, such as a JSON member, is a row's tenant.
 fn names_tenant(machine: &mut Machine, example: &Example, field: Term) -> Option<Formula> {
+    let keys =
+        (0..machine.rows.len()).filter_map(|row| key_in(machine, example, row)).collect_vec();
     let logic = &mut machine.algebra;
-    let keyed = machine.rows.iter().filter(|row| example.holds(row.exists));
-    let keys: Vec<_> = keyed
-        .filter_map(|row| Some(logic.field(row.term, machine.model.key(row.table)?)))
-        .collect();
     let equals = keys
         .into_iter()
         .flat_map(|key| example.members(key).into_iter().map(move |term| (key, term)));
@@ -350,12 +355,8 @@ fn has_tenant_as_key(machine: &mut Machine, example: &Example, field: Term) -> O
     });
     let members = members.copied().collect_vec();
     for ((_, name, member), id) in members.into_iter().cartesian_product(0..machine.rows.len()) {
-        let row = machine.rows[id].clone();
-        let Some(key) = machine.model.key(row.table).filter(|_| example.holds(row.exists)) else {
-            continue;
-        };
+        let Some(key) = key_in(machine, example, id) else { continue };
         let (foreign, logic) = (machine.world().whose(id).foreign, &mut machine.algebra);
-        let key = logic.field(row.term, key);
         if example.classes.of(key) == example.classes.of(name) && example.evaluate(logic, foreign) {
             let ways = [logic.equal(key, name), !logic.equal(member, Term::NULL)];
             return Some(logic.and(ways));

@@ -5,9 +5,9 @@ use itertools::Itertools;
 use super::{Claim, Examination, Harm, blame::blame};
 use crate::{
     Rule, Severity, Topic,
-    catalog::Column,
+    catalog::{Column, Function, Schema},
     logic::{Answer, Formula},
-    model::{Link, names},
+    model::{Link, Model, names},
     sql::ident,
     symbolic::{Action, Effect, Reading, RowId, State},
 };
@@ -26,6 +26,19 @@ fn is_state(column: &Column) -> bool {
 /// Whether one user can have several rows in it.
 pub(super) fn allows_several(link: &Link) -> bool {
     !link.table.unique_keys().any(|key| key == [link.column])
+}
+
+/// Whether the function, or one that it calls, reads a table in which a user can have several tenants.
+pub(super) fn reads_ranks<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    function: &'a Function,
+) -> bool {
+    let summary = model.program.summary(schema, function);
+    model
+        .links
+        .iter()
+        .any(|link| allows_several(link) && summary.relations.contains_key(&link.table.name))
 }
 
 impl<'a> Examination<'_, 'a> {
@@ -66,21 +79,43 @@ impl<'a> Examination<'_, 'a> {
                 && !self.proof.suspects_serious_harm()
             {
                 let happens = self.attempt.machine.algebra.and([effect.when, allowed]);
-                let algebra = &self.attempt.machine.algebra;
-                let behind = algebra.variables_behind(happens);
-                let exists =
-                    |other: RowId| algebra.flag_variable(self.attempt.machine.rows[other].exists);
-                let bears = |(other, _): &(RowId, &Link)| behind.contains(&exists(*other));
-                let members = members.into_iter().filter(bears).collect_vec();
+                let outcomes = self.outcomes(effect, happens);
+                let machine = &self.attempt.machine;
+                let behind = outcomes.iter().map(|own| machine.algebra.variables_behind(*own));
+                let behind = behind.collect_vec();
+                let exists = |row: RowId| machine.algebra.flag_variable(machine.rows[row].exists);
+                let decided = |other: RowId| {
+                    let places = behind.iter().positions(|own| own.contains(&exists(other)));
+                    places.map(|place| outcomes[place]).collect_vec()
+                };
                 // A table of roles beside the members may give a rank, as a membership does.
-                let ranks = members.iter().copied().chain(shares.iter().copied().filter(bears));
-                let ranks = ranks.collect_vec();
-                self.second_membership(effect, (row, stays), happens, &ranks);
+                let ranks =
+                    members.iter().chain(&shares).map(|&(row, link)| (row, link, decided(row)));
+                let ranks = ranks.filter(|own| !own.2.is_empty()).collect_vec();
+                let bears = |(other, _): &(RowId, &Link)| behind[0].contains(&exists(*other));
+                let members = members.into_iter().filter(bears).collect_vec();
+                self.second_membership(effect, (row, stays), &ranks);
                 self.moves_with_rank(effect, happens, &members);
                 self.unread_state(row, happens, &members);
                 shares.into_iter().for_each(|share| self.guest(effect, row, share));
             }
         }
+    }
+
+    /// `happens`, and then each way in which a trigger or an expression may choose a written value.
+    fn outcomes(&mut self, effect: &Effect<'a>, happens: Formula) -> Vec<Formula> {
+        let Action::Write { new: Some(new), .. } = effect.action else { return vec![happens] };
+        let machine = &mut self.attempt.machine;
+        let values = machine.rows[new].values.clone();
+        let choices = values.fields.iter().flat_map(|(_, value)| value.terms());
+        // A choice with no search behind it is the caller's own.
+        let is_searched = |when: &Formula| {
+            let terms = machine.algebra.terms_of([*when]);
+            terms.iter().any(|term| !machine.algebra.sources_of(*term).is_empty())
+        };
+        let choices = choices.map(|(when, _)| when).unique().filter(is_searched).collect_vec();
+        let chosen = choices.into_iter().map(|when| machine.algebra.and([happens, when]));
+        [happens].into_iter().chain(chosen).collect()
     }
 
     /// When no row of another tenant is written, or read with the caller's own rights. That rightly
@@ -107,33 +142,34 @@ impl<'a> Examination<'_, 'a> {
         !machine.algebra.or(strays)
     }
 
-    /// What a user may do in one tenant must not depend on what they are in another.
+    /// What a user may do in one tenant must not depend on what they are in another. Each of `ranks`
+    /// comes with the outcomes that it bears on.
     fn second_membership(
         &mut self,
         effect: &Effect<'a>,
         (row, stays): (RowId, Formula),
-        happens: Formula,
-        members: &[(RowId, &Link)],
+        ranks: &[(RowId, &Link, Vec<Formula>)],
     ) {
-        for &(other, link) in members {
+        for &(other, link, ref outcomes) in ranks {
             if !allows_several(link) {
                 continue;
             }
             let mine = self.attempt.names_user((other, link));
             let machine = &mut self.attempt.machine;
-            let decisive = machine.world().decisive_searches(other, happens);
+            let decisive = machine.world().hangs_on_foreign(other, outcomes);
             let (own, foreign) =
                 (machine.world().whose(row).own, machine.world().whose(other).foreign);
             // A personal row is its user's in every tenant.
             let tenant = machine.world().tenant_of(row);
             let has_tenant = tenant.map_or(Formula::TRUE, |key| !machine.algebra.is_null(&key));
             let goals = [
-                machine.algebra.or(decisive),
+                decisive,
                 own,
                 has_tenant,
                 stays,
                 foreign,
                 mine,
+                machine.world().spells_user(other, link.column),
                 !machine.premises.one_tenant,
                 if link.is_share { !machine.premises.no_guests } else { Formula::TRUE },
             ];
@@ -239,8 +275,7 @@ impl<'a> Examination<'_, 'a> {
         let machine = &mut self.attempt.machine;
         machine.impossible(&[happens, own, machine.premises.no_forgery, without_any])
             || members.iter().any(|(other, _)| {
-                let decisive = machine.world().decisive_in(*other, happens, false);
-                let decisive = machine.algebra.or(decisive);
+                let decisive = machine.world().hangs_on(*other, &[happens]);
                 !machine.impossible(&[decisive, own])
             })
     }

@@ -40,7 +40,7 @@ use crate::{
     duties::Actor,
     logic::Formula,
     model::places::Place,
-    symbolic::{Action, Effect, Reading, RowId, Via},
+    symbolic::{Action, Effect, Reading, RowId, TOO_LARGE, Via},
 };
 pub(super) use attempt::{Attempt, Choice, Entry, Step};
 pub(super) use context_source::{ContextSource, context_sources};
@@ -93,10 +93,15 @@ pub(super) fn prove_call<'a>(
     let proved = prover.callees.proved_among(actor, model.program.uses(schema, function).functions);
     if !proved.is_empty() {
         let attempt = Attempt::run_without(schema, model, actor, entry, proved.clone());
+        // What a callee gives may be a rank in another of the user's tenants.
+        let may_borrow = attempt.machine.rows.iter().any(|row| model.is_owned_by_tenant(row.table))
+            && proved.iter().any(|own| members::reads_ranks(schema, model, own));
         let mut examination = Examination::new(prover, attempt, by_solver());
         examination.is_scouting = true;
-        let mut proof = examination.finish();
-        if proof.is_clean() {
+        if !may_borrow
+            && let mut proof = examination.finish()
+            && proof.is_clean()
+        {
             prover.callees.pass_on(actor, &proved, &mut proof);
             return proof;
         }
@@ -274,8 +279,9 @@ impl<'p, 'a> Examination<'p, 'a> {
         let deed = format!("{actor} reaches {what}, which the prover cannot follow");
         let definer =
             if let Via::Definer(function) = effect.via { Some(&function.name) } else { None };
-        self.proof
-            .leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed).affecting(definer));
+        let claim = Claim::new(Rule::NotUnderstood, actor, object, deed).affecting(definer);
+        let within = definer.filter(|_| what != TOO_LARGE).map(ToString::to_string);
+        self.proof.leave_open(Claim { within, ..claim });
     }
 
     fn knows(&mut self, fact: Fact, table: &'a Relation) -> bool {

@@ -69,8 +69,8 @@ impl<'a> Examination<'_, 'a> {
         for &(other, link) in members.iter().filter(|(_, link)| allows_several(link)) {
             let mine = self.attempt.names_user((other, link));
             let machine = &mut self.attempt.machine;
-            let decisive = machine.world().decisive_searches(other, happens);
-            let theirs = [machine.algebra.or(decisive), machine.world().whose(other).foreign, mine];
+            let decisive = machine.world().hangs_on_foreign(other, &[happens]);
+            let theirs = [decisive, machine.world().whose(other).foreign, mine];
             let goal =
                 machine.algebra.and([&crosses[..], &usual, &theirs, &[!edits, !inserts]].concat());
             if machine.impossible(&[goal]) {

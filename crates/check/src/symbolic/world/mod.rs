@@ -1,5 +1,6 @@
 //! The rows of a run, whose they are, and what holds of them in any database. Nothing here runs SQL.
 
+mod decisive;
 mod facts;
 mod misses;
 mod ownership;
