@@ -25,7 +25,7 @@ pub enum Assumption {
     /// the line of a function at which an error was raised.
     NoSideChannels,
     /// Tenants' data does not pass through `NOTIFY`, a public Realtime channel that clients open, or
-    /// the statements in `pg_stat_activity`.
+    /// the statements in `pg_stat_activity`. A server that the schema calls checks each request itself.
     NoSideTraffic,
     /// Privileged jobs put no tenant's data into another tenant's rows, or into shared ones.
     HonestJobs,

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::{
     Class, Finding, Options, Rule, Topic, Witness,
     catalog::{self, Command, Grant, Name, PUBLIC, Privilege, Relation, Role, Schema},
-    model::{self, Model},
+    model::{self, Model, Ownership, Subject, names},
     report::Root,
     source::Loaded,
     sql::ident,
@@ -22,6 +22,8 @@ pub(crate) struct Ordinary {
     new: Vec<String>,
     relations: Vec<Name>,
     sequences: Vec<Name>,
+    /// The tables without row security that they were not given, and what would make that right.
+    withheld: Vec<Subject>,
 }
 
 impl Ordinary {
@@ -74,8 +76,7 @@ impl Ordinary {
         let named = policies
             .flat_map(|policy| &policy.roles)
             .filter(|own| *own != PUBLIC && plain.contains(own));
-        let named =
-            named.filter(|own| !model::names::is_staff_role(own)).unique().cloned().collect_vec();
+        let named = named.filter(|own| !names::is_staff_role(own)).unique().cloned().collect_vec();
         let mut spare = (0..).map(|number| USUAL_NAME.to_owned() + &"_".repeat(number));
         let roles = match (&options.roles[..], &named[..]) {
             ([], []) => {
@@ -92,6 +93,7 @@ impl Ordinary {
         Some(Self {
             new: roles.iter().filter(|own| schema.role(own).is_none()).cloned().collect(),
             sequences: sequences.map(|own| own.name.clone()).collect(),
+            withheld: schema.tables().filter_map(|own| withheld(&schema, &model, own)).collect(),
             roles,
             relations,
         })
@@ -171,6 +173,16 @@ impl Ordinary {
         for finding in unsecured {
             finding.root.get_or_insert(Root::Privilege(finding.rule, finding.role.clone()));
         }
+        for (topic, table) in self.withheld.iter().filter(|own| !model.is_declared(own.0, &own.1)) {
+            let message = format!(
+                "{table} has no row security, and the source does not say whether the application's role may use it"
+            );
+            findings.push(Finding {
+                asks: Some((*topic, table.clone())),
+                root: Some(Root::Privilege(Rule::NoTenantRole, None)),
+                ..Finding::new(Rule::NoTenantRole, Class::Unproven, table, message)
+            });
+        }
         let is_open = |role: &&String| {
             options.roles.is_empty() && !model.is_declared(Topic::OrdinaryRoles, role)
         };
@@ -194,10 +206,34 @@ impl Ordinary {
     }
 }
 
-/// An application reads the list of tenants before it knows its tenant, and names no partition.
+/// An application names no partition.
+fn may_be_used(schema: &Schema, relation: &Relation) -> bool {
+    !schema.is_supplied(relation) && relation.partition_constraint.is_none()
+}
+
+/// The declaration under which a table without row security need not be examined. An application
+/// reads the list of tenants before it knows its tenant.
+fn excuse(model: &Model, relation: &Relation) -> Option<Subject> {
+    let topic = match model.ownership(relation) {
+        _ if relation.row_security || !relation.is_table() => return None,
+        _ if model.is_root(relation) => Topic::SignInTables,
+        Ownership::Keyless if names::is_queue(&relation.name.name) => Topic::SharedQueues,
+        Ownership::Keyless | Ownership::DeclaredShared => Topic::NoTenantData,
+        _ => return None,
+    };
+    Some((topic, relation.name.to_string()))
+}
+
 fn is_used(schema: &Schema, model: &Model, relation: &Relation) -> bool {
-    let is_tenants = model.is_owned(relation) && !model.is_root(relation);
-    !schema.is_supplied(relation)
-        && relation.partition_constraint.is_none()
-        && (relation.row_security || is_tenants || !relation.is_table())
+    may_be_used(schema, relation)
+        && excuse(model, relation).is_none_or(|own| model.answers.denies(&own))
+}
+
+/// The question about a table that is not granted, unless it holds nothing to ask about.
+fn withheld(schema: &Schema, model: &Model, table: &Relation) -> Option<Subject> {
+    let has_data = table.columns.iter().any(|own| !model.is_key(table, &own.name))
+        && !names::is_tool_history(&table.name.name)
+        && !matches!(model.ownership(table), Ownership::DeclaredShared);
+    excuse(model, table)
+        .filter(|own| has_data && may_be_used(schema, table) && !model.answers.denies(own))
 }

@@ -284,3 +284,35 @@ create table supabase_functions.hooks (id bigserial primary key, hook_name text,
 alter table supabase_functions.hooks owner to supabase_admin;
 grant usage on schema supabase_functions to anon;
 grant all on supabase_functions.hooks to anon;
+
+-- case: asks, a root user may switch to any organisation
+create table profiles (id uuid primary key references auth.users, org_id uuid not null references orgs, is_root boolean not null default false);
+alter table profiles enable row level security;
+create policy me on profiles for select to authenticated using (id = auth.uid());
+create policy root on docs for select to authenticated using (exists (select from profiles where id = auth.uid() and is_root));
+
+-- case: asks, a cached list of a user's organisations opens an insert
+create table claims (user_id uuid primary key references auth.users, orgs jsonb not null);
+alter table claims enable row level security;
+create function may_write(org uuid) returns boolean language sql stable security definer set search_path = ''
+  as $$ select (select orgs from public.claims where user_id = auth.uid()) -> org::text is not null $$;
+create policy add on docs for insert to authenticated with check (may_write(org_id));
+
+-- case: isolated, a trigger posts its own row and a function schedules a fixed command
+create extension if not exists pg_net;
+create extension if not exists pg_cron;
+create function post() returns trigger language plpgsql security definer set search_path = ''
+  as $$ begin perform net.http_post('https://example.com', to_jsonb(new)); return new; end $$;
+create trigger post after insert on docs for each row execute function post();
+create function nightly() returns bigint language sql security definer set search_path = ''
+  as $$ select cron.schedule('nightly', '0 0 * * *', 'vacuum') $$;
+
+-- case: unproven, a function posts any document to the caller's address
+create extension if not exists pg_net;
+create function post(doc uuid, address text) returns void language plpgsql security definer set search_path = ''
+  as $$ begin perform net.http_post(address, (select to_jsonb(title) from public.docs where id = doc)); end $$;
+
+-- case: unproven, a function schedules the caller's command
+create extension if not exists pg_cron;
+create function later(command text) returns bigint language sql security definer set search_path = ''
+  as $$ select cron.schedule('later', '0 0 * * *', command) $$;

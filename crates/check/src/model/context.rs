@@ -219,8 +219,23 @@ impl<'a> Chooser<'_, 'a> {
         });
         let (lead, tables) =
             leads.max_by_key(|(lead, tables)| (weight(*lead, *tables), !lead.is_identity()))?;
+        if indirect && self.is_mere_join(lead, tables, usage) {
+            return None;
+        }
         let context = Context { input: input.clone(), indirect };
         Some(Binding { context, lead, compared, lookups, tables, read: input.clone() })
+    }
+
+    /// Whether the lookups by `lead`, in so many `tables`, only join some rows of a schema that is per user.
+    fn is_mere_join(&self, lead: Col<'a>, tables: usize, usage: &Use<'a>) -> bool {
+        let is_members = |own: &Lookup| names::is_membership_table(&own.entry.table.name.name);
+        let mut single = lead.table.foreign_keys.iter().filter(|key| key.columns.len() == 1);
+        self.given.keys.is_empty()
+            && self.given.root.is_none()
+            && lead.likeness() == Likeness::None
+            && !single.any(|key| key.columns[0] == lead.name())
+            && !usage.lookups.iter().any(|own| own.entry.is_unique() || is_members(own))
+            && usage.guarded.len() > tables
     }
 
     fn may_lead(&self, col: Col<'a>) -> bool {

@@ -141,6 +141,10 @@ pub enum Topic {
     UnservedFunctions,
     /// Tenants reach the database only through this API, which serves what its smart tags say.
     ServedBy,
+    /// Anybody may run these functions, which take no argument, at any time.
+    Housekeeping,
+    /// These text columns hold UUIDs, so no two tenants' keys differ only in how one is spelt.
+    UuidKeys,
 }
 
 impl Topic {
@@ -293,6 +297,14 @@ impl Topic {
             Self::WritableBuckets => (
                 format!("May anybody change and delete every object in the bucket {subjects}?"),
                 "No tenant keeps anything in this bucket.",
+            ),
+            Self::Housekeeping => (
+                format!("Is it harmless if anybody runs these at any time, for all tenants: {subjects}?"),
+                "These only tidy up what is due anyway.",
+            ),
+            Self::UuidKeys => (
+                format!("Does the text in {subjects} always spell a UUID in one way, so that no two tenants have the same one?"),
+                "Only the application makes these keys, and it spells them alike.",
             ),
             Self::NoLargeObjects => (
                 format!("Does {subjects} keep all of its data out of large objects?"),

@@ -133,7 +133,10 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             let test = condition(typed, test)?;
             name.zip(table(marked)?).map(|(name, own)| published::with_subject(name, own, &test))
         }
-        Topic::PublicResults | Topic::UnservedFunctions => {
+        Topic::UuidKeys => {
+            spellings(schema, typed).ok().and_then(|own| Some(own.first()?.to_string()))
+        }
+        Topic::PublicResults | Topic::UnservedFunctions | Topic::Housekeeping => {
             let is_view = |own: &&Relation| answer.topic == Topic::PublicResults && !own.is_table();
             let view = table(typed)?.filter(is_view).map(|own| &own.name);
             view.or_else(|| function(schema, typed)).map(ToString::to_string)

@@ -295,8 +295,11 @@ impl<'s, 'a> Finder<'s, 'a> {
         if let Some(root) = evident.max_by_key(|col| (is_named(col), col.likeness())) {
             return Some((root, "its own identifier is compared with the tenant".to_owned()));
         }
-        let identities =
-            self.schema.tables().filter(|table| table.parents.is_empty()).filter_map(|table| {
+        let identities = self
+            .schema
+            .tables()
+            .filter(|own| own.parents.is_empty() && !self.schema.is_supplied(own))
+            .filter_map(|table| {
                 Col::of(table, seed.name())
                     .filter(|col| col.is_unique())
                     .or_else(|| Col::identity(table))

@@ -1,4 +1,4 @@
-//! Definer functions whose answer may be meant for callers outside the tenant.
+//! Definer functions that may be meant for callers outside the tenant.
 
 use pg_query::NodeEnum;
 
@@ -31,6 +31,15 @@ impl<'a> Model<'a> {
         let gives_ids = gives_policies_ids(schema, function) || self.looks_up_ids(function);
         (is_profile || is_about_tenant || lists_templates || gives_ids)
             && !parse::loose_words(&function.definition).any(|word| names::is_secret(&word))
+    }
+
+    /// Whether it is named for tidying up, and goes by the clock and not by who calls it.
+    pub(crate) fn may_keep_house(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
+        let is_clock =
+            |word: &str| ["now", "current_date"].contains(&word) || word.ends_with("_timestamp");
+        names::is_housekeeping(&function.name.name)
+            && parse::loose_words(&function.definition).any(|word| is_clock(&word))
+            && !self.program.uses(schema, function).builtins.contains("current_setting")
     }
 
     /// Whether it is given an identifier, and gives nothing but another.

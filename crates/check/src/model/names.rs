@@ -197,6 +197,11 @@ pub(crate) fn marks_staff(text: &str) -> bool {
     has_part(text, &STAFF_MARKS)
 }
 
+/// In any row but a user's, the same word is for the top of a tree.
+pub(crate) fn marks_root_user(column: &str) -> bool {
+    mentions(column, "root")
+}
+
 pub(crate) fn lists_staff(table: &str) -> bool {
     marks_staff(table) || has_part(table, &["admin"])
 }
@@ -284,7 +289,7 @@ pub(super) fn suggests_display(word: &str) -> bool {
         || mentions(
             word,
             "public active enabled approved live open featured global available discoverable \
-             searchable hidden draft unlisted template library",
+             searchable hidden draft unlisted template library system builtin predefined",
         )
 }
 
@@ -293,6 +298,10 @@ pub(super) fn setting_family(setting: &str) -> &str {
     let leaf = setting.rfind('.').unwrap_or(0);
     let mut breaks = setting[leaf..].match_indices('_');
     breaks.nth(1).map_or(setting, |(place, _)| &setting[..leaf + place])
+}
+
+pub(super) fn is_housekeeping(function: &str) -> bool {
+    mentions(function, "clean cleanup expire expired prune purge stale sweep")
 }
 
 pub(crate) fn is_queue(table: &str) -> bool {

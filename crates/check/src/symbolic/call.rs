@@ -263,6 +263,7 @@ impl<'a> Machine<'a> {
         let skipped = if function.strict { self.algebra.or(nulls) } else { Formula::FALSE };
         let (mark, failures) = (self.mark(), std::mem::take(&mut self.history.failures));
         let returned = self.under(!skipped, |machine| {
+            machine.note_outward_call(function, &given);
             if let Some(returned) = machine.call_proved(function, &given) {
                 return returned;
             }

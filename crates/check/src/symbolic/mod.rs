@@ -20,6 +20,7 @@ mod from;
 mod json;
 mod operators;
 mod outcome;
+mod outward;
 mod overload;
 pub(crate) mod places;
 mod plpgsql;

@@ -275,3 +275,20 @@ async fn a_rank_that_users_cannot_change_is_no_tenant_key() {
     .await;
     assert_eq!(tenancy(&report), ["profiles for id"]);
 }
+
+#[tokio::test]
+async fn a_join_among_one_users_rows_makes_no_tenant() {
+    let own = ["mails", "drafts", "contacts"].map(|name| {
+        format!(
+            "create table {name} (user_id uuid not null, message_id text not null, primary key (message_id, user_id));
+            create policy own on {name} using (user_id = auth.uid());"
+        )
+    });
+    let report = inferred(&format!(
+        "{} create table points (user_id uuid, message_id text, foreign key (message_id, user_id) references mails);
+        create policy own on points using (exists (select from mails m where m.message_id = points.message_id and m.user_id = auth.uid()));",
+        own.concat()
+    ))
+    .await;
+    assert_eq!((report.model.tenant_keys, report.model.root), (vec!["user_id".to_owned()], None));
+}

@@ -210,6 +210,11 @@ async fn a_colleagues_personal_account() {
     ];
     assert_asked(&schema, "public.teams.owner_id WHERE is_personal", &faults).await;
 
+    // The owner's column now makes members, but to have a personal account is no rank.
+    let owned =
+        "create policy mine on teams for select to authenticated using (owner_id = auth.uid())";
+    assert_asked(&format!("{schema}{owned}"), "public.teams.owner_id WHERE is_personal", &[]).await;
+
     let broken = answers("[[declare]]\npersonal_tenants = 'teams'\nreason = 'x'");
     let error = check(&schema, &broken).await.unwrap_err();
     assert!(format!("{error:#}").contains("TABLE.COLUMN WHERE CONDITION"), "{error:#}");
@@ -375,4 +380,53 @@ async fn the_settings_of_one_feature_share_a_question() {
     let report = plain(&(schema + &policies.map(policy).concat())).await;
     let sizes: Vec<_> = report.questions.iter().map(|own| own.subjects().len()).collect();
     assert_eq!(sizes, [2, 1], "{:#?}", report.questions);
+}
+
+#[tokio::test]
+async fn a_function_that_only_tidies_up() {
+    let function = |head: &str, test: &str| {
+        format!(
+            "{TEAMS} alter table pages add ends_at timestamptz;
+            create function {head} returns void language sql security definer set search_path = ''
+                as 'delete from public.pages where {test}';"
+        )
+    };
+    let fault = "create function purge_expired(timestamptz) returns void language sql security definer set search_path = ''
+        as 'delete from public.pages where ends_at < $1'";
+    let sweep = function("purge_expired()", "ends_at < now()");
+    assert_asked(&sweep, r#"housekeeping = ["public.purge_expired"]"#, &[fault]).await;
+    assert_plain(&function("purge_expired(interval)", "ends_at < now() - $1")).await;
+    assert_plain(&function("purge_all()", "true")).await;
+}
+
+#[tokio::test]
+async fn a_text_key_that_is_compared_as_a_uuid() {
+    let schema = tables(&["notes"], &format!("tenant_id::uuid = {TENANT}::uuid"));
+    let schema = format!("{schema}; revoke insert, update on notes from app");
+    let fault = "create policy p on notes for select using (body is null)";
+    assert_asked(&schema, r#"uuid_keys = ["tenant_id"]"#, &[fault]).await;
+    assert_plain(&tables(&["notes"], &format!("tenant_id::int = {TENANT}::int"))).await;
+}
+
+#[tokio::test]
+async fn built_in_rows_that_a_flag_marks() {
+    let schema = format!(
+        "{TEAMS} alter table pages add is_system boolean; create policy p on pages for select to authenticated using (is_system);"
+    );
+    assert_asked(&schema, "public.pages WHERE is_system", &[]).await;
+}
+
+#[tokio::test]
+async fn the_profile_of_a_user_whom_any_member_may_add() {
+    let schema = |column: &str| {
+        format!(
+            "{TEAMS} create policy add on seats for insert to authenticated with check (team_id in (select my_teams()));
+            create table profiles (id uuid primary key references auth.users, {column} text);
+            alter table profiles enable row level security;
+            create policy see on profiles for select to authenticated using (id = auth.uid() or id in (select user_id from seats));"
+        )
+    };
+    let fault = "create policy p on profiles for select to anon using (true)";
+    assert_asked(&schema("name"), r#"shared_rows = ["public.profiles"]"#, &[fault]).await;
+    assert_plain(&schema("api_token")).await;
 }

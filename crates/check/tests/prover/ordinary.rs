@@ -74,3 +74,25 @@ async fn the_assumed_grant_is_one_cause_and_a_no_is_not_asked_again() {
     assert_eq!(report.findings[0].affects, ["public.tags"]);
     assert_eq!(check(&schema(OWN), &denied).await.unwrap().verdict, Verdict::Unproven);
 }
+
+#[tokio::test]
+async fn a_table_that_the_role_was_not_given_is_not_called_isolated() {
+    let source = schema(OWN)
+        + "CREATE TABLE tenants (id text PRIMARY KEY, balance numeric);
+        ALTER TABLE notes ADD FOREIGN KEY (tenant_id) REFERENCES tenants;
+        CREATE TABLE events (body text);";
+    let mut named = Options::default();
+    named.roles = vec!["web".to_owned()];
+    let asked = check(&source, &named).await.unwrap();
+    let open = asked.objects.iter().filter(|own| own.verdict == Verdict::Unproven);
+    assert_eq!(open.map(|own| &*own.name).collect::<Vec<_>>(), ["public.events", "public.tenants"]);
+
+    let mut answered = declaring(&asked);
+    answered.roles.clone_from(&named.roles);
+    let report = check(&source, &answered).await.unwrap();
+    assert_eq!((report.verdict, report.stale_declarations().count()), (Verdict::Isolated, 0));
+
+    let denied = answers("[[deny]]\nsign_in_tables = ['tenants']");
+    let report = check(&source, &denied).await.unwrap();
+    assert_eq!((report.verdict, &*report.findings[0].object), (Verdict::Leaks, "public.tenants"));
+}

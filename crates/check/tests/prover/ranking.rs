@@ -309,3 +309,65 @@ async fn a_function_that_copies_another_tenants_row_reads_it() {
         report.to_text(TextStyle::default())
     );
 }
+
+#[tokio::test]
+async fn no_witness_of_a_plain_leak_starts_as_staff() {
+    let report = plain(&format!(
+        "{TEAMS} create table platform_admins (user_id uuid primary key references auth.users);
+        alter table platform_admins enable row level security;
+        create function is_staff() returns boolean language sql stable security definer set search_path = ''
+            as 'select exists (select from public.platform_admins where user_id = auth.uid())';
+        create policy staff on pages using (is_staff());
+        create table notes (id uuid primary key, team_id uuid not null references teams, page_id uuid not null references pages on delete cascade);
+        alter table notes enable row level security;
+        create policy own on notes using (team_id in (select my_teams()));
+        create function wipe() returns trigger language plpgsql security definer set search_path = ''
+            as 'begin delete from public.notes where page_id = new.id; return new; end';
+        create trigger wipe after update of published on pages for each row when (new.published) execute function wipe();"
+    ))
+    .await;
+    assert!(report.questions.iter().any(|own| own.declaration.contains("platform_admins")));
+    for witness in report.findings.iter().filter_map(|own| own.witness.as_ref()) {
+        assert!(!witness.sql.contains("platform_admins"), "{}", witness.sql);
+    }
+}
+
+#[tokio::test]
+async fn a_new_users_own_profile_is_no_shared_row() {
+    let schema = |user: &str| {
+        format!(
+            "create table orgs (id uuid primary key); alter table orgs enable row level security;
+            create table profiles (id uuid primary key references auth.users, email text, org_id uuid references orgs);
+            alter table profiles enable row level security;
+            create policy everyone on profiles for select to authenticated using (true);
+            create policy own on orgs for select using (id = (select org_id from profiles where id = auth.uid()));
+            create function copy() returns trigger language plpgsql security definer set search_path = ''
+                as 'begin update public.profiles set email = new.email where org_id is null and {user}; return new; end';
+            create trigger copy after update of email on auth.users for each row execute function copy();"
+        )
+    };
+    for (user, is_leak) in [("id = new.id", false), ("true", true)] {
+        let report = plain(&schema(user)).await;
+        let is_blamed = report.findings.iter().any(|own| own.object == "auth.users");
+        assert_eq!(is_blamed, is_leak, "{}", report.to_text(TextStyle::default()));
+    }
+}
+
+#[tokio::test]
+async fn what_follows_from_one_gap_is_one_finding() {
+    let report = plain(&format!(
+        "{TEAMS} create function run(text) returns void language plpgsql security definer set search_path = '' as 'begin perform public.absent($1); end';
+        create function after() returns trigger language plpgsql as 'begin perform public.run(new.body); return new; end';
+        create trigger after after insert on pages for each row execute function after();
+        revoke execute on function run from anon, public;
+        create table files (id uuid primary key, team_id uuid references missing);
+        alter table files enable row level security;
+        create policy own on files using (true);"
+    ))
+    .await;
+    let text = report.to_text(TextStyle::default());
+    let doubts = report.findings.iter().filter(|own| own.class == Class::Unproven);
+    let doubts: Vec<_> = doubts.map(|own| (&*own.object, own.same_cause.len())).collect();
+    assert_eq!(doubts, [("public.run", 1), ("files", 2)], "{text}");
+    assert!(text.contains(r#""missing" does not exist; so were 2 more statements"#), "{text}");
+}

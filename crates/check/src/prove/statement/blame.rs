@@ -99,6 +99,9 @@ pub(super) fn blame<'a>(
                 actions.any(|own| matches!(own, Action::Write { .. }))
             };
             let shown = match harm {
+                Harm::Read(_) if machine.sends_requests() => {
+                    ", and may send them to another server"
+                }
                 Harm::Read(_) if is_silent && writes() => {
                     ", and what the call writes or its errors tell of those rows"
                 }

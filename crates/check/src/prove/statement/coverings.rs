@@ -9,7 +9,7 @@ use crate::{
     logic::{Formula, Term},
     model::{Ownership, Subject, names, postgraphile, published, unique_value},
     sql::{ident, literal},
-    symbolic::{Action, Cases, Effect, Reading, RowId, Via},
+    symbolic::{Action, Cases, Effect, Kind, Reading, RowId, Type, Via},
 };
 
 /// In how many looked-up rows a default tenant is sought.
@@ -48,6 +48,7 @@ pub(super) fn find<'a>(
             finder.common_rows();
             finder.public_with();
             finder.lookup_table();
+            finder.added_member();
             finder.personal_tenant(harm.row(), false);
             finder.writable_bucket();
         }
@@ -65,6 +66,8 @@ pub(super) fn find<'a>(
         let (topic, subject) = postgraphile::subject();
         finder.add(topic, subject, !is_served, true);
     }
+    finder.housekeeping();
+    finder.uuid_key();
     if !is_anonymous {
         finder.queue();
         finder.default_tenant();
@@ -82,7 +85,10 @@ impl<'a> Finder<'_, 'a> {
         let Harm::Clash(row, index, _) = self.harm else { return };
         let (model, table) = (self.attempt.machine.model, self.attempt.machine.rows[row].table);
         let mut words = index.keys.iter().map(|key| &key.expression);
-        let is_likely = model.is_root(table) || words.any(|own| names::is_global_value(own));
+        // With the tenant in it, a key is not meant to span tenants.
+        let is_likely = model.is_root(table)
+            || (!words.clone().any(|own| model.is_key(table, own))
+                && words.any(|own| names::is_global_value(own)));
         self.add(Topic::GlobalValues, unique_value(table, index), Formula::TRUE, is_likely);
     }
 
@@ -189,6 +195,62 @@ impl<'a> Finder<'_, 'a> {
         {
             self.add(Topic::PublicRows, published::subject(table, None), Formula::TRUE, true);
         }
+    }
+
+    /// Where a tenant may add any user as a member, the profiles that members see are open to all.
+    fn added_member(&mut self) {
+        let (model, earlier) = (self.attempt.machine.model, self.attempt.earlier.as_ref());
+        let table = self.attempt.machine.rows[self.harm.row()].table;
+        if matches!(earlier.map(|own| own.entry), Some(Entry::Relation(seats, _)) if model.is_link(seats))
+            && matches!(model.ownership(table), Ownership::PerUser(_))
+            && names::is_users_table(&table.name.name)
+            && !table.columns.iter().any(|own| names::is_secret(&own.name))
+        {
+            let bound = self.attempt.machine.session.bound;
+            self.add(Topic::SharedRows, published::subject(table, None), bound, true);
+        }
+    }
+
+    /// A caller can choose only when such a function runs, and learns at most how much it did.
+    fn housekeeping(&mut self) {
+        let (Entry::Call(function), machine) = (self.attempt.step.entry, &self.attempt.machine)
+        else {
+            return;
+        };
+        let makes_member =
+            matches!(self.harm, Harm::Plant(row) if machine.model.is_link(machine.rows[row].table));
+        let inserts = |own: &Effect| {
+            matches!(own.action, Action::Write { old: None, .. }) && own.fired_by.is_none()
+        };
+        let may_copy = matches!(self.harm, Harm::Read(_)) && machine.effects.iter().any(inserts);
+        if function.inputs().next().is_none()
+            && !may_copy
+            && !function.returns_set
+            && ["void", "integer", "bigint"].contains(&&*function.returns)
+            && self.attempt.earlier.is_none()
+            && !makes_member
+            && !matches!(self.harm, Harm::Claim(..) | Harm::Borrow(_))
+        {
+            let is_likely = machine.model.may_keep_house(machine.schema, function);
+            self.add(Topic::Housekeeping, &function.name, Formula::TRUE, is_likely);
+        }
+    }
+
+    /// Two texts, such as one in capitals, may be the same UUID.
+    fn uuid_key(&mut self) {
+        let row = if let Harm::Clash(.., other) = self.harm { other } else { self.harm.row() };
+        let machine = &mut self.attempt.machine;
+        let (logic, tenant) = (&machine.algebra, machine.session.tenant);
+        let is_uuid = |term: &Term| logic.types.get(term).is_some_and(|ty| ty.kind == Kind::Uuid);
+        let parsed = logic.parsed_text.iter().find(|(own, text)| *text == tenant && is_uuid(own));
+        let (Some(&(parsed, _)), Some(column)) = (parsed, machine.model.tenant_keys.first()) else {
+            return;
+        };
+        let Some(key) = machine.world().tenant_of(row) else { return };
+        let cast = machine.algebra.cast(&key, &Type::builtin("uuid"));
+        let twins = [machine.algebra.is(&cast, parsed), !machine.algebra.is(&key, tenant)];
+        let when = machine.algebra.and(twins);
+        self.add(Topic::UuidKeys, column, when, true);
     }
 
     fn personal_tenant(&mut self, row: RowId, is_anybodys: bool) {

@@ -9,7 +9,7 @@ use super::{
     blame::blame,
     coverings, marks,
     meant::{self, Way},
-    search::{Doubt, Found, Wanted, search},
+    search::{Doubt, Found, Wanted, search, spare_example},
     straddling,
 };
 use crate::{
@@ -402,7 +402,7 @@ impl<'a> Examination<'_, 'a> {
             let machine = &mut self.attempt.machine;
             if is_thorough && !(is_exact && candidates.len() > 2) {
                 goals.push(example.exclusion(&mut machine.algebra));
-                examples.extend(machine.spare_example(&goals).map(|next| (next, goals)));
+                examples.extend(spare_example(machine, &mut goals, harm).map(|next| (next, goals)));
             }
         }
         candidates
@@ -466,8 +466,8 @@ impl<'a> Examination<'_, 'a> {
         }
         // The row may show only in what it does to one of the tenant's own.
         if matches!(harm, Harm::Read(_) | Harm::Fault(_)) {
-            let goals = [goals, &[attempt.answers()]].concat();
-            let beside_own = attempt.machine.spare_example(&goals);
+            let mut goals = [goals, &[attempt.answers()]].concat();
+            let beside_own = spare_example(&mut attempt.machine, &mut goals, harm);
             let example = beside_own.as_ref().unwrap_or(example);
             for filling in [Filling::Rising, Filling::Falling, Filling::Alike] {
                 all.push(Builder::new(attempt, example).filled(filling).showing(harm));

@@ -276,6 +276,7 @@ fn staff_mark(
                     });
                     let marks = names::marks_staff(&column.name)
                         || names::marks_staff(&text)
+                        || (is_own && names::marks_root_user(&column.name))
                         || (!by_tenant
                             && !names::is_state(&column.name)
                             && !is_default

@@ -125,6 +125,23 @@ pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm, wanted: 
     })
 }
 
+/// A further example for a witness, as ordinary as those of `search`. What rules marks out is added to `goals`.
+pub(super) fn spare_example(
+    machine: &mut Machine,
+    goals: &mut Vec<Formula>,
+    harm: &Harm,
+) -> Option<Example> {
+    for _ in 0..MAX_MARKS {
+        let example = machine.spare_example(goals)?;
+        let is_bound = example.evaluate(&machine.algebra, machine.session.bound);
+        match machine.sparing(|machine| marks::find(machine, &example, harm, is_bound)) {
+            Some((mark, _)) => goals.push(!mark),
+            None => return Some(example),
+        }
+    }
+    None
+}
+
 fn invitation(machine: &Machine, example: &Example) -> Doubt {
     let mut admissions = machine.admissions().iter();
     let table = admissions.find(|(_, admits)| example.evaluate(&machine.algebra, *admits));
