@@ -163,8 +163,31 @@ impl Planner<'_, '_> {
             || links.any(|link| key.column.as_deref() == Some(link.column))
     }
 
+    /// For a constraint that tells of other tenants' rows.
+    pub(super) fn clash(self, table: &Relation, index: &Index) -> Choices {
+        // A policy refuses another tenant's parent before the index sees the row, and the key stays as it is.
+        let columns = index.columns().unwrap_or_default();
+        let references = table.foreign_keys.iter().filter(|key| {
+            let own = key.columns.iter().filter(|own| !self.model.is_key(table, own)).collect_vec();
+            !own.is_empty()
+                && own.iter().all(|own| columns.contains(&own.as_str()))
+                && self.schema.relation(&key.parent).is_some_and(|parent| {
+                    self.model.is_owned_by_tenant(parent)
+                        && self.model.publications(parent).is_empty()
+                })
+        });
+        let policies = references
+            .filter(|_| table.row_security)
+            .filter_map(|key| self.reference_policy(table, key).ok());
+        let policies = policies.flatten().collect_vec();
+        match self.per_tenant(table, index) {
+            Err(reason) if policies.is_empty() => Err(reason),
+            wider => Ok(policies.into_iter().chain(wider.into_iter().flatten()).collect()),
+        }
+    }
+
     /// Makes a unique or exclusion constraint hold within each tenant. No existing row can break that.
-    pub(super) fn per_tenant(self, table: &Relation, index: &Index) -> Choices {
+    fn per_tenant(self, table: &Relation, index: &Index) -> Choices {
         if self.model.is_root(table) {
             return Err("the value tells tenants apart, so it has to be unique among them".into());
         }
@@ -176,6 +199,17 @@ impl Planner<'_, '_> {
         if table.column(key).is_some_and(|key| !key.not_null) {
             return Err(format!(
                 "rows whose {} is NULL would no longer be held unique",
+                ident(key)
+            ));
+        }
+        if index.keys.iter().any(|own| own.column.as_deref() == Some(key)) {
+            return Err("it has the tenant in it already, and sees a row for another tenant before that is refused".into());
+        }
+        let mut upserts = self.meant.upserts.iter().filter(|_| !index.is_exclusion());
+        if let Some(upsert) = upserts.find(|own| own.needs(table, index, key)) {
+            return Err(format!(
+                "an ON CONFLICT in {} names this key, and would fail. Add {} to both in one release",
+                upsert.place,
                 ident(key)
             ));
         }
@@ -225,13 +259,6 @@ impl Planner<'_, '_> {
             "ON CONFLICT and look-ups by ({columns}) alone must now name {} too.",
             ident(key)
         ));
-        let phrase = format!(
-            "INSERT {} ON CONFLICT {}",
-            name.name,
-            index.columns().unwrap_or_default().join(" ")
-        );
-        remedy.breaks = self
-            .to_change(&phrase, &format!("its ON CONFLICT for {name} names {} too", ident(key)));
         Ok(vec![remedy])
     }
 }

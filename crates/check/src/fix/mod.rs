@@ -10,6 +10,7 @@ mod remedy;
 mod roles;
 mod script;
 mod trial;
+mod upserts;
 mod usual;
 
 use std::collections::{HashMap, HashSet};
@@ -78,11 +79,17 @@ pub async fn fix(
     }
     let mut config = config.clone();
     Ordinary::supply_named(&mut loaded, &mut config.options).await?;
-    threads::on_own_thread(async || mend(&mut loaded, &config, scope, now).await)
+    let sources = source.each().into_iter().map(str::to_owned).collect_vec();
+    threads::on_own_thread(async || mend((&mut loaded, &sources), &config, scope, now).await)
 }
 
 /// Changes the scratch database behind `loaded`.
-async fn mend(loaded: &mut Loaded, config: &Config, scope: Scope, now: DateTime) -> Result<Fix> {
+async fn mend(
+    (loaded, sources): (&mut Loaded, &[String]),
+    config: &Config,
+    scope: Scope,
+    now: DateTime,
+) -> Result<Fix> {
     let client = loaded.database.as_ref().context("there is no scratch copy")?.connect().await?;
     let is_accepted = |finding: &Finding| {
         config.suppressions.iter().any(|entry| entry.accepts(finding, now.date()))
@@ -90,7 +97,7 @@ async fn mend(loaded: &mut Loaded, config: &Config, scope: Scope, now: DateTime)
 
     let (mut options, online) = (config.options.clone(), scope.online);
     let (mut usual, mut takes, mut severities) = (None, Vec::new(), HashMap::new());
-    let (mut parts, mut changes, mut broken) = (Vec::new(), 0, Vec::new());
+    let (mut parts, mut changes) = (Vec::new(), 0);
     let (mut leaking, mut reasons) = (HashSet::new(), HashMap::new());
     // A trial runs no witness, so a leak that the migration bares may be known only after it.
     let report = loop {
@@ -119,7 +126,10 @@ async fn mend(loaded: &mut Loaded, config: &Config, scope: Scope, now: DateTime)
         let usual = match &mut usual {
             Some(usual) => usual,
             None if examination.findings.iter().any(is_due) => {
-                usual.insert(Usual::survey(&schema, loaded, &options, &examination.findings).await?)
+                let mut found =
+                    Usual::survey(&schema, loaded, &options, &examination.findings).await?;
+                found.meant.upserts = upserts::find(&schema, sources);
+                usual.insert(found)
             }
             None => usual.insert(Usual::default()),
         };
@@ -145,7 +155,6 @@ async fn mend(loaded: &mut Loaded, config: &Config, scope: Scope, now: DateTime)
         apply(loaded, &client, &part).await?;
         changes += outcome.remedies.len();
         takes.extend(outcome.remedies.iter().flat_map(|remedy| remedy.takes.clone()));
-        broken.extend(outcome.remedies.into_iter().flat_map(|remedy| remedy.breaks));
         parts.push(part);
     };
     let mut report = report;
@@ -178,7 +187,7 @@ async fn mend(loaded: &mut Loaded, config: &Config, scope: Scope, now: DateTime)
     };
     let questions = report.questions.iter().filter(|own| is_in_scope(&own.id));
     let questions = questions.map(|own| printable(&format!("{}: {}", own.id, own.text))).collect();
-    let left = left.chain(broken.iter().map(|line| printable(line))).collect();
+    let left = left.collect();
     let mut losses = IndexMap::<_, IndexSet<_>>::new();
     for loss in &takes {
         losses.entry(&loss.what).or_default().insert(&loss.object);

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     catalog::{Command, Function, Privilege, Relation},
-    options::Input,
+    options::{CLAIMS, Input},
     program::{Follow, Summary as Needs, Uses},
-    sql::ident,
+    sql::{dollar_quoted, ident},
 };
 
 const BOUND_OWNER: &str = "partywall_bound_owner";
@@ -54,7 +54,8 @@ impl<'a> Planner<'_, 'a> {
 
         let title = format!("Give {name} an owner that row security keeps to the caller's tenant.");
         let takes = "No caller gets rows outside its own tenant any more, and one with no tenant set gets none, from";
-        let bound = self.bound_owner(title, &needs, alter(&format!("OWNER TO {BOUND_OWNER}")));
+        let handover = alter(&format!("OWNER TO {BOUND_OWNER}"));
+        let bound = self.bound_owner(title, &needs, (&name.schema, handover));
         let bound = bound.map(|remedy| remedy.taking(takes, name));
         let title = format!("Make {name} run with its caller's rights, and so under the policies.");
         let invoker = Remedy::new(Stage::Paths, title, alter("SECURITY INVOKER"))
@@ -136,18 +137,24 @@ impl<'a> Planner<'_, 'a> {
         let title =
             format!("Give {} an owner that row security keeps to the caller's tenant.", view.name);
         let handover = format!("ALTER VIEW {} OWNER TO {BOUND_OWNER}", view.name);
-        self.bound_owner(title, &needs, vec![handover]).ok()
+        self.bound_owner(title, &needs, (&view.name.schema, vec![handover])).ok()
     }
 
-    /// Makes a role that has `needs`, for the session's tenant only, and runs `handover`.
+    /// Makes a role that has `needs`, for the session's tenant only, and runs `handover` on objects in `space`.
     fn bound_owner(
         self,
         title: String,
         needs: &Needs,
-        handover: Vec<String>,
+        (space, handover): (&str, Vec<String>),
     ) -> Result<Remedy, String> {
         if self.context()?.indirect || self.context()?.input == Input::CurrentUser {
             return Err("another role cannot look up the caller's tenants".into());
+        }
+        // A scratch copy would allow it, since there `postgres` is a superuser.
+        let mut names =
+            needs.relations.keys().copied().chain(needs.functions.iter().map(|own| &own.name));
+        if self.schema.is_supabase && names.any(|name| name.schema == "auth") {
+            return Err("Supabase lets no migration grant a new role the schema auth".into());
         }
         let mut steps = vec![Step::shared(create_role(BOUND_OWNER))];
         let privileges = needs.relations.values().map(|(relation, commands)| {
@@ -164,11 +171,22 @@ impl<'a> Planner<'_, 'a> {
         for (table, _) in needs.relations.values().filter(|(table, _)| table.is_table()) {
             steps.extend(self.bind_owner_on(table)?.into_iter().map(Step::shared));
         }
-        steps.extend(handover.into_iter().map(Step::new));
-        let remedy = Remedy { steps, ..Remedy::new(Stage::Paths, title, []) };
-        Ok(remedy
-            .note(IF_MEANT)
-            .note("Handing it over takes a superuser, or a member of the new owner."))
+        // Without a superuser, a handover takes both of these. Neither is to stay.
+        let space = ident(space);
+        let as_user = |statement: &str| {
+            let body = format!("BEGIN EXECUTE format('{statement} %I', current_user); END");
+            format!("DO {}", dollar_quoted(&body))
+        };
+        let lent = [
+            as_user(&format!("GRANT {BOUND_OWNER} TO")),
+            format!("GRANT CREATE ON SCHEMA {space} TO {BOUND_OWNER}"),
+        ];
+        let returned = [
+            format!("REVOKE CREATE ON SCHEMA {space} FROM {BOUND_OWNER}"),
+            as_user(&format!("REVOKE {BOUND_OWNER} FROM")),
+        ];
+        steps.extend(lent.into_iter().chain(handover).chain(returned).map(Step::new));
+        Ok(Remedy { steps, ..Remedy::new(Stage::Paths, title, []) }.note(IF_MEANT))
     }
 
     fn bind_owner_on(self, table: &Relation) -> Result<Vec<String>, String> {
@@ -179,7 +197,11 @@ impl<'a> Planner<'_, 'a> {
         if self.model.key(table).is_none() || !self.shared_rows(table, "").is_empty() {
             return Err(format!("the rows of {name} are not divided by a key alone"));
         }
-        let own = self.is_own_row(table, Lookup::Inline, 0)?;
+        let mut own = self.is_own_row(table, Lookup::Inline, 0)?;
+        if self.schema.is_supabase {
+            let claims = format!("nullif(current_setting('{CLAIMS}', true), '')::jsonb");
+            own += &format!("\n        OR (SELECT {claims} ->> 'role') = 'service_role'");
+        }
         let policy = |policy: &str, kind: &str, test: &str| {
             format!(
                 "DROP POLICY IF EXISTS {policy} ON {name};\n\

@@ -13,6 +13,7 @@ use crate::{
         CheckOption, Command, Function, Grant, Name, PUBLIC, Privilege, Relation, RelationKind,
         Volatility,
     },
+    program::parse::loose_words,
     sql::ident,
 };
 
@@ -111,6 +112,18 @@ impl<'a> Planner<'_, 'a> {
                 revoke.note("It has no tenant column, so no tenant can be shown a part of it."),
             ]);
         };
+        let refreshes = |own: &&Function| {
+            let words = loose_words(&own.definition).collect_vec();
+            ["refresh", &name.name.to_lowercase()]
+                .iter()
+                .all(|word| words.iter().any(|own| own == word))
+        };
+        if let Some(function) = self.schema.catalog.functions.iter().find(refreshes) {
+            return Err(format!(
+                "{} refreshes it by this name. Rename it there and here, and put a view with the test {filter} in its place",
+                function.signature()
+            ));
+        }
         let stored = Name { name: self.fresh_name(view, &["all"], "tenants"), ..name.clone() };
         let readers = self
             .acting
@@ -124,9 +137,7 @@ impl<'a> Planner<'_, 'a> {
         ]);
         let title = format!("Put a view that shows only the tenant's rows in the place of {name}.");
         let note = format!("Refresh it, and read it across tenants, by its new name: {stored}");
-        let breaks =
-            self.to_change(&format!("REFRESH {}", name.name), &format!("it refreshes {stored}"));
-        Ok(vec![Remedy { breaks, ..Remedy::new(Stage::Paths, title, sql).note(note) }, revoke])
+        Ok(vec![Remedy::new(Stage::Paths, title, sql).note(note), revoke])
     }
 
     /// Those through whom a tenant-facing role holds one of `privileges`.
@@ -205,7 +216,11 @@ impl<'a> Planner<'_, 'a> {
             let path = schemas.map(|own| ident(&own)).chain(["pg_temp".to_owned()]).join(", ");
             format!("ALTER ROUTINE {} SET search_path = {path}", function.signature())
         });
-        let pin = Remedy::new(Stage::Paths, format!("Fix where {name} looks its names up."), sql);
+        let pin = Remedy::new(Stage::Paths, format!("Fix where {name} looks its names up."), sql)
+            .taking(
+                "A caller's own tables and types can no longer take the place of those in",
+                &name,
+            );
         let closes = self.schema.catalog.namespaces.iter().filter_map(|space| {
             let from = self.grantees(space.grants.iter(), &[Privilege::Create]);
             (!from.is_empty())

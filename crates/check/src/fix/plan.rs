@@ -88,7 +88,7 @@ impl<'a> Planner<'_, 'a> {
             (Rule::SharedRowWritable, _) if is_keyless && !is_leak => None,
             (Rule::TruncateGranted, _) => revoke(&[Privilege::Truncate]),
             (Rule::DdlPrivilegeGranted, _) => revoke(&[Privilege::Trigger, Privilege::References]),
-            (Rule::ConstraintRevealsValue, _) => Some(self.per_tenant(relation, index?)),
+            (Rule::ConstraintRevealsValue, _) => Some(self.clash(relation, index?)),
             (Rule::TriggerCrossesTenants, RelationKind::View) if trigger.is_none() => {
                 Some(Ok(vec![self.bound_view(relation, &self.below(relation))?]))
             }

@@ -138,14 +138,18 @@ impl Planner<'_, '_> {
         let signature = format!("{name}({})", columns.map(|column| &column.sql_type).join(", "));
         let values = (1..=key.columns.len()).map(|place| format!("${place}")).collect();
         let test = self.is_own_parent(key, values, lookup, 0, or_shared)?;
-        let sql = vec![
+        let sql = self.test_function(&signature, traits, &test);
+        Ok((sql, format!("{name}({})", key.columns.iter().map(|column| ident(column)).join(", "))))
+    }
+
+    fn test_function(self, signature: &str, traits: &str, test: &str) -> Vec<String> {
+        vec![
             format!(
                 "CREATE FUNCTION {signature} RETURNS boolean\n    LANGUAGE sql STABLE {traits}\n    RETURN {test}"
             ),
             format!("REVOKE ALL ON FUNCTION {signature} FROM PUBLIC"),
             format!("GRANT EXECUTE ON FUNCTION {signature} TO {}", self.roles()),
-        ];
-        Ok((sql, format!("{name}({})", key.columns.iter().map(|column| ident(column)).join(", "))))
+        ]
     }
 
     fn takes(self, table: &Relation) -> String {
@@ -323,23 +327,57 @@ impl Planner<'_, '_> {
             table.name,
             ident(&key.name)
         );
+        let (setup, unchanged): (Vec<_>, Vec<_>) =
+            self.unchanged_reference(table, key).into_iter().unzip();
+        let setup = setup.concat();
         let policy = |test: String| {
-            let tests = [is_unset(table, key, ""), vec![test], self.trusted_sessions()].concat();
+            let tests =
+                [is_unset(table, key, ""), vec![test], unchanged.clone(), self.trusted_sessions()]
+                    .concat();
             let clauses = format!("USING (true) WITH CHECK ({})", tests.join(" OR "));
             self.restrictive(table, &key.name, "ALL", &clauses)
         };
         let inline = self.for_each_lookup(|lookup| {
             let test = self.has_own_parent(table, key, lookup, 0, true)?;
-            Ok(Remedy::new(Stage::Paths, format!("{title}."), [policy(test)]))
+            Ok(Remedy::new(
+                Stage::Paths,
+                format!("{title}."),
+                [&setup[..], &[policy(test)]].concat(),
+            ))
         })?;
         // PostgreSQL refuses a policy whose subquery leads back to its table, unless a function holds it.
         let wrapped = self.for_each_lookup(|lookup| {
             let (mut sql, call) =
                 self.parent_function(table, key, lookup, ("SECURITY INVOKER", true))?;
-            sql.push(policy(call));
+            sql.extend(setup.iter().cloned().chain([policy(call)]));
             Ok(Remedy::new(Stage::Paths, format!("{title}, in a function."), sql))
         })?;
         Ok([inline, wrapped].concat())
+    }
+
+    /// A parent may stop being published, and the rows that refer to it must stay editable. Gives
+    /// the statements that make a function for that, and its call.
+    fn unchanged_reference(
+        self,
+        table: &Relation,
+        key: &ForeignKey,
+    ) -> Option<(Vec<String>, String)> {
+        self.model.publications(self.schema.relation(&key.parent)?).first()?;
+        let columns = table
+            .primary_key()?
+            .columns()?
+            .into_iter()
+            .chain(key.columns.iter().map(String::as_str));
+        let columns: Vec<_> =
+            columns.unique().map(|name| table.column(name)).collect::<Option<_>>()?;
+        let name =
+            Name { name: self.fresh_name(table, &[&key.name], "same"), ..table.name.clone() };
+        let signature = format!("{name}({})", columns.iter().map(|own| &own.sql_type).join(", "));
+        let same =
+            columns.iter().zip(1..).map(|(own, place)| format!("{} = ${place}", ident(&own.name)));
+        let test = format!("EXISTS (SELECT FROM {} WHERE {})", table.name, same.format(" AND "));
+        let call = format!("{name}({})", columns.iter().map(|own| ident(&own.name)).join(", "));
+        Some((self.test_function(&signature, "SECURITY INVOKER", &test), call))
     }
 
     /// Why a child that has our policy already can still be reached, if its parent is the reason.

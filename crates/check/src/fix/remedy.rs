@@ -1,12 +1,9 @@
 //! One change to a schema, with the words that explain it.
 
-use std::collections::HashSet;
-
 use super::usual::Meant;
 use crate::{
     catalog::{Name, Relation, Schema},
     model::Model,
-    program::parse::loose_words as words,
 };
 
 /// What the remedies are worked out from.
@@ -39,8 +36,6 @@ pub(super) struct Remedy {
     pub takes: Vec<Loss>,
     /// What whoever applies it must know.
     pub notes: Vec<String>,
-    /// The functions that it will make fail, each with what to change in it.
-    pub breaks: Vec<String>,
     /// A query for the existing rows that stand in its way.
     pub obstacles: Option<String>,
     pub steps: Vec<Step>,
@@ -84,7 +79,6 @@ impl Remedy {
             title,
             takes: Vec::new(),
             notes: Vec::new(),
-            breaks: Vec::new(),
             obstacles: None,
             steps,
             validates: Vec::new(),
@@ -107,15 +101,6 @@ impl Remedy {
 pub(super) type Choices = Result<Vec<Remedy>, String>;
 
 impl Planner<'_, '_> {
-    /// Asks for `change` in each function that has all the words of `phrase`.
-    pub(super) fn to_change(self, phrase: &str, change: &str) -> Vec<String> {
-        let wanted: HashSet<_> = words(phrase).collect();
-        let functions = self.schema.catalog.functions.iter().filter(|function| !function.extension);
-        let users =
-            functions.filter(|function| wanted.is_subset(&words(&function.definition).collect()));
-        users.map(|function| format!("{} may fail until {change}.", function.signature())).collect()
-    }
-
     /// A name for a new index or constraint of `table` that nothing in its schema has.
     pub(super) fn fresh_name(self, table: &Relation, words: &[&str], suffix: &str) -> String {
         const LONGEST: usize = 63;
@@ -146,7 +131,7 @@ impl Planner<'_, '_> {
 
 /// Turns `ROLE can DEED` into what a remedy takes away.
 pub(super) fn no_longer(deed: &str) -> String {
-    deed.replacen("any signed-in user can ", "signed-in users can ", 1)
-        .replacen("anybody who is not signed in can ", "those who are not signed in can ", 1)
+    deed.replacen("any signed-in user can ", "a signed-in user can ", 1)
+        .replacen("anybody who is not signed in can ", "a caller who is not signed in can ", 1)
         .replacen(" can ", " can no longer ", 1)
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use tokio_postgres::Client;
 
-use super::remedy::no_longer;
+use super::{remedy::no_longer, upserts::Upsert};
 use crate::{
     Finding, Options, Topic,
     catalog::Schema,
@@ -25,6 +25,7 @@ pub(super) struct Meant {
     pub before_tenant: Vec<String>,
     /// The views and functions that are meant to reach across tenants, or may be.
     pub results: HashSet<String>,
+    pub upserts: Vec<Upsert>,
 }
 
 /// Something that a role did rightly on the schema as it was.
@@ -70,7 +71,8 @@ impl Usual {
         let shown = shown.map(|(name, ..)| name.to_owned());
         let shown = shown.filter(|name| schema.reported(name).is_none_or(|own| !own.is_table()));
         let asked = asked.map(|own| own.object.clone());
-        let results = asked.chain(subjects(Topic::PublicResults)).chain(shown).collect();
+        let declared_results = [Topic::PublicResults, Topic::Housekeeping].map(subjects).concat();
+        let results = asked.chain(declared_results).chain(shown).collect();
         let settings = subjects(Topic::TrustedSettings);
         let before_tenant = [Topic::SharedQueues, Topic::SignInTables].map(subjects).concat();
 
@@ -89,7 +91,10 @@ impl Usual {
             let (object, role, deed) = (own.object, own.role, own.deed);
             routines.extend(rehearsal.map(|rehearsal| Routine { object, role, deed, rehearsal }));
         }
-        Ok(Self { meant: Meant { kept, settings, before_tenant, results }, routines })
+        Ok(Self {
+            meant: Meant { kept, settings, before_tenant, results, upserts: Vec::new() },
+            routines,
+        })
     }
 
     /// The routines that work in the open transaction of `client`.

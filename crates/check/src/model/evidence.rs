@@ -116,7 +116,13 @@ pub(super) fn gather<'a>(schema: &Schema<'a>, program: &Program) -> Evidence<'a>
     // Triggers and defaults show which inputs exist, but they guard nothing.
     let mut stamps = Vec::new();
     for relation in schema.catalog.relations.iter().filter(|relation| !relation.extension) {
-        for policy in &relation.policies {
+        // What `fix` writes to check a reference says nothing about whose the rows are.
+        let checks_reference = |own: &Policy| {
+            own.name.starts_with("partywall_")
+                && !own.permissive
+                && own.using.as_deref() == Some("true")
+        };
+        for policy in relation.policies.iter().filter(|own| !checks_reference(own)) {
             let texts = policy.using.iter().chain(&policy.check);
             evidence.policies.extend(texts.map(|text| (relation, policy, tracer.expression(text))));
         }

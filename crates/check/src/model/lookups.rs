@@ -1,5 +1,6 @@
 //! Definer functions that may be meant for callers outside the tenant.
 
+use itertools::Itertools;
 use pg_query::NodeEnum;
 
 use super::{Model, Ownership, names};
@@ -25,12 +26,22 @@ impl<'a> Model<'a> {
         let is_on_show = |table: &Relation| !self.publications(table).is_empty();
         let is_profile = function.inputs().any(|own| names::is_public_name(&own.name))
             && tables.clone().all(|own| self.is_directory(own) || is_on_show(own));
+        let is_settings =
+            |table: &Relation| table.unique_keys().any(|own| own == self.key(table).as_slice());
+        let reads_settings = tables.clone().all(is_settings);
         let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
         let lists_templates = function.inputs().next().is_none()
             && parse::loose_words(&function.definition).any(|word| names::is_template(&word));
         let gives_ids = gives_policies_ids(schema, function) || self.looks_up_ids(function);
-        (is_profile || is_about_tenant || lists_templates || gives_ids)
-            && !parse::loose_words(&function.definition).any(|word| names::is_secret(&word))
+        // Where tenants are listed in public, as shops are, visitors ask about one's settings.
+        let is_for_visitors = self.root.is_some_and(is_on_show)
+            && reads_settings
+            && matches!(function.inputs().exactly_one(), Ok(only) if names::is_tenant_argument(&only.name))
+            && !summary.builtins.contains("current_setting");
+        // To say whether a secret is set gives none away.
+        let words = parse::loose_words(&function.definition).chain([String::new()]);
+        (is_profile || is_about_tenant || lists_templates || gives_ids || is_for_visitors)
+            && !words.tuple_windows().any(|(word, next)| names::is_secret(&word) && next != "is")
     }
 
     /// Whether it is named for tidying up, and goes by the clock and not by who calls it.

@@ -70,7 +70,7 @@ fn words(name: &str) -> Vec<String> {
 }
 
 /// A name without case or punctuation, so that `tenant_id` and `"tenantId"` are one.
-pub(super) fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -298,6 +298,10 @@ pub(super) fn setting_family(setting: &str) -> &str {
     let leaf = setting.rfind('.').unwrap_or(0);
     let mut breaks = setting[leaf..].match_indices('_');
     breaks.nth(1).map_or(setting, |(place, _)| &setting[..leaf + place])
+}
+
+pub(super) fn is_tenant_argument(name: &str) -> bool {
+    words(name).iter().any(|word| word_likeness(word) >= Likeness::Likely)
 }
 
 pub(super) fn is_housekeeping(function: &str) -> bool {

@@ -137,7 +137,12 @@ pub(super) fn infer<'a>(
         ));
     }
     let only_owns = |role: &Candidate| {
-        !role.enters
+        let is_entered = |own: &Role| {
+            own.login && !own.superuser && schema.can_become(&own.name).contains(&role.name)
+        };
+        (!role.enters
+            || (role.name.starts_with("partywall_")
+                && !schema.catalog.roles.iter().any(is_entered)))
             && schema.catalog.functions.iter().any(|own| own.definer && own.owner == role.name)
     };
     let doubtful =

@@ -80,11 +80,20 @@ pub(crate) fn expression(sql: &str) -> Option<String> {
     parse::statements(&format!("SELECT NOT (({line}) AND true)")).ok().map(|_| line)
 }
 
-/// Whether two texts differ only in white space, outer parentheses and the spelling of names.
+/// Whether two texts differ only in white space, outer parentheses, the spelling of names,
+/// and the `::text` that PostgreSQL prints after a string.
 pub(crate) fn same(one: &str, other: &str) -> bool {
     let words = |sql| {
         let word = |own: &Token| if own.text.contains('\'') { own.text.into() } else { own.name() };
-        parse::tokens(sql).map(|tokens| bare(&tokens).iter().map(word).collect::<Vec<_>>())
+        let mut words: Vec<String> = Vec::new();
+        for token in bare(&parse::tokens(sql)?) {
+            words.push(word(token));
+            if matches!(&words[..], [.., text, cast, ty] if text.ends_with('\'') && cast == "::" && ty == "text")
+            {
+                words.truncate(words.len() - 2);
+            }
+        }
+        Some(words)
     };
     words(one).is_some_and(|one| Some(one) == words(other))
 }
@@ -109,5 +118,6 @@ mod tests {
             assert_eq!(expression(sql), None, "{sql}");
         }
         assert!(same("(Mode='a')", "mode = 'a'") && !same("mode = 'A'", "mode = 'a'"));
+        assert!(same("mode = 'a'::text", "mode = 'a'") && !same("mode::text = 'a'", "mode = 'a'"));
     }
 }

@@ -430,3 +430,22 @@ async fn the_profile_of_a_user_whom_any_member_may_add() {
     assert_asked(&schema("name"), r#"shared_rows = ["public.profiles"]"#, &[fault]).await;
     assert_plain(&schema("api_token")).await;
 }
+
+#[tokio::test]
+async fn what_a_listed_shop_tells_its_visitors() {
+    let schema = |shown: &str, value: &str| {
+        format!(
+            "{TEAMS} alter table teams add published boolean; alter table pages add api_token text, add unique (team_id); {shown}
+            create function options(p_team_id uuid) returns text {DEFINER} as 'select {value} from public.pages where team_id = $1';"
+        )
+    };
+    let listed = "create policy listed on teams for select using (published);";
+    assert_asked(
+        &schema(listed, "(api_token is null)::text"),
+        r#"public_results = ["public.options"]"#,
+        &[],
+    )
+    .await;
+    assert_plain(&schema(listed, "api_token")).await;
+    assert_plain(&schema("", "body")).await;
+}

@@ -306,3 +306,152 @@ async fn a_function_or_view_still_reaches_the_own_rows_that_policies_hide() {
         assert!(!fix.sql().to_lowercase().contains("invoker"), "{}", fix.sql());
     }
 }
+
+const CLAIMED: &str = "
+    create table shops (id uuid primary key); alter table shops enable row level security;
+    create function shop() returns uuid language sql stable as $$ select (auth.jwt() -> 'app_metadata' ->> 'tenant_id')::uuid $$;
+    create policy own on shops for select to authenticated using (id = shop());";
+
+#[tokio::test]
+async fn a_customer_who_has_no_tenant_keeps_their_cart() {
+    let schema = format!(
+        "{CLAIMED} create table customers (id uuid primary key, tenant_id uuid not null references shops, user_id uuid not null references auth.users);
+        create table carts (id uuid primary key, tenant_id uuid not null references shops, customer_id uuid not null references customers);
+        alter table customers enable row level security; alter table carts enable row level security;
+        create policy see on customers for select to authenticated using (user_id = auth.uid() or tenant_id = shop());
+        create policy own on carts to authenticated
+            using (tenant_id = shop() or exists (select from customers c where c.id = customer_id and c.user_id = auth.uid()));"
+    );
+    let fix = fix(&schema, Options::default(), None).await;
+    assert!(!fix.sql().contains("partywall_tenant"), "{}", fix.sql());
+}
+
+#[tokio::test]
+async fn no_key_is_changed_under_an_upsert() {
+    let schema = tables(&["media"], &format!("tenant_id = {TENANT}"))
+        + "; alter table media add file_path text unique;";
+    let function = "create function put(text) returns void language sql
+        as $$ insert into public.media (tenant_id, file_path) values ('a', $1) on conflict (file_path) do nothing $$;";
+    let refused = fix(&format!("{schema}{function}"), Options::default(), None).await;
+    assert!(
+        refused.changes == 0 && refused.left[0].contains("public.put(text)"),
+        "{:?}",
+        refused.left
+    );
+
+    for (file, code, is_needed) in [
+        (
+            "app/store.go",
+            "db.Exec(`INSERT INTO media (file_path) VALUES ($1)\r\nON CONFLICT(file_path) DO NOTHING`)",
+            true,
+        ),
+        (
+            "app/store.ts",
+            "db.from('media').upsert(row,\n{ onConflict: 'file_path', ignoreDuplicates: true })",
+            true,
+        ),
+        (
+            "app/store.ts",
+            "db.insert(mediaTable).values(row)\n.onConflictDoUpdate({ target: [mediaTable.filePath], set: row })",
+            true,
+        ),
+        ("app/store.rb", "Media.upsert(row,\nunique_by: :file_path)", true),
+        (
+            "app/store.go",
+            "`INSERT INTO other (file_path) VALUES ($1)\nON CONFLICT (file_path) DO NOTHING`",
+            false,
+        ),
+        (
+            "app/store.go",
+            "`INSERT INTO media (id) VALUES ($1)\nON CONFLICT (id) DO UPDATE SET file_path = ''`",
+            false,
+        ),
+        (
+            "app/store_test.go",
+            "`INSERT INTO media (file_path) VALUES ($1)\nON CONFLICT (file_path) DO NOTHING`",
+            false,
+        ),
+    ] {
+        let project = tempfile::tempdir().unwrap();
+        for (path, text) in [("migrations/1_init.sql", &*schema), (".git/HEAD", ""), (file, code)] {
+            let path = project.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        let folder = project.path().join("migrations");
+        let (path, config) = (folder.to_string_lossy(), Config::default());
+        let fix = partywall_check::fix(&path, &config, Scope::default(), Default::default())
+            .await
+            .unwrap();
+        assert_eq!(fix.changes, usize::from(!is_needed), "{code}");
+        assert_eq!(
+            fix.left.iter().any(|own| own.contains(&format!("{file}:2"))),
+            is_needed,
+            "{:?}",
+            fix.left
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_holds_a_reference_stays_as_it_is() {
+    let schema = tables(&["projects", "steps"], &format!("tenant_id = {TENANT}"))
+        + "; alter table steps add project_id uuid not null references projects, add unique (project_id, body);";
+    let fix = fix(&schema, Options::default(), None).await;
+    assert_eq!(fix.report.verdict, Verdict::Isolated, "{}", fix.sql());
+    assert!(!fix.sql().contains("steps_project_id_body_key"), "{}", fix.sql());
+}
+
+#[tokio::test]
+async fn a_row_stays_editable_when_its_parent_is_no_longer_published() {
+    let schema = "create table workspaces (id uuid primary key, user_id uuid not null references auth.users, sharing text not null);
+        create table chats (id uuid primary key, user_id uuid not null references auth.users, name text, workspace_id uuid references workspaces);
+        alter table workspaces enable row level security; alter table chats enable row level security;
+        create policy own on workspaces using (user_id = auth.uid());
+        create policy shared on workspaces for select using (sharing <> 'private');
+        create policy own on chats using (user_id = auth.uid());";
+    let declared = answers(
+        r#"[[declare]]
+        public_rows = ["workspaces WHERE sharing <> 'private'"]
+        reason = "Shared.""#,
+    );
+    let fix = fix(schema, declared.clone(), None).await;
+    let [ann, bob, row] =
+        [1, 2, 3].map(|own| format!("'00000000-0000-4000-8000-00000000000{own}'"));
+    // A statement that fails here is skipped, which leaves the check unproven.
+    let edit = format!(
+        "insert into auth.users (id) values ({ann}), ({bob});
+        insert into workspaces values ({row}, {ann}, 'private');
+        insert into chats values ({row}, {bob}, 'old', {row});
+        do $$ begin
+            perform set_config('request.jwt.claims', json_build_object('sub', {bob})::text, true);
+            set local role authenticated;
+            update public.chats set name = 'new';
+            assert found;
+            reset role;
+        end $$;
+        delete from chats;"
+    );
+    let report = check(&format!("{schema}\n{}\n{edit}", fix.sql()), &declared).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Isolated, "{:?}", report.findings);
+    assert_eq!(report.model.tenant_keys, ["user_id"]);
+}
+
+#[tokio::test]
+async fn a_bound_owner_needs_no_superuser_and_still_serves_the_backend() {
+    let schema = format!(
+        "{CLAIMED} create table tills (tenant_id uuid primary key references shops, provider text);
+        alter table tills enable row level security; revoke all on tills from anon, authenticated;
+        create function provider(uuid) returns text language sql stable security definer set search_path = ''
+            as 'select provider from public.tills where tenant_id = $1';"
+    );
+    let fix = fix(&schema, Options::default(), None).await;
+    assert!(fix.left.is_empty() && fix.sql().contains("'service_role'"), "{}", fix.sql());
+    let as_owner = "create role migrator createrole; alter schema public owner to migrator;
+        alter table tills owner to migrator; alter function provider owner to migrator; set role migrator;";
+    let mut options = Options::default();
+    options.roles = vec!["anon".to_owned(), "authenticated".to_owned()];
+    let report =
+        check(&format!("{schema}{as_owner}\n{}\nreset role;", fix.sql()), &options).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Isolated, "{:?}", report.findings);
+}

@@ -55,7 +55,9 @@ pub(crate) fn usual_work<'a>(
     let tenants = model.acting_roles(schema);
     // A role that only owns tables runs no job.
     let staff = model.left_out.iter().filter(|role| {
-        schema.role(role).is_some_and(|own| own.login) || model.is_powerless(schema, role)
+        schema.role(role).is_some_and(|own| own.login)
+            || model.is_powerless(schema, role)
+            || (schema.is_supabase && **role == "service_role")
     });
     let staff = staff.filter(|role| !tenants.contains(role)).map(|role| (*role, true));
     for (role, is_staff) in tenants.iter().map(|role| (*role, false)).chain(staff) {
@@ -69,6 +71,7 @@ pub(crate) fn usual_work<'a>(
                     survey.add(attempt, (&effect, row), foreign.as_slice(), "every tenant's rows");
                 } else {
                     survey.own_work(attempt, &effect, row);
+                    survey.customer_work(attempt, &effect, row);
                     survey.meant_work(attempt, &effect, row);
                 }
             }
@@ -117,6 +120,22 @@ fn past_policies<'a>(attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId)
         !machine.aside(|own| own.admits(table, command, clause, &values)).0
     };
     tests.map(refuses).unique().collect()
+}
+
+/// That a function reads no other tenant's row of a table in which nothing is published.
+fn no_private_rows(attempt: &mut Attempt) -> Vec<Formula> {
+    let (machine, mut goals) = (&mut attempt.machine, Vec::new());
+    for effect in
+        machine.effects.clone().into_iter().filter(|own| matches!(own.via, Via::Definer(_)))
+    {
+        if let Action::Read { row, reading: Reading::Values, .. } = effect.action
+            && machine.model.publications(machine.rows[row].table).is_empty()
+        {
+            let read = [effect.when, machine.world().whose(row).foreign];
+            goals.push(!machine.algebra.and(read));
+        }
+    }
+    goals
 }
 
 impl<'a> Survey<'_, 'a> {
@@ -276,6 +295,41 @@ impl<'a> Survey<'_, 'a> {
         }
     }
 
+    /// Where staff bring their tenant, a tenant's customers may bring only their user, whom its rows name.
+    fn customer_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
+        let model = self.model;
+        let Some(tenant) =
+            attempt.machine.world().tenant_of(row).filter(|_| !model.contexts[0].indirect)
+        else {
+            return;
+        };
+        for other in 0..attempt.rows_met {
+            let table = attempt.machine.rows[other].table;
+            for link in model.links_in(table).filter(|link| link.yields.is_none()) {
+                let Some(theirs) = attempt.machine.world().tenant_of(other) else { continue };
+                let (named, machine) = (attempt.names_user((other, link)), &mut attempt.machine);
+                let premises = machine.premises;
+                let mut goals = vec![named, !premises.one_tenant, !premises.no_guests];
+                // Only what the user's row lets through is a customer's work.
+                let needed = machine.world().hangs_on(other, &[effect.when]);
+                goals.extend([needed, (machine.rows[other].state == State::Stored).into()]);
+                goals.push(machine.world().spells_user(other, link.column));
+                goals.extend([
+                    machine.world().whose(row).foreign,
+                    machine.algebra.equals(&tenant, &theirs),
+                ]);
+                if let Action::Write { new: Some(new), .. } = effect.action
+                    && let Some(after) = machine.world().tenant_of(new)
+                {
+                    goals.push(machine.algebra.equals(&after, &theirs));
+                }
+                if other != row {
+                    self.add(attempt, (effect, row), &goals, "a customer's own rows");
+                }
+            }
+        }
+    }
+
     fn meant_work(&mut self, attempt: &mut Attempt<'a>, effect: &Effect<'a>, row: RowId) {
         let (model, at) = (self.model, (effect, row));
         let (table, foreign) =
@@ -283,7 +337,8 @@ impl<'a> Survey<'_, 'a> {
         for publication in model.publications(table) {
             let (when, _) = meant::publishes(&mut attempt.machine, row, publication);
             if matches!(effect.action, Action::Read { .. }) {
-                self.add(attempt, at, &[foreign, when], "published rows");
+                let goals = [vec![foreign, when], no_private_rows(attempt)].concat();
+                self.add(attempt, at, &goals, "published rows");
             }
         }
         for subject in self.settings {
