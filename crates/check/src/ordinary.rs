@@ -23,7 +23,7 @@ pub(crate) struct Ordinary {
     relations: Vec<Name>,
     sequences: Vec<Name>,
     /// The tables without row security that they were not given, and what would make that right.
-    withheld: Vec<Subject>,
+    withheld: Vec<(Name, Subject)>,
 }
 
 impl Ordinary {
@@ -173,12 +173,14 @@ impl Ordinary {
         for finding in unsecured {
             finding.root.get_or_insert(Root::Privilege(finding.rule, finding.role.clone()));
         }
-        for (topic, table) in self.withheld.iter().filter(|own| !model.is_declared(own.0, &own.1)) {
+        for (table, subject) in
+            self.withheld.iter().filter(|(_, own)| !model.is_declared(own.0, &own.1))
+        {
             let message = format!(
                 "{table} has no row security, and the source does not say whether the application's role may use it"
             );
             findings.push(Finding {
-                asks: Some((*topic, table.clone())),
+                asks: Some(subject.clone()),
                 root: Some(Root::Privilege(Rule::NoTenantRole, None)),
                 ..Finding::new(Rule::NoTenantRole, Class::Unproven, table, message)
             });
@@ -206,16 +208,16 @@ impl Ordinary {
     }
 }
 
-/// An application names no partition.
-fn may_be_used(schema: &Schema, relation: &Relation) -> bool {
-    !schema.is_supplied(relation) && relation.partition_constraint.is_none()
-}
-
 /// The declaration under which a table without row security need not be examined. An application
 /// reads the list of tenants before it knows its tenant.
-fn excuse(model: &Model, relation: &Relation) -> Option<Subject> {
+fn excuse(schema: &Schema, model: &Model, relation: &Relation) -> Option<Subject> {
     let topic = match model.ownership(relation) {
         _ if relation.row_security || !relation.is_table() => return None,
+        _ if relation.partition_constraint.is_some() => {
+            let above =
+                std::iter::successors(Some(relation), |own| schema.relation(own.parents.first()?));
+            return Some((Topic::HiddenPartitions, above.last()?.name.to_string()));
+        }
         _ if model.is_root(relation) => Topic::SignInTables,
         Ownership::Keyless if names::is_queue(&relation.name.name) => Topic::SharedQueues,
         Ownership::Keyless | Ownership::DeclaredShared => Topic::NoTenantData,
@@ -225,15 +227,16 @@ fn excuse(model: &Model, relation: &Relation) -> Option<Subject> {
 }
 
 fn is_used(schema: &Schema, model: &Model, relation: &Relation) -> bool {
-    may_be_used(schema, relation)
-        && excuse(model, relation).is_none_or(|own| model.answers.denies(&own))
+    !schema.is_supplied(relation)
+        && excuse(schema, model, relation).is_none_or(|own| model.answers.denies(&own))
 }
 
 /// The question about a table that is not granted, unless it holds nothing to ask about.
-fn withheld(schema: &Schema, model: &Model, table: &Relation) -> Option<Subject> {
+fn withheld(schema: &Schema, model: &Model, table: &Relation) -> Option<(Name, Subject)> {
     let has_data = table.columns.iter().any(|own| !model.is_key(table, &own.name))
         && !names::is_tool_history(&table.name.name)
-        && !matches!(model.ownership(table), Ownership::DeclaredShared);
-    excuse(model, table)
-        .filter(|own| has_data && may_be_used(schema, table) && !model.answers.denies(own))
+        && !matches!(model.ownership(table), Ownership::DeclaredShared)
+        && (model.is_owned(table) || table.partition_constraint.is_none());
+    let subject = excuse(schema, model, table).filter(|own| !model.answers.denies(own))?;
+    (has_data && !schema.is_supplied(table)).then(|| (table.name.clone(), subject))
 }

@@ -10,7 +10,7 @@ use crate::{
     Class, Severity,
     catalog::{Name, Privilege},
     duties::{Actor, Obligation, Right, Thing},
-    model::Subject,
+    model::{Subject, names},
     prove::{Proof, Takeover},
     report::{Cause, wording},
 };
@@ -83,20 +83,38 @@ impl<'a> Examiner<'a> {
             own.faults.iter().all(|own| own.class != Class::Leak || own.asks.is_some())
         });
         let sound = sound.filter(|place| proofs[*place].trusts.contains(&table)).collect_vec();
+        // A row that no other table's policies look up, such as a user's settings, makes no member.
+        let name = table.to_string();
+        let mut others =
+            proofs.iter().zip(&self.accounts).filter(|(_, own)| own.obligation.object() != name);
+        let is_trusted = others.any(|(proof, _)| proof.trusts.contains(&table));
+        let may_be_trusted = self.schema.relation(table).is_some_and(|own| {
+            names::is_membership_table(&table.name)
+                || names::is_users_table(&table.name)
+                || self.model.is_root(own)
+                || self.model.holds_credentials(own)
+        });
+        let is_membership = is_trusted || may_be_trusted;
         let mut opened = HashSet::new();
         for (takeover, actor, leak) in takeovers.take(MAX_MISSES).collect_vec() {
-            self.follow_takeover(takeover, (actor, &leak), &sound, &mut opened).await?;
+            let is_tried =
+                self.follow_takeover(takeover, (actor, &leak), &sound, &mut opened).await?;
+            // With nothing to try, the row that makes a member is all the evidence that there can be.
+            if let Some(claim) = takeover.joining.as_ref().filter(|_| is_membership && !is_tried) {
+                self.ledger.raise(&leak, &wording::leak(claim), None);
+            }
         }
         Ok(())
     }
 
+    /// Says whether any table could be tried.
     async fn follow_takeover(
         &mut self,
         takeover: &Takeover<'a>,
         (actor, leak): (Actor<'a>, &Cause),
         sound: &[usize],
         opened: &mut HashSet<usize>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let reads = sound.iter().filter_map(|place| match self.accounts[*place].obligation {
             Obligation { thing: Thing::Relation(read), right, actor: reader }
                 if right == Right::Privilege(Privilege::Select)
@@ -130,12 +148,6 @@ impl<'a> Examiner<'a> {
             opened.insert(place);
             (credit, is_shown) = (MAX_FRUITLESS_READS, true);
         }
-        // With nothing to try, the row that makes a member is all the evidence that there can be.
-        if let Some(claim) =
-            takeover.joining.as_ref().filter(|_| !self.has_database || reads.is_empty())
-        {
-            self.ledger.raise(leak, &wording::leak(claim), None);
-        }
-        Ok(())
+        Ok(self.has_database && !reads.is_empty())
     }
 }

@@ -145,6 +145,8 @@ pub enum Topic {
     Housekeeping,
     /// These text columns hold UUIDs, so no two tenants' keys differ only in how one is spelt.
     UuidKeys,
+    /// The application's role has no grant on the partitions of these tables.
+    HiddenPartitions,
 }
 
 impl Topic {
@@ -301,6 +303,10 @@ impl Topic {
             Self::Housekeeping => (
                 format!("Is it harmless if anybody runs these at any time, for all tenants: {subjects}?"),
                 "These only tidy up what is due anyway.",
+            ),
+            Self::HiddenPartitions => (
+                format!("Is the application's role granted only {subjects}, and none of the partitions?"),
+                "The role has no grant on any partition.",
             ),
             Self::UuidKeys => (
                 format!("Does the text in {subjects} always spell a UUID in one way, so that no two tenants have the same one?"),

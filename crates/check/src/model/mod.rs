@@ -82,6 +82,7 @@ pub(crate) struct Model<'a> {
     /// The tables whose rows with no tenant are personal.
     personal: HashMap<&'a Name, personal::Holders<'a>>,
     loose_references: OnceLock<HashSet<String>>,
+    uses_blanks: OnceLock<bool>,
     /// The tables that may be read before the tenant is known, and whether they look it.
     sign_in: HashMap<&'a Name, bool>,
     /// The tables that only the name of a column ties to a tenant.
@@ -189,6 +190,25 @@ impl<'a> Model<'a> {
     /// The rows of `table` that are, or may be, meant for readers outside their tenant.
     pub(crate) fn publications(&self, table: &Relation) -> &[published::Publication<'a>] {
         self.published.get(&table.name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the table's key is a listed tenant's, in a schema that gives the empty string no meaning.
+    pub(crate) fn has_listed_key(&self, schema: &Schema, table: &Relation) -> bool {
+        let (Some(root), Some(key)) = (self.root, self.key(table)) else { return false };
+        let uses_blanks = self.uses_blanks.get_or_init(|| {
+            let policies = schema.tables().flat_map(|own| &own.policies);
+            let functions = schema.catalog.functions.iter().map(|own| &own.definition);
+            let mut texts =
+                policies.flat_map(|own| own.using.iter().chain(&own.check)).chain(functions);
+            let mut defaults =
+                schema.tables().filter_map(|own| own.column(self.key(own)?)?.default.as_ref());
+            texts.any(|sql| sql.contains("= ''") || sql.contains("=''") || sql.contains("[''"))
+                || defaults.any(|sql| sql.starts_with("''"))
+        });
+        let mut keys = table.foreign_keys.iter();
+        !uses_blanks
+            && (self.is_root(table)
+                || keys.any(|own| own.enforced && own.parent == root.name && own.columns == [key]))
     }
 
     /// Whether policies bind `role`, and it can do nothing to them.

@@ -229,7 +229,7 @@ pub(crate) fn is_staff_role(name: &str) -> bool {
     mentions(name, STAFF)
 }
 
-pub(super) fn is_application_role(name: &str) -> bool {
+pub(crate) fn is_application_role(name: &str) -> bool {
     mentions(name, APPLICATIONS) && !is_staff_role(name)
 }
 
@@ -254,6 +254,10 @@ pub(super) fn tenant_noun(name: &str) -> Option<&'static str> {
 pub(crate) fn is_for_everybody(name: &str) -> bool {
     mentions(name, "public publicly published everyone everybody anyone anybody")
         || fold(name).contains("allusers")
+}
+
+pub(super) fn marks_built_in(column: &str) -> bool {
+    mentions(column, "system builtin built default global predefined standard")
 }
 
 pub(super) fn is_template(name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Model, Subject, Topic, names, personal};
+use super::{Model, Ownership, Subject, Topic, names, personal};
 use crate::{
     catalog::{Command, Name, Policy, Privilege, Relation, Schema},
     program::{Follow, Uses, clauses, parse},
@@ -217,6 +217,24 @@ impl<'a> Finder<'_, 'a> {
         roles.any(|role| names::is_anonymous_role(role))
     }
 
+    /// Whether it holds built-in rows, which have no tenant and a flag, or parts of those.
+    fn is_catalogue(&self, table: &Relation) -> bool {
+        let has_built_ins = |table: &Relation| {
+            let key = self.model.key(table).and_then(|key| table.column(key));
+            key.is_some_and(|key| !key.not_null)
+                && table
+                    .columns
+                    .iter()
+                    .any(|own| own.sql_type == "boolean" && names::marks_built_in(&own.name))
+        };
+        match self.model.ownership(table) {
+            Ownership::Child(keys) => {
+                keys.iter().all(|key| self.schema.relation(&key.parent).is_some_and(has_built_ins))
+            }
+            _ => has_built_ins(table),
+        }
+    }
+
     fn may_be_meant(&self, table: &Relation, policy: &Policy, sql: &str, test: &Test) -> bool {
         let (model, columns) = (self.model, parse::columns(sql, table));
         if sql == "true" {
@@ -231,6 +249,7 @@ impl<'a> Finder<'_, 'a> {
                 && (is_directory
                     || is_for_visitors
                     || self.is_open_by_habit
+                    || self.is_catalogue(table)
                     || names::is_for_everybody(&policy.name)
                     || names::speaks_of_publishing(&table.name.name))
                 && table

@@ -30,6 +30,8 @@ pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Na
             own.name == table.name
                 || (names::is_users_table(name) && refers(own, table))
                 || (names::extends(name, other) && refers(table, own))
+                || (names::lists_credentials(name)
+                    && names::prefix(name).is_some_and(|own| Some(own) == names::prefix(other)))
         })
     };
     let is_declared =

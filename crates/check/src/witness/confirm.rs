@@ -88,8 +88,7 @@ impl<'a> Runner<'a> {
         }
         // The row must stay hidden without the write, as a published one would not.
         scenario.attack.drain(..scenario.attack.len() - 1);
-        let is_hidden = self.known.model.publications(table).is_empty()
-            || !self.run(&scenario).await?.outcome.is_shown();
+        let is_hidden = !self.run(&scenario).await?.outcome.is_shown();
         Ok(is_hidden.then_some(Witness { sql: trial.sql, confirmed: true }))
     }
 

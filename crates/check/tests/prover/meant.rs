@@ -397,6 +397,11 @@ async fn a_function_that_only_tidies_up() {
     assert_asked(&sweep, r#"housekeeping = ["public.purge_expired"]"#, &[fault]).await;
     assert_plain(&function("purge_expired(interval)", "ends_at < now() - $1")).await;
     assert_plain(&function("purge_all()", "true")).await;
+    let shows = format!(
+        "{TEAMS} alter table pages add ends_at timestamptz;
+        create function list_expired() returns setof text {DEFINER} as 'select body from public.pages where ends_at < now()'"
+    );
+    assert_plain(&shows).await;
 }
 
 #[tokio::test]
@@ -414,6 +419,18 @@ async fn built_in_rows_that_a_flag_marks() {
         "{TEAMS} alter table pages add is_system boolean; create policy p on pages for select to authenticated using (is_system);"
     );
     assert_asked(&schema, "public.pages WHERE is_system", &[]).await;
+
+    let open = |flag: &str| {
+        format!(
+            "{TEAMS} create table forms (id uuid primary key, team_id uuid references teams, {flag} boolean);
+            create table fields (form_id uuid not null references forms, name text);
+            alter table forms enable row level security; alter table fields enable row level security;
+            create policy p on forms for select to authenticated using (true);
+            create policy p on fields for select to authenticated using (true);"
+        )
+    };
+    assert_asked(&open("is_system"), r#"["public.fields", "public.forms"]"#, &[]).await;
+    assert_plain(&open("is_paid")).await;
 }
 
 #[tokio::test]

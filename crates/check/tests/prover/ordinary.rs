@@ -96,3 +96,28 @@ async fn a_table_that_the_role_was_not_given_is_not_called_isolated() {
     let report = check(&source, &denied).await.unwrap();
     assert_eq!((report.verdict, &*report.findings[0].object), (Verdict::Leaks, "public.tenants"));
 }
+
+#[tokio::test]
+async fn partitions_are_asked_about_unless_a_grant_waits_for_the_role() {
+    let source = format!(
+        "CREATE TABLE usage (tenant_id text NOT NULL, day date) PARTITION BY RANGE (day);
+        CREATE TABLE usage_rest PARTITION OF usage DEFAULT;
+        ALTER TABLE usage ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON usage USING ({OWN});"
+    );
+    let asked = check(&source, &Options::default()).await.unwrap();
+    assert!(
+        asked
+            .questions
+            .iter()
+            .any(|own| own.declaration.contains(r#"hidden_partitions = ["public.usage"]"#))
+    );
+    assert_eq!(check(&source, &declaring(&asked)).await.unwrap().verdict, Verdict::Isolated);
+
+    let granted = "DO $$ BEGIN IF EXISTS (SELECT FROM pg_roles WHERE rolname = 'shop_app') THEN
+        GRANT SELECT ON ALL TABLES IN SCHEMA public TO shop_app; END IF; END $$;";
+    let report = check(&(source + granted), &Options::default()).await.unwrap();
+    assert_eq!(
+        (report.verdict, &*report.findings[0].object),
+        (Verdict::Leaks, "public.usage_rest")
+    );
+}

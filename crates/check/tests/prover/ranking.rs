@@ -371,3 +371,48 @@ async fn what_follows_from_one_gap_is_one_finding() {
     assert_eq!(doubts, [("public.run", 1), ("files", 2)], "{text}");
     assert!(text.contains(r#""missing" does not exist; so were 2 more statements"#), "{text}");
 }
+
+#[tokio::test]
+async fn no_listed_tenant_is_the_empty_string_unless_the_schema_says_so() {
+    let schema = |more: &str| {
+        let own = "tenant_id = current_setting('app.tenant_id', true)";
+        format!(
+            "{}; create table tenants (id text primary key);
+            alter table hooks add foreign key (tenant_id) references tenants; alter table events add foreign key (tenant_id) references tenants;
+            create table deliveries (hook_id uuid not null references hooks, event_id uuid not null references events);
+            alter table deliveries enable row level security; grant select on deliveries to app;
+            create policy own on deliveries using (exists (select from hooks where id = hook_id and {own})); {more}",
+            tables(&["hooks", "events"], own)
+        )
+    };
+    assert_eq!(plain(&schema("")).await.verdict, Verdict::Isolated);
+    let global = "create policy global on hooks using (tenant_id = '')";
+    assert_eq!(plain(&schema(global)).await.verdict, Verdict::Leaks);
+}
+
+#[tokio::test]
+async fn neither_a_users_roles_nor_their_settings_are_a_membership() {
+    let report = plain(&format!(
+        "create table tenants (id uuid primary key);
+        create table profiles (id uuid primary key references auth.users, tenant_id uuid references tenants);
+        create table user_roles (user_id uuid not null references profiles, role text not null, unique (user_id, role));
+        create table notes (id uuid primary key, tenant_id uuid not null references tenants);
+        create table settings (user_id uuid primary key references auth.users, tenant_id uuid references tenants);
+        alter table tenants enable row level security; alter table profiles enable row level security; alter table user_roles enable row level security;
+        alter table notes enable row level security; alter table settings enable row level security;
+        create function my_tenant() returns uuid language sql stable {DEFINER} as 'select tenant_id from public.profiles where id = auth.uid()';
+        create function is_staff() returns boolean language sql stable {DEFINER}
+            as $$ select exists (select from public.user_roles where user_id = auth.uid() and role = 'super_admin') $$;
+        create policy own on notes to authenticated using (tenant_id = my_tenant() or is_staff());
+        create policy own on settings using (user_id = auth.uid());
+        create policy staff on settings for select using (is_staff());
+        create policy give on user_roles for insert to authenticated with check (user_id = auth.uid());"
+    ))
+    .await;
+    let serious = serious(&report);
+    assert!(
+        serious.len() == 1 && serious[0].message.contains("public.user_roles.role"),
+        "{}",
+        report.to_text(TextStyle::default())
+    );
+}

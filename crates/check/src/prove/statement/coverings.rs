@@ -222,11 +222,14 @@ impl<'a> Finder<'_, 'a> {
         let inserts = |own: &Effect| {
             matches!(own.action, Action::Write { old: None, .. }) && own.fired_by.is_none()
         };
+        let counts =
+            !function.returns_set && ["void", "integer", "bigint"].contains(&&*function.returns);
+        let may_show = !counts
+            && matches!(self.effect.action, Action::Read { reading, .. } if reading != Reading::Target);
         let may_copy = matches!(self.harm, Harm::Read(_)) && machine.effects.iter().any(inserts);
         if function.inputs().next().is_none()
             && !may_copy
-            && !function.returns_set
-            && ["void", "integer", "bigint"].contains(&&*function.returns)
+            && !may_show
             && self.attempt.earlier.is_none()
             && !makes_member
             && !matches!(self.harm, Harm::Claim(..) | Harm::Borrow(_))

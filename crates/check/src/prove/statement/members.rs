@@ -7,7 +7,7 @@ use crate::{
     Rule, Severity, Topic,
     catalog::{Column, Function, Schema},
     logic::{Answer, Formula},
-    model::{Link, Model, names},
+    model::{Link, Model, Ownership, names},
     sql::ident,
     symbolic::{Action, Effect, Reading, RowId, State},
 };
@@ -26,6 +26,14 @@ fn is_state(column: &Column) -> bool {
 /// Whether one user can have several rows in it.
 pub(super) fn allows_several(link: &Link) -> bool {
     !link.table.unique_keys().any(|key| key == [link.column])
+}
+
+/// Whether its rows are of their user's tenant, and a user has only one.
+fn is_under_profile(model: &Model, link: &Link) -> bool {
+    let mut members =
+        model.links.iter().filter(|own| !own.is_share && model.key(own.table).is_some());
+    !members.any(allows_several)
+        && matches!(model.ownership(link.table), Ownership::Child(keys) if keys.iter().all(|key| key.columns == [link.column]))
 }
 
 /// Whether the function, or one that it calls, reads a table in which a user can have several tenants.
@@ -151,7 +159,7 @@ impl<'a> Examination<'_, 'a> {
         ranks: &[(RowId, &Link, Vec<Formula>)],
     ) {
         for &(other, link, ref outcomes) in ranks {
-            if !allows_several(link) {
+            if !allows_several(link) || is_under_profile(self.prover.model, link) {
                 continue;
             }
             let mine = self.attempt.names_user((other, link));

@@ -15,7 +15,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use super::scratch::Recipe;
 use super::script::{Pattern, Statement, Step, pattern};
 use super::supabase;
-use crate::sql;
+use crate::{model::names::is_application_role, sql};
 use extensions::Extensions;
 
 pub(super) use drivers::Drivers;
@@ -28,6 +28,7 @@ const BOOKKEEPING: &str = "_prisma_migrations _sqlx_migrations __diesel_schema_m
     databasechangelog flyway_schema_history goose_db_version schema_migrations";
 
 static MAKES_POLICY: Pattern = LazyLock::new(|| pattern(r"(?i)\bcreate\s+policy\s"));
+static GRANTS: Pattern = LazyLock::new(|| pattern(r"(?i)\bgrant\s"));
 static AWAITS_ROLE: Pattern =
     LazyLock::new(|| pattern(r"(?i)\bif\s+exists\s*\([^()]*\b(?:rolname|usename)\s*=\s*'([^']+)'"));
 static QUOTED: Pattern = LazyLock::new(|| pattern(r#""(.*)""#));
@@ -114,18 +115,27 @@ impl Repairs {
         }
     }
 
-    /// A block that makes policies only if a role exists means one that is made elsewhere.
+    /// A block that makes policies or grants only if a role exists means one that is made elsewhere.
     fn awaited_roles(&mut self, statement: &Statement) -> Option<Remedy> {
-        let text = Some(&statement.text)
-            .filter(|text| statement.is("do") && MAKES_POLICY.is_match(text))?;
-        let names = AWAITS_ROLE.captures_iter(text).map(|found| found[1].to_owned()).collect_vec();
+        let text = Some(&statement.text).filter(|_| statement.is("do"))?;
+        // A schema that can run on Supabase too, or be monitored, grants to roles that it does not need.
+        let is_awaited = |name: &String| {
+            MAKES_POLICY.is_match(text)
+                || (GRANTS.is_match(text)
+                    && is_application_role(name)
+                    && !supabase::ROLES.contains(&&**name))
+        };
+        let names = AWAITS_ROLE.captures_iter(text).map(|found| found[1].to_owned());
+        let names = names.filter(is_awaited).collect_vec();
         let create = |name: &String| {
             let name = sql::ident(name);
             format!("BEGIN CREATE ROLE {name}; EXCEPTION WHEN duplicate_object THEN END;")
         };
         let block = format!("BEGIN {} END", names.iter().map(create).join(" "));
-        let note =
-            format!("Policies that wait for the role {} were made.", names.iter().join(" or "));
+        let note = format!(
+            "Policies and grants that wait for the role {} were made.",
+            names.iter().join(" or ")
+        );
         let remedy = Remedy::First(as_superuser(&format!("DO {}", sql::literal(&block))));
         self.awaited.extend(names.iter().cloned());
         names.first().and_then(|_| self.assume(note, remedy))

@@ -93,8 +93,21 @@ impl<'a> World<'_, 'a> {
         self.state_parents(row, used);
         if self.rows[row].state == State::Stored {
             self.state_staging(row);
+            self.state_real_tenant(row);
             self.state_other_parents(row, used);
             self.state_users_and_secrets(row, used, example);
+        }
+    }
+
+    /// No listed tenant is the empty string.
+    fn state_real_tenant(&mut self, row: RowId) {
+        if self.model.has_listed_key(self.schema, self.rows[row].table) {
+            let ways = [self.is_staged(row), !self.whose(row).blank];
+            let is_real = self.algebra.or(ways);
+            let fact = self.algebra.implies(self.rows[row].exists, is_real);
+            if self.is_new(Fact::Holds(fact)) {
+                self.algebra.assume(&[], fact);
+            }
         }
     }
 
