@@ -298,21 +298,18 @@ create function may_write(org uuid) returns boolean language sql stable security
   as $$ select (select orgs from public.claims where user_id = auth.uid()) -> org::text is not null $$;
 create policy add on docs for insert to authenticated with check (may_write(org_id));
 
--- case: isolated, a trigger posts its own row and a function schedules a fixed command
+-- case: isolated, a trigger posts its own row
 create extension if not exists pg_net;
-create extension if not exists pg_cron;
 create function post() returns trigger language plpgsql security definer set search_path = ''
   as $$ begin perform net.http_post('https://example.com', to_jsonb(new)); return new; end $$;
 create trigger post after insert on docs for each row execute function post();
-create function nightly() returns bigint language sql security definer set search_path = ''
-  as $$ select cron.schedule('nightly', '0 0 * * *', 'vacuum') $$;
 
 -- case: unproven, a function posts any document to the caller's address
 create extension if not exists pg_net;
 create function post(doc uuid, address text) returns void language plpgsql security definer set search_path = ''
   as $$ begin perform net.http_post(address, (select to_jsonb(title) from public.docs where id = doc)); end $$;
 
--- case: unproven, a function schedules the caller's command
+-- case: unproven, a function schedules a job
 create extension if not exists pg_cron;
-create function later(command text) returns bigint language sql security definer set search_path = ''
-  as $$ select cron.schedule('later', '0 0 * * *', command) $$;
+create function later() returns bigint language sql security definer set search_path = ''
+  as $$ select cron.schedule('later', '0 0 * * *', 'delete from public.docs') $$;

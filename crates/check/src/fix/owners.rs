@@ -61,12 +61,18 @@ impl<'a> Planner<'_, 'a> {
         let invoker = Remedy::new(Stage::Paths, title, alter("SECURITY INVOKER"))
             .note(IF_MEANT)
             .taking(takes, name);
-        match (self.callers_lack(definers, &needs), bound) {
+        // A visitor has no rows of their own to read, but may be meant to write.
+        let only_reads = needs.commands().all(|(_, command)| command == Command::Select);
+        let callers = self
+            .acting
+            .iter()
+            .filter(|role| !only_reads || self.model.is_bound(role) != Some(false));
+        match (self.callers_lack(&callers.copied().collect_vec(), definers, &needs), bound) {
             (None, bound) => Ok([invoker].into_iter().chain(bound).collect()),
             (Some(_), Ok(bound)) => Ok(vec![bound]),
-            (Some(lack), Err(_)) => {
-                Err(format!("it needs its owner's right to {lack}; add a tenant filter inside it"))
-            }
+            (Some(lack), Err(_)) => Err(format!(
+                "{lack}. Revoke EXECUTE if no tenant calls it, or else add a tenant filter inside it"
+            )),
         }
     }
 
@@ -100,12 +106,17 @@ impl<'a> Planner<'_, 'a> {
     }
 
     /// Something that the functions do and a caller could not.
-    fn callers_lack(self, definers: &[&Function], needs: &Needs) -> Option<String> {
+    fn callers_lack(
+        self,
+        callers: &[&str],
+        definers: &[&Function],
+        needs: &Needs,
+    ) -> Option<String> {
         let schema = self.schema;
         let calls = |role: &&&str| {
             definers.iter().any(|own| own.returns == "trigger" || schema.may_call(role, own))
         };
-        self.acting.iter().filter(calls).find_map(|role| {
+        callers.iter().filter(calls).find_map(|role| {
             let command = needs.commands().find(|(table, command)| {
                 let policies = schema.policies(role, table, *command);
                 let is_admitted = !schema.row_security_binds(role, table)
@@ -117,7 +128,8 @@ impl<'a> Planner<'_, 'a> {
             });
             let call = needs.functions.iter().find(|function| !schema.may_call(role, function));
             let command = command.map(|(table, command)| format!("{command} on {}", table.name));
-            command.or(call.map(|function| format!("call {}", function.name)))
+            let right = command.or(call.map(|function| format!("call {}", function.name)))?;
+            Some(format!("{} runs it only with its owner's right to {right}", ident(role)))
         })
     }
 

@@ -213,7 +213,8 @@ impl<'a> Planner<'_, 'a> {
             let pinned = function.settings.get("search_path").map_or("public", String::as_str);
             let schemas = crate::sql::path_names(pinned)
                 .filter(|own| !["pg_temp", ""].contains(&own.as_str()));
-            let path = schemas.map(|own| ident(&own)).chain(["pg_temp".to_owned()]).join(", ");
+            let schemas = schemas.map(|own| ident(&own)).pad_using(1, |_| "pg_catalog".to_owned());
+            let path = schemas.chain(["pg_temp".to_owned()]).join(", ");
             format!("ALTER ROUTINE {} SET search_path = {path}", function.signature())
         });
         let pin = Remedy::new(Stage::Paths, format!("Fix where {name} looks its names up."), sql)

@@ -111,7 +111,7 @@ impl Planner<'_, '_> {
         let Ownership::Child(keys) = self.model.ownership(table) else { return None };
         let [key] = keys.as_slice() else { return None };
         self.context().ok().filter(|context| context.input != Input::CurrentUser)?;
-        let traits = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp";
+        let traits = "STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp";
         let (sql, call) = self.parent_function(table, key, Lookup::Inline, (traits, false)).ok()?;
         let mut wall = self.unforced_wall(table, &call).ok()?;
         wall.title = format!("{}, through a definer function.", wall.title.trim_end_matches('.'));
@@ -145,7 +145,7 @@ impl Planner<'_, '_> {
     fn test_function(self, signature: &str, traits: &str, test: &str) -> Vec<String> {
         vec![
             format!(
-                "CREATE FUNCTION {signature} RETURNS boolean\n    LANGUAGE sql STABLE {traits}\n    RETURN {test}"
+                "CREATE FUNCTION {signature} RETURNS boolean\n    LANGUAGE sql {traits}\n    RETURN {test}"
             ),
             format!("REVOKE ALL ON FUNCTION {signature} FROM PUBLIC"),
             format!("GRANT EXECUTE ON FUNCTION {signature} TO {}", self.roles()),
@@ -337,22 +337,12 @@ impl Planner<'_, '_> {
             let clauses = format!("USING (true) WITH CHECK ({})", tests.join(" OR "));
             self.restrictive(table, &key.name, "ALL", &clauses)
         };
-        let inline = self.for_each_lookup(|lookup| {
-            let test = self.has_own_parent(table, key, lookup, 0, true)?;
-            Ok(Remedy::new(
-                Stage::Paths,
-                format!("{title}."),
-                [&setup[..], &[policy(test)]].concat(),
-            ))
-        })?;
-        // PostgreSQL refuses a policy whose subquery leads back to its table, unless a function holds it.
-        let wrapped = self.for_each_lookup(|lookup| {
-            let (mut sql, call) =
-                self.parent_function(table, key, lookup, ("SECURITY INVOKER", true))?;
+        // Only a volatile function sees a parent that the same statement has just inserted.
+        self.for_each_lookup(|lookup| {
+            let (mut sql, call) = self.parent_function(table, key, lookup, ("VOLATILE", true))?;
             sql.extend(setup.iter().cloned().chain([policy(call)]));
-            Ok(Remedy::new(Stage::Paths, format!("{title}, in a function."), sql))
-        })?;
-        Ok([inline, wrapped].concat())
+            Ok(Remedy::new(Stage::Paths, format!("{title}."), sql))
+        })
     }
 
     /// A parent may stop being published, and the rows that refer to it must stay editable. Gives
@@ -377,7 +367,7 @@ impl Planner<'_, '_> {
             columns.iter().zip(1..).map(|(own, place)| format!("{} = ${place}", ident(&own.name)));
         let test = format!("EXISTS (SELECT FROM {} WHERE {})", table.name, same.format(" AND "));
         let call = format!("{name}({})", columns.iter().map(|own| ident(&own.name)).join(", "));
-        Some((self.test_function(&signature, "SECURITY INVOKER", &test), call))
+        Some((self.test_function(&signature, "STABLE", &test), call))
     }
 
     /// Why a child that has our policy already can still be reached, if its parent is the reason.

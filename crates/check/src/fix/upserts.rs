@@ -27,11 +27,14 @@ const MAX_FILE: u64 = 1 << 20;
 /// How many bytes before the clause its table is looked for.
 const REACH: usize = 3_000;
 
-/// As SQL, supabase-js, Drizzle, Knex, SQLAlchemy, Ecto, Rails and Django spell it, with what follows.
+/// As SQL, supabase-js, Drizzle, Knex, Kysely, SQLAlchemy, Ecto, Rails and Django spell it, with what follows.
 static CLAUSE: LazyLock<Regex> = LazyLock::new(|| {
     let opening = r"(?:on[\s_]*conflict(?:\w*|\s)|conflict_target|unique_by|unique_fields)";
-    let list = r#"[\s:=(\[{'"`]+(?:(?:target|index_elements)[\s:=\[]+)?([\w\s,.:'"`]+)"#;
-    Regex::new(&format!("(?i){opening}{list}")).unwrap_or_else(|error| unreachable!("{error}"))
+    let filler =
+        r#"(?:[\s:=(\[{'"`\\]|//.*|\w+\)?\s*=>\s*\w+\s*\.columns?|target|index_elements)+"#;
+    let list = r#"([\w\s,.:'"`\\]+)"#;
+    Regex::new(&format!("(?i){opening}{filler}{list}"))
+        .unwrap_or_else(|error| unreachable!("{error}"))
 });
 
 pub(super) struct Upsert {

@@ -309,7 +309,7 @@ impl Topic {
                 "The role has no grant on any partition.",
             ),
             Self::UuidKeys => (
-                format!("Does the text in {subjects} always spell a UUID in one way, so that no two tenants have the same one?"),
+                format!("Is each tenant's UUID always spelt in one way, such as lower case, in the text column {subjects} and in the context?"),
                 "Only the application makes these keys, and it spells them alike.",
             ),
             Self::NoLargeObjects => (

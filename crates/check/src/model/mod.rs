@@ -34,6 +34,7 @@ pub use declared::{Answer, Topic};
 pub(crate) use declared::{Subject, setting_and_value};
 pub(crate) use given::{applicable, unique_value};
 pub(crate) use infer::infer;
+pub(crate) use sign_in::policy_lookups;
 
 use crate::{
     Access, Context, Interrupt,

@@ -211,6 +211,10 @@ pub(crate) fn is_state(column: &str) -> bool {
     mentions(column, STATES) && !is_attribution(column)
 }
 
+pub(crate) fn is_rank(column: &str) -> bool {
+    mentions(column, RANKS) || mentions(column, "admin")
+}
+
 /// Whether a column says what a user is or may do, and not whom they belong to.
 pub(super) fn is_standing(column: &str) -> bool {
     column_likeness(column) == Likeness::None && (mentions(column, RANKS) || is_state(column))

@@ -93,9 +93,11 @@ fn names_owner<'a>(model: &Model<'a>, link: &Link<'a>) -> bool {
     let Some((user, key)) = Col::of(table, link.column).zip(optional_key(model, table)) else {
         return false;
     };
-    let is_membership = user.is_unique()
-        || user.is_unique_with(key)
-        || names::is_membership_table(&table.name.name);
+    // A user's one row is their own before they join a tenant, whoever can read it.
+    if user.is_unique() && link.yields.is_none() {
+        return true;
+    }
+    let is_membership = user.is_unique_with(key) || names::is_membership_table(&table.name.name);
     if link.yields.is_some() || is_membership {
         return false;
     }

@@ -59,7 +59,8 @@ fn refers(child: &Relation, parent: &Relation) -> bool {
     child.foreign_keys.iter().any(|key| key.parent == parent.name)
 }
 
-fn policy_lookups<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Uses<'a> {
+/// All that policies read, through functions and views too.
+pub(crate) fn policy_lookups<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Uses<'a> {
     let policies = schema.tables().flat_map(|own| &own.policies);
     let mut uses = Uses::default();
     for sql in policies.flat_map(|own| own.using.iter().chain(&own.check)).unique() {

@@ -12,14 +12,8 @@ impl Machine<'_> {
             "net" if builtins::acts_outside(&function.name.name) => {
                 self.signal(REQUEST, Formula::TRUE, arguments.to_vec(), false);
             }
-            "cron" => {
-                let mut named = function.inputs().zip(arguments);
-                let command = named.find(|(input, _)| input.name == "command");
-                let mut texts = command.into_iter().flat_map(|(_, value)| value.terms());
-                if texts.any(|(_, term)| !self.algebra.is_constant(term)) {
-                    self.unknown_effect("a pg_cron job whose command is built at run time");
-                }
-            }
+            // Jobs are no tenant's, and run with the rights of whoever schedules them.
+            "cron" => self.unknown_effect(&format!("a call of {}", function.name)),
             _ => {}
         }
     }

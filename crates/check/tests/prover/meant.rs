@@ -397,6 +397,18 @@ async fn a_function_that_only_tidies_up() {
     assert_asked(&sweep, r#"housekeeping = ["public.purge_expired"]"#, &[fault]).await;
     assert_plain(&function("purge_expired(interval)", "ends_at < now() - $1")).await;
     assert_plain(&function("purge_all()", "true")).await;
+    let declared = declaring(&plain(&sweep).await);
+    for body in [
+        "declare gone text; begin delete from public.pages where ends_at < now() returning body into gone; raise warning ''%'', gone; end",
+        "begin update public.pages set team_id = (select public.my_teams() limit 1) where ends_at < now(); end",
+        "begin update public.pages set body = (select max(body) from public.pages) where ends_at < now(); end",
+        "begin update public.seats set user_id = user_id; end",
+    ] {
+        let changed = format!(
+            "{sweep} create or replace function purge_expired() returns void language plpgsql security definer set search_path = '' as '{body}'"
+        );
+        assert_ne!(check(&changed, &declared).await.unwrap().verdict, Verdict::Isolated, "{body}");
+    }
     let shows = format!(
         "{TEAMS} alter table pages add ends_at timestamptz;
         create function list_expired() returns setof text {DEFINER} as 'select body from public.pages where ends_at < now()'"
@@ -465,4 +477,26 @@ async fn what_a_listed_shop_tells_its_visitors() {
     .await;
     assert_plain(&schema(listed, "api_token")).await;
     assert_plain(&schema("", "body")).await;
+}
+
+#[tokio::test]
+async fn a_declaration_for_sign_in_covers_no_other_tables_trigger() {
+    let schema = tables(&["notes"], &format!("tenant_id = {TENANT}"))
+        + "; create table sessions (token text primary key, tenant_id text not null); grant select, delete on sessions to app;";
+    let fault = "create function drop_session() returns trigger language plpgsql
+        as 'begin delete from public.sessions where token <> new.body; return new; end';
+        create trigger drop_session before insert on notes for each row execute function drop_session()";
+    assert_asked(&schema, r#"sign_in_tables = ["public.sessions"]"#, &[fault]).await;
+}
+
+#[tokio::test]
+async fn a_token_in_a_table_that_all_may_read_is_no_invitation() {
+    let schema = format!(
+        "{TEAMS} alter table teams add invite_token text; create policy p on teams for select to authenticated using (true);
+        create function accept(text) returns void language sql security definer set search_path = ''
+            as 'insert into public.seats select id, auth.uid() from public.teams where invite_token = $1';"
+    );
+    let declared =
+        answers("[[declare]]\nshared_rows = ['teams']\ninvitations = ['teams']\nreason = 'Meant.'");
+    assert_eq!(leaks(&check(&schema, &declared).await.unwrap())[0], (Severity::Critical, false));
 }

@@ -222,3 +222,30 @@ async fn the_shared_key_is_not_an_unused_one() {
     .await;
     assert_eq!(leaking(&report), ["public.tenants"]);
 }
+
+#[tokio::test]
+async fn a_profile_is_its_users_before_they_join_a_tenant() {
+    let schema = "create table orgs (id uuid primary key); alter table orgs enable row level security;
+        create table profiles (id uuid primary key references auth.users, org_id uuid references orgs, name text);
+        alter table profiles enable row level security;
+        create function my_org() returns uuid language sql stable security definer set search_path = ''
+            as 'select org_id from public.profiles where id = auth.uid()';
+        create policy own on orgs for select to authenticated using (id = my_org());
+        create policy own on profiles for select to authenticated using (id = auth.uid() or org_id = my_org());";
+    for (policy, verdict) in [
+        (
+            "insert to authenticated with check (org_id is null and id = auth.uid())",
+            Verdict::Isolated,
+        ),
+        ("insert to authenticated with check (org_id is null)", Verdict::Leaks),
+        (
+            "update to authenticated using (org_id is null) with check (org_id = my_org())",
+            Verdict::Leaks,
+        ),
+        ("delete to authenticated using (org_id is null)", Verdict::Leaks),
+        ("select to authenticated using (org_id is not distinct from my_org())", Verdict::Leaks),
+    ] {
+        let report = plain(&format!("{schema} create policy p on profiles for {policy}")).await;
+        assert_eq!(report.verdict, verdict, "{policy}");
+    }
+}

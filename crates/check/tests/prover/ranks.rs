@@ -187,3 +187,25 @@ async fn a_helper_that_ignores_the_tenant_is_one_finding() {
         report.to_text(TextStyle::default())
     );
 }
+
+#[tokio::test]
+async fn a_rank_that_a_trigger_copies_to_a_profile_is_not_isolated() {
+    let schema = |test: &str| {
+        format!(
+            "{TEAMS} alter table seats add rank text;
+            create table profiles (id uuid primary key references auth.users, rank text); alter table profiles enable row level security;
+            create policy me on profiles for select to authenticated using (id = auth.uid());
+            create function copy() returns trigger language plpgsql security definer set search_path = ''
+                as 'begin update public.profiles set rank = new.rank where id = new.user_id; return new; end';
+            create trigger copy after insert on seats for each row execute function copy();
+            create function found() returns void language plpgsql security definer set search_path = '' as $$
+                declare team uuid := gen_random_uuid();
+                begin insert into public.teams values (team); insert into public.seats values (team, auth.uid(), 'admin'); end $$;
+            revoke execute on function found from public, anon;
+            create policy admins on pages as restrictive for delete to authenticated using ({test});"
+        )
+    };
+    let cached = "exists (select from profiles where id = auth.uid() and rank = 'admin')";
+    assert_eq!(plain(&schema(cached)).await.verdict, Verdict::Unproven);
+    assert_eq!(plain(&schema("true")).await.verdict, Verdict::Isolated);
+}

@@ -355,6 +355,21 @@ async fn no_key_is_changed_under_an_upsert() {
             "db.insert(mediaTable).values(row)\n.onConflictDoUpdate({ target: [mediaTable.filePath], set: row })",
             true,
         ),
+        (
+            "app/store.ts",
+            "db.insert(media).values(row)\n.onConflictDoUpdate({\n// one each\ntarget: media.filePath, set: row })",
+            true,
+        ),
+        (
+            "app/store.ts",
+            "db.insertInto('media').values(row)\n.onConflict((oc) => oc.column('file_path').doNothing())",
+            true,
+        ),
+        (
+            "app/store.go",
+            "\"INSERT INTO media VALUES ($1) \" +\n\"ON CONFLICT (\\\"file_path\\\") DO NOTHING\"",
+            true,
+        ),
         ("app/store.rb", "Media.upsert(row,\nunique_by: :file_path)", true),
         (
             "app/store.go",
@@ -400,6 +415,18 @@ async fn a_key_that_holds_a_reference_stays_as_it_is() {
     let fix = fix(&schema, Options::default(), None).await;
     assert_eq!(fix.report.verdict, Verdict::Isolated, "{}", fix.sql());
     assert!(!fix.sql().contains("steps_project_id_body_key"), "{}", fix.sql());
+
+    // A statement that fails here is skipped, which leaves the check unproven.
+    let together = "do $$ begin
+            perform set_config('app.tenant_id', 'a', true);
+            set local role app;
+            with new as (insert into public.projects (tenant_id) values ('a') returning id)
+                insert into public.steps (tenant_id, project_id) select 'a', id from new;
+            reset role;
+        end $$;";
+    let report =
+        check(&format!("{schema}\n{}\n{together}", fix.sql()), &Options::default()).await.unwrap();
+    assert_eq!(report.verdict, Verdict::Isolated, "{:?}", report.findings);
 }
 
 #[tokio::test]
@@ -454,4 +481,14 @@ async fn a_bound_owner_needs_no_superuser_and_still_serves_the_backend() {
     let report =
         check(&format!("{schema}{as_owner}\n{}\nreset role;", fix.sql()), &options).await.unwrap();
     assert_eq!(report.verdict, Verdict::Isolated, "{:?}", report.findings);
+}
+
+#[tokio::test]
+async fn a_getter_that_visitors_can_call_gets_its_callers_rights() {
+    let schema = format!(
+        "{TEAMS} create function page(uuid) returns text language sql stable security definer set search_path = ''
+            as 'select body from public.pages where id = $1';"
+    );
+    let fix = fix(&schema, Options::default(), None).await;
+    assert!(fix.left.is_empty() && fix.sql().contains("SECURITY INVOKER"), "{:?}", fix.left);
 }

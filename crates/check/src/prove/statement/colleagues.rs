@@ -6,7 +6,7 @@ use super::{Claim, Entry, Examination, Fact, members::allows_several};
 use crate::{
     Rule, Topic,
     catalog::{Column, Command, Privilege, Relation},
-    model::{Link, Ownership, names},
+    model::{Link, Ownership, names, policy_lookups},
     sql::ident,
     symbolic::{Action, Effect, RowId},
 };
@@ -68,23 +68,46 @@ impl<'a> Examination<'_, 'a> {
         let Some((source, trigger)) = effect.fired_by.filter(|(own, _)| is_tenants(own)) else {
             return;
         };
+        let rank = self.copied_rank(effect, new).filter(|_| model.is_link(source));
         if matches!(model.ownership(table), Ownership::PerUser(_))
             && model.links.iter().any(|link| is_tenants(link.table) && allows_several(link))
             && !model.is_declared(Topic::SingleTenantUsers, &table.name)
-            && self.attempt.machine.carries_data(new)
-            && self.knows(Fact::ColleagueRead, table)
+            && (rank.is_some()
+                || (self.attempt.machine.carries_data(new)
+                    && self.knows(Fact::ColleagueRead, table)))
             && !self.attempt.machine.impossible(&[effect.when])
         {
-            let deed = format!(
-                "{} on {} copies a tenant's data into {}, which the user's colleagues in other tenants read",
-                ident(trigger),
-                source.name,
-                table.name
-            );
+            let (trigger, source, name) = (ident(trigger), &source.name, &table.name);
+            let deed = match rank {
+                Some(rank) => format!(
+                    "{trigger} on {source} may copy a rank in one tenant to {name}.{}, which counts in all of the user's tenants",
+                    ident(&rank.name)
+                ),
+                None => format!(
+                    "{trigger} on {source} copies a tenant's data into {name}, which the user's colleagues in other tenants read"
+                ),
+            };
             let claim =
                 Claim::new(Rule::MembershipCrossesTenants, self.attempt.actor, &table.name, deed);
             self.proof.leave_open(claim.asking(Topic::SingleTenantUsers, &table.name));
         }
+    }
+
+    /// A column such as `role` that the write sets, in a table that policies look users up in.
+    fn copied_rank(&self, effect: &Effect<'a>, new: RowId) -> Option<&'a Column> {
+        let (schema, rows) = (self.prover.schema, &self.attempt.machine.rows);
+        let Action::Write { old, .. } = effect.action else { return None };
+        let terms = |row: RowId, name: &str| {
+            rows[row].values.get(name).map(|own| own.terms().collect_vec())
+        };
+        let table = rows[new].table;
+        let mut ranks = table.columns.iter().filter(|own| {
+            names::is_rank(&own.name)
+                && old.is_none_or(|old| terms(old, &own.name) != terms(new, &own.name))
+        });
+        ranks.next().filter(|_| {
+            policy_lookups(schema, self.prover.model).relations.contains_key(&table.name)
+        })
     }
 
     /// A user's credential opens each of their tenants to a colleague who can read it.

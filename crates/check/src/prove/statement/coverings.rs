@@ -8,6 +8,7 @@ use crate::{
     catalog::{ForeignKey, Function},
     logic::{Formula, Term},
     model::{Ownership, Subject, names, postgraphile, published, unique_value},
+    program::parse::loose_words,
     sql::{ident, literal},
     symbolic::{Action, Cases, Effect, Kind, Reading, RowId, Type, Via},
 };
@@ -211,32 +212,38 @@ impl<'a> Finder<'_, 'a> {
         }
     }
 
-    /// A caller can choose only when such a function runs, and learns at most how much it did.
+    /// A caller chooses only when such a function runs. It must give the caller no row, value or membership.
     fn housekeeping(&mut self) {
-        let (Entry::Call(function), machine) = (self.attempt.step.entry, &self.attempt.machine)
-        else {
+        let Entry::Call(function) = self.attempt.step.entry else { return };
+        if function.inputs().next().is_some() || self.attempt.earlier.is_some() {
             return;
-        };
-        let makes_member =
-            matches!(self.harm, Harm::Plant(row) if machine.model.is_link(machine.rows[row].table));
-        let inserts = |own: &Effect| {
-            matches!(own.action, Action::Write { old: None, .. }) && own.fired_by.is_none()
-        };
-        let counts =
-            !function.returns_set && ["void", "integer", "bigint"].contains(&&*function.returns);
-        let may_show = !counts
-            && matches!(self.effect.action, Action::Read { reading, .. } if reading != Reading::Target);
-        let may_copy = matches!(self.harm, Harm::Read(_)) && machine.effects.iter().any(inserts);
-        if function.inputs().next().is_none()
-            && !may_copy
-            && !may_show
-            && self.attempt.earlier.is_none()
-            && !makes_member
-            && !matches!(self.harm, Harm::Claim(..) | Harm::Borrow(_))
-        {
-            let is_likely = machine.model.may_keep_house(machine.schema, function);
-            self.add(Topic::Housekeeping, &function.name, Formula::TRUE, is_likely);
         }
+        let machine = &mut self.attempt.machine;
+        let (schema, model) = (machine.schema, machine.model);
+        let when = match (&self.effect.action, self.harm) {
+            (Action::Write { new: Some(new), .. }, _)
+                if model.is_link(machine.rows[*new].table) =>
+            {
+                return;
+            }
+            (Action::Write { old, new }, harm) if harm.is_write() => {
+                let rows =
+                    old.iter().chain(new).map(|row| !machine.world().whose(*row).own).collect_vec();
+                machine.algebra.and(rows)
+            }
+            // Without `RETURNING`, the rows that it changes show only in how many they are.
+            (Action::Read { reading: Reading::Target, .. }, Harm::Read(_)) => {
+                let summary = model.program.summary(schema, function);
+                let mut words = summary
+                    .functions
+                    .iter()
+                    .chain([&function])
+                    .flat_map(|own| loose_words(&own.definition));
+                (!words.any(|word| word == "returning")).into()
+            }
+            _ => return,
+        };
+        self.add(Topic::Housekeeping, &function.name, when, model.may_keep_house(schema, function));
     }
 
     /// Two texts, such as one in capitals, may be the same UUID.

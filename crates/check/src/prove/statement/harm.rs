@@ -1,10 +1,10 @@
 //! The ways in which one effect of a statement could cross the wall, and the questions about writes.
 
-use super::{Examination, Fact, examples::Decision, members::allows_several};
+use super::{Examination, Fact, examples::Decision};
 use crate::{
     catalog::{ForeignKey, Index},
     logic::{Formula, Term},
-    symbolic::{Cases, Effect, RowId},
+    symbolic::{Effect, RowId},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -101,18 +101,10 @@ impl<'a> Examination<'_, 'a> {
     fn is_common(&mut self, row: RowId) -> Formula {
         let (table, whose) =
             (self.attempt.machine.rows[row].table, self.attempt.machine.world().whose(row));
-        // A user's one row is their own before they join a tenant, whoever can read it.
-        let links = self.prover.model.links_in(table).filter(|link| !allows_several(link));
-        let named = links.map(|link| {
-            let machine = &mut self.attempt.machine;
-            let user = machine.world().cell(row, link.column);
-            machine.satisfies(&user, |own, term| own.algebra.is_mine(term))
-        });
-        let unnamed = named.map(|mine| !mine).collect::<Vec<_>>();
-        let unassigned =
-            self.attempt.machine.algebra.and(unnamed.into_iter().chain([whose.unassigned]));
         let mut ways = vec![whose.shared];
-        for (fact, holds) in [(Fact::UnassignedRead, unassigned), (Fact::BlankRead, whose.blank)] {
+        for (fact, holds) in
+            [(Fact::UnassignedRead, whose.unassigned), (Fact::BlankRead, whose.blank)]
+        {
             if holds != Formula::FALSE && self.knows(fact, table) {
                 ways.push(holds);
             }

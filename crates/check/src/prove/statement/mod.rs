@@ -35,7 +35,7 @@ mod writers;
 
 use super::{Claim, Closure, Proof, Prover, knowledge::Fact};
 use crate::{
-    Access, Rule,
+    Access, Rule, Topic,
     catalog::{AUTH_ROLE, Function, Privilege, Relation},
     duties::Actor,
     logic::Formula,
@@ -264,6 +264,13 @@ impl<'p, 'a> Examination<'p, 'a> {
             Action::Write { .. } => return false,
         };
         let table = attempt.machine.rows[row].table;
+        // What excuses the role's own statements on these does not excuse a trigger's.
+        let is_excused = [Topic::SignInTables, Topic::SharedQueues]
+            .iter()
+            .any(|topic| model.answers.has(&(*topic, table.name.to_string())));
+        if is_excused && effect.fired_by.is_some() {
+            return true;
+        }
         // A service sends statements of its own, which are not the ones that a function can.
         !schema.reaches(attempt.actor.role, table, privilege)
             || model.serves_table(schema, table, privilege) != Some(true)

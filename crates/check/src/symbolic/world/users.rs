@@ -153,6 +153,9 @@ impl<'a> World<'_, 'a> {
             });
             let is_secret = names::is_secret(&column.name)
                 || names::is_invitation_code(&row.table.name.name, &column.name, is_random);
+            let mut published = model.publications(row.table).iter();
+            let is_secret =
+                is_secret && !published.any(|own| own.is_declared && own.condition == "true");
             for other in equals.into_iter().filter(|_| !is_key || link.is_some()) {
                 let inside = self.algebra.subterms([other]);
                 let is_blank = inside.iter().any(|term| self.algebra.text(*term) == Some(""))
