@@ -40,7 +40,7 @@ use crate::{
     Access, Context, Interrupt,
     catalog::{Column, ForeignKey, Function, Name, Relation, RelationKind, Schema},
     finding::Reason,
-    program::Program,
+    program::{Program, parse::loose_words},
     report::{count, first_of},
 };
 
@@ -203,8 +203,20 @@ impl<'a> Model<'a> {
                 policies.flat_map(|own| own.using.iter().chain(&own.check)).chain(functions);
             let mut defaults =
                 schema.tables().filter_map(|own| own.column(self.key(own)?)?.default.as_ref());
-            texts.any(|sql| sql.contains("= ''") || sql.contains("=''") || sql.contains("[''"))
-                || defaults.any(|sql| sql.starts_with("''"))
+            let is_key =
+                |word: &str| self.tenant_keys.iter().any(|own| own.eq_ignore_ascii_case(word));
+            // What is compared with `''` is the key, or a helper's argument or list, and not a call's result.
+            let tests_blank = |sql: &String| {
+                let mut before = sql.match_indices("''").map(|(place, _)| sql[..place].trim_end());
+                before.any(|own| match own.strip_suffix('=').map(str::trim_end) {
+                    Some(left) if left.ends_with(')') => {
+                        loose_words(left).last().is_some_and(|own| is_key(&own))
+                    }
+                    Some(_) => true,
+                    None => own.ends_with('['),
+                })
+            };
+            texts.any(tests_blank) || defaults.any(|sql| sql.starts_with("''"))
         });
         let mut keys = table.foreign_keys.iter();
         !uses_blanks

@@ -40,6 +40,8 @@ pub(crate) enum Root {
     LooseReferences,
     /// A privilege that one role holds on many tables, as `GRANT ALL` gives it.
     Privilege(Rule, Option<String>),
+    /// A table whose partitions can be named, and have no row security.
+    Partitions(String),
     /// A definer function that holds something which the prover cannot follow.
     Unfollowed(String),
     /// The file of a statement that could not be loaded, which later ones needed.
@@ -74,6 +76,12 @@ pub(super) fn trace<'a>(schema: &Schema<'a>, model: &Model<'a>, findings: &mut [
                 | Rule::RoleOwnsObject,
                 _,
             ) => Some(Root::Privilege(finding.rule, finding.role.clone())),
+            (Rule::RowSecurityOff, _) => {
+                let table =
+                    schema.reported(&object).filter(|own| own.partition_constraint.is_some());
+                let parent = table.and_then(|own| own.parents.first());
+                parent.map(|own| Root::Partitions(own.to_string())).or(finding.root.take())
+            }
             (Rule::DefinerFunctionLeaks, _) => {
                 let named = |name: &String| functions.get(name).into_iter().flatten();
                 let role = finding.role.as_deref().unwrap_or_default();
@@ -243,7 +251,7 @@ impl Root {
             Self::LooseReferences => {
                 format!("the foreign keys of {others} leave the tenant out too")
             }
-            Self::Privilege(..) => format!("the same goes for {others}"),
+            Self::Privilege(..) | Self::Partitions(_) => format!("the same goes for {others}"),
             Self::Unfollowed(function) => {
                 format!("that is in {function}(), which {others} may run")
             }

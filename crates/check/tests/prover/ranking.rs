@@ -385,7 +385,11 @@ async fn no_listed_tenant_is_the_empty_string_unless_the_schema_says_so() {
             tables(&["hooks", "events"], own)
         )
     };
-    assert_eq!(plain(&schema("")).await.verdict, Verdict::Isolated);
+    let unset = "create policy user_is_unset on hooks as restrictive using (current_setting('app.user', true) = '')";
+    for more in ["", unset] {
+        let report = plain(&schema(more)).await;
+        assert_eq!(leaks(&report), [], "{}", report.to_text(TextStyle::default()));
+    }
     let global = "create policy global on hooks using (tenant_id = '')";
     assert_eq!(plain(&schema(global)).await.verdict, Verdict::Leaks);
 }
@@ -415,4 +419,17 @@ async fn neither_a_users_roles_nor_their_settings_are_a_membership() {
         "{}",
         report.to_text(TextStyle::default())
     );
+}
+
+#[tokio::test]
+async fn the_partitions_of_one_table_are_one_finding() {
+    let report = plain(&format!(
+        "create role app login; create table usage (tenant_id text not null, year int) partition by list (year);
+        create table usage_1 partition of usage for values in (1); create table usage_2 partition of usage for values in (2);
+        alter table usage enable row level security; create policy own on usage using (tenant_id = {TENANT});
+        grant select on all tables in schema public to app;"
+    ))
+    .await;
+    assert_eq!(leaks(&report), [(Severity::High, false)]);
+    assert!(report.findings[0].affects.contains(&"public.usage_2".to_owned()));
 }

@@ -245,7 +245,13 @@ fn staff_mark(
             Writer::Caller(through) => {
                 let through = through.map(|own| format!(" through {own}")).unwrap_or_default();
                 let how = format!("the caller can {deed} {subject}{through}");
-                *writable = is_own.then_some((subject, how)).or(writable.take());
+                // Beside a mark of staff, a rank such as `admin` is not what opens other tenants.
+                let is_staffs = |(own, _): &(String, String)| {
+                    names::marks_staff(own) || names::marks_root_user(own)
+                };
+                if is_own && !writable.as_ref().is_some_and(is_staffs) {
+                    *writable = Some((subject, how));
+                }
                 None
             }
         };
