@@ -313,3 +313,13 @@ create function post(doc uuid, address text) returns void language plpgsql secur
 create extension if not exists pg_cron;
 create function later() returns bigint language sql security definer set search_path = ''
   as $$ select cron.schedule('later', '0 0 * * *', 'delete from public.docs') $$;
+
+-- case: unproven, a function asks a server to act for any organisation
+create extension if not exists pg_net;
+create function automate(org uuid) returns void language plpgsql security definer set search_path = ''
+  as $$ begin perform net.http_post('https://example.com', jsonb_build_object('org', org)); end $$;
+
+-- case: isolated, the same for members only
+create extension if not exists pg_net;
+create function automate(org uuid) returns void language plpgsql security definer set search_path = ''
+  as $$ begin if public.is_member(org) then perform net.http_post('https://example.com', jsonb_build_object('org', org)); end if; end $$;

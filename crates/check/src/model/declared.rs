@@ -127,7 +127,7 @@ pub enum Topic {
     LooseReferences,
     /// These tables are queues that hold every tenant's work.
     SharedQueues,
-    /// Only the code that finds out who is calling names these tables.
+    /// Only trusted code that has no tenant names these tables, as sign-in does.
     SignInTables,
     /// A session that names no tenant is meant to act as these.
     DefaultTenants,
@@ -276,9 +276,9 @@ impl Topic {
             ),
             Self::SignInTables => (
                 format!(
-                    "Does only the code that finds out who is calling use {subjects}, before it knows the tenant?"
+                    "Is {subjects} used only by trusted code that has no tenant, such as sign-in or a job for all tenants?"
                 ),
-                "Only sign-in code uses these, before it knows the tenant.",
+                "Only trusted code that has no tenant uses these.",
             ),
             Self::DefaultTenants => (
                 format!("Is a session that sets no tenant meant to act as the tenant {subjects}?"),

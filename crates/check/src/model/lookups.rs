@@ -24,7 +24,8 @@ impl<'a> Model<'a> {
         let relations = summary.relations.values().map(|(own, _)| *own);
         let mut tables = relations.filter(|own| own.is_table() && self.is_owned(own));
         let is_on_show = |table: &Relation| !self.publications(table).is_empty();
-        let is_profile = function.inputs().any(|own| names::is_public_name(&own.name))
+        let mut labels = function.inputs().map(|own| &own.name).chain([&function.name.name]);
+        let is_profile = labels.any(|own| names::is_public_name(own))
             && tables.clone().all(|own| self.is_directory(own) || is_on_show(own));
         let is_settings =
             |table: &Relation| table.unique_keys().any(|own| own == self.key(table).as_slice());
@@ -32,11 +33,13 @@ impl<'a> Model<'a> {
         let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
         let lists_templates = function.inputs().next().is_none()
             && parse::loose_words(&function.definition).any(|word| names::is_template(&word));
-        let gives_ids = gives_policies_ids(schema, function) || self.looks_up_ids(function);
-        // Where tenants are listed in public, as shops are, visitors ask about one's settings.
+        let gives_ids = gives_policies_ids(schema, function)
+            || self.looks_up_ids(function)
+            || is_small_helper(schema, function);
+        // Where tenants are listed in public, as shops are, visitors ask about one's settings or coupons.
         let is_for_visitors = self.root.is_some_and(is_on_show)
-            && reads_settings
-            && matches!(function.inputs().exactly_one(), Ok(only) if names::is_tenant_argument(&only.name))
+            && function.inputs().any(|own| names::is_tenant_argument(&own.name))
+            && (reads_settings || names::finds_by_code(&function.name.name))
             && !summary.builtins.contains("current_setting");
         // To say whether a secret is set gives none away.
         let words = parse::loose_words(&function.definition).chain([String::new()]);
@@ -75,6 +78,21 @@ impl<'a> Model<'a> {
             _ => self.is_root(table),
         }
     }
+}
+
+/// Whether the schema calls it for one number or rank, which it finds by identifiers.
+fn is_small_helper(schema: &Schema, function: &Function) -> bool {
+    let name = function.name.name.to_lowercase();
+    let policies = schema.tables().flat_map(|own| &own.policies);
+    let others = schema.catalog.functions.iter().filter(|own| own.name != function.name);
+    let tests = policies.flat_map(|own| own.using.iter().chain(&own.check));
+    let mut texts = tests.chain(others.map(|own| &own.definition));
+    names::gives_standing(&name)
+        && !function.returns_set
+        && !["boolean", "json", "jsonb", "record"].contains(&&*function.returns)
+        && schema.reported(&function.returns).is_none()
+        && function.inputs().any(|own| ID_TYPES.contains(&&*own.sql_type))
+        && texts.any(|sql| parse::loose_words(sql).any(|word| word == name))
 }
 
 /// Whether policies call it for a list of identifiers, so that their roles must be able to.

@@ -308,12 +308,29 @@ pub(super) fn setting_family(setting: &str) -> &str {
     breaks.nth(1).map_or(setting, |(place, _)| &setting[..leaf + place])
 }
 
-pub(super) fn is_tenant_argument(name: &str) -> bool {
+pub(crate) fn is_tenant_argument(name: &str) -> bool {
     words(name).iter().any(|word| word_likeness(word) >= Likeness::Likely)
 }
 
 pub(super) fn is_housekeeping(function: &str) -> bool {
-    mentions(function, "clean cleanup expire expired prune purge stale sweep")
+    mentions(
+        function,
+        "auto clean cleanup expire expired expiring prune purge refresh remind reminder reset stale sweep",
+    )
+}
+
+pub(super) fn records_work(table: &str) -> bool {
+    is_queue(table) || mentions(table, "audit event lock log run webhook")
+}
+
+/// Whether a function gives one small fact about a tenant or a member.
+pub(super) fn gives_standing(function: &str) -> bool {
+    is_rank(function) || mentions(function, "count limit quota")
+}
+
+/// Whether a function finds one row by what a visitor types.
+pub(super) fn finds_by_code(function: &str) -> bool {
+    mentions(function, "code coupon phone")
 }
 
 pub(crate) fn is_queue(table: &str) -> bool {

@@ -92,7 +92,7 @@ pub(super) fn find<'a>(
     schema: &Schema<'a>,
     model: &Model<'a>,
 ) -> HashMap<&'a Name, Vec<Publication<'a>>> {
-    let is_open_by_habit = is_open_by_habit(schema);
+    let is_open_by_habit = is_open_by_habit(schema, model.root);
     let mut finder =
         Finder { schema, model, is_open_by_habit, tests: HashMap::new(), found: HashMap::new() };
     finder.add_declared();
@@ -108,8 +108,9 @@ pub(super) fn find<'a>(
     finder.found
 }
 
-/// Whether most tables are open to readers and none to writers, as in a public registry.
-fn is_open_by_habit(schema: &Schema) -> bool {
+/// Whether no table is open to writers, and to readers most are, as in a public registry, or
+/// several with the list of tenants, as in a storefront.
+fn is_open_by_habit(schema: &Schema, root: Option<&Relation>) -> bool {
     let is_true = |sql: &Option<String>| sql.as_deref() == Some("true");
     let is_read = |own: &Policy| own.command == Some(Command::Select);
     let tables = schema.tables().filter(|own| !schema.is_supplied(own));
@@ -118,7 +119,7 @@ fn is_open_by_habit(schema: &Schema) -> bool {
     let open = tables.iter().filter(|own| own.policies.iter().any(is_open)).count();
     let mut policies = tables.iter().flat_map(|own| &own.policies);
     open >= MIN_HABIT
-        && 2 * open > tables.len()
+        && (2 * open > tables.len() || root.is_some_and(|own| own.policies.iter().any(is_open)))
         && !policies.any(|own| !is_read(own) && is_true(&own.using))
 }
 

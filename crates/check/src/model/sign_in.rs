@@ -1,4 +1,4 @@
-//! The tables that an application may have to read before it knows the tenant.
+//! The tables that an application may have to use before it knows the tenant, or for all tenants at once.
 
 use std::collections::HashMap;
 
@@ -10,6 +10,9 @@ use crate::{
     catalog::{Name, Relation, Schema},
     program::{Follow, Uses},
 };
+
+/// With so many tables under row security, its lack on some of another kind is likely a choice.
+const MIN_SECURED: usize = 4;
 
 /// Those that are declared, and those that look it, each with whether it looks it.
 ///
@@ -24,15 +27,17 @@ pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Na
     let has_policies = owned().any(|own| own.row_security);
     let credentials = owned().filter(|own| has_policies && holds_credentials(model, own));
     let credentials = credentials.collect_vec();
+    let is_choosy = owned().filter(|own| own.row_security).count() >= MIN_SECURED;
     let is_likely = |table: &Relation| {
-        credentials.iter().any(|own| {
-            let (name, other) = (&table.name.name, &own.name.name);
-            own.name == table.name
-                || (names::is_users_table(name) && refers(own, table))
-                || (names::extends(name, other) && refers(table, own))
-                || (names::lists_credentials(name)
-                    && names::prefix(name).is_some_and(|own| Some(own) == names::prefix(other)))
-        })
+        (is_choosy && !table.row_security && is_plumbing(model, table))
+            || credentials.iter().any(|own| {
+                let (name, other) = (&table.name.name, &own.name.name);
+                own.name == table.name
+                    || (names::is_users_table(name) && refers(own, table))
+                    || (names::extends(name, other) && refers(table, own))
+                    || (names::lists_credentials(name)
+                        && names::prefix(name).is_some_and(|own| Some(own) == names::prefix(other)))
+            })
     };
     let is_declared =
         |table: &Relation| model.answers.has(&(Topic::SignInTables, table.name.to_string()));
@@ -44,6 +49,15 @@ pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Na
             .retain(|(own, _)| !model.is_link(own) && !looked_up.relations.contains_key(&own.name));
     }
     found.into_iter().map(|(own, is_likely)| (&own.name, is_likely)).collect()
+}
+
+/// Whether it says who belongs to which tenant, or records work that need not be any tenant's.
+fn is_plumbing(model: &Model, table: &Relation) -> bool {
+    let (name, key) = (&table.name.name, model.key(table).and_then(|key| table.column(key)));
+    model.is_root(table)
+        || names::is_membership_table(name)
+        || names::is_invitation_table(name)
+        || (names::records_work(name) && key.is_some_and(|key| !key.not_null))
 }
 
 /// Whether it is named so, and has a value by which a row can be found with no tenant.

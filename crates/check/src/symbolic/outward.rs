@@ -18,7 +18,8 @@ impl Machine<'_> {
         }
     }
 
-    pub(crate) fn sends_requests(&self) -> bool {
-        self.signals.iter().any(|own| &*own.wording == REQUEST)
+    /// For each request to another server, when it is made.
+    pub(crate) fn requests(&self) -> Vec<Formula> {
+        self.signals.iter().filter(|own| &*own.wording == REQUEST).map(|own| own.when).collect()
     }
 }

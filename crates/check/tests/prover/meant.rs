@@ -500,3 +500,51 @@ async fn a_token_in_a_table_that_all_may_read_is_no_invitation() {
         answers("[[declare]]\nshared_rows = ['teams']\ninvitations = ['teams']\nreason = 'Meant.'");
     assert_eq!(leaks(&check(&schema, &declared).await.unwrap())[0], (Severity::Critical, false));
 }
+
+#[tokio::test]
+async fn tables_that_were_left_without_row_security_beside_many_with_it() {
+    let schema = |secured: &[&str], open: &str| {
+        tables(secured, &format!("tenant_id = {TENANT}"))
+            + &format!("; create table {open}; grant select on all tables in schema public to app;")
+    };
+    let (many, runs) = (["a", "b", "c", "d"], "job_runs (tenant_id text, payload jsonb)");
+    let fault = "create view runs as select * from job_runs; grant select on runs to app";
+    assert_asked(&schema(&many, runs), r#"sign_in_tables = ["public.job_runs"]"#, &[fault]).await;
+    assert_plain(&schema(&many[..1], runs)).await;
+    assert_plain(&schema(&many, "job_runs (tenant_id text not null, payload jsonb)")).await;
+    assert_plain(&schema(&many, "invoices (tenant_id text, total int)")).await;
+}
+
+#[tokio::test]
+async fn a_helper_that_gives_one_number() {
+    let function = format!(
+        "{TEAMS} alter table teams add max_pages int;
+        create function page_limit(team uuid) returns int {DEFINER} as 'select max_pages from public.teams where id = team';"
+    );
+    let policy =
+        "create policy quota on pages as restrictive for delete using (page_limit(team_id) > 0);";
+    assert_asked(&format!("{function}{policy}"), r#"public_results = ["public.page_limit"]"#, &[])
+        .await;
+    assert_plain(&function).await;
+}
+
+#[tokio::test]
+async fn a_storefront_that_lists_its_tenants() {
+    let table = |name: &str, test: &str| {
+        format!(
+            "create table {name} (team_id uuid not null references teams, body text);
+            alter table {name} enable row level security; create policy see on {name} for select using ({test});"
+        )
+    };
+    let open = ["a", "b", "c", "d"].map(|own| table(own, "true")).concat();
+    let closed =
+        ["e", "f", "g", "h"].map(|own| table(own, "auth.uid() is null and false")).concat();
+    let schema = format!("{TEAMS}{open}{closed}");
+    assert_asked(
+        &format!("{schema} create policy listed on teams for select using (true);"),
+        "public.d",
+        &[],
+    )
+    .await;
+    assert_plain(&schema).await;
+}

@@ -433,3 +433,17 @@ async fn the_partitions_of_one_table_are_one_finding() {
     assert_eq!(leaks(&report), [(Severity::High, false)]);
     assert!(report.findings[0].affects.contains(&"public.usage_2".to_owned()));
 }
+
+#[tokio::test]
+async fn another_tenants_row_that_names_the_users_profile_shows_no_leak() {
+    let report = plain(
+        "create table service_users (id bigint primary key, login uuid not null references auth.users);
+        create table tickets (tenant_id text not null, author bigint not null references service_users);
+        alter table service_users enable row level security; alter table tickets enable row level security;
+        create policy own on service_users for select using (login = auth.uid());
+        create policy staff on tickets for select using (tenant_id = auth.jwt() #>> '{app_metadata,tenant_id}');
+        create policy author on tickets for select using (exists (select from service_users s where s.id = author and s.login = auth.uid()));",
+    )
+    .await;
+    assert_eq!(report.verdict, Verdict::Unproven, "{}", report.to_text(TextStyle::default()));
+}

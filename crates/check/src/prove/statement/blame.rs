@@ -99,7 +99,7 @@ pub(super) fn blame<'a>(
                 actions.any(|own| matches!(own, Action::Write { .. }))
             };
             let shown = match harm {
-                Harm::Read(_) if machine.sends_requests() => {
+                Harm::Read(_) if !machine.requests().is_empty() => {
                     ", and may send them to another server"
                 }
                 Harm::Read(_) if is_silent && writes() => {

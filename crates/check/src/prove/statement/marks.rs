@@ -12,7 +12,7 @@ use crate::{
     Topic,
     catalog::{OPERATION, Service, TOPIC},
     logic::{Example, Formula, Shape, Term},
-    model::{Writer, names, places::Holder},
+    model::{Ownership, Writer, names, places::Holder},
     options::Input,
     symbolic::{Machine, Row, RowId, State},
 };
@@ -31,6 +31,7 @@ pub(super) fn find(
     let is_read = matches!(harm, Harm::Read(_));
     staff_mark(machine, example, &mut None)
         .or_else(|| fixed_key(machine, example, harm.row()).filter(|_| is_read && is_bound))
+        .or_else(|| named_through_profile(machine, example))
         .or_else(|| unclear_name(machine, example, harm.row(), is_read))
 }
 
@@ -62,6 +63,44 @@ pub(super) fn self_given(
 
 fn asking(condition: &str, topic: Topic, subject: impl ToString) -> Doubt {
     Doubt { question: Some((topic, subject.to_string())), ..Doubt::only(condition) }
+}
+
+/// Another tenant's row names the session's user by the id of the user's profile, and so lets them in.
+fn named_through_profile(machine: &mut Machine, example: &Example) -> Option<Mark> {
+    let model = machine.model;
+    let stored = machine
+        .rows
+        .iter()
+        .positions(|row| row.state == State::Stored && example.holds(row.exists));
+    let stored = stored.collect_vec();
+    let is_profile = |row: &Row| {
+        matches!(model.ownership(row.table), Ownership::PerUser(_))
+            && names::is_users_table(&row.table.name.name)
+    };
+    for (&row, &profile) in stored.iter().cartesian_product(&stored) {
+        let (table, own) = (machine.rows[row].table, machine.rows[profile].clone());
+        if !is_profile(&own)
+            || !model.is_owned_by_tenant(table)
+            || !is_sessions(machine, example, &own)
+        {
+            continue;
+        }
+        for key in table.foreign_keys.iter().filter(|key| key.parent == own.table.name) {
+            let mut world = machine.world();
+            let names =
+                [world.refers(row, key, profile), world.whose(row).foreign, !world.is_staged(row)];
+            let names = machine
+                .algebra
+                .and(names.into_iter().chain([machine.rows[row].exists, own.exists]));
+            if example.evaluate(&machine.algebra, names) {
+                return Some((
+                    names,
+                    Doubt::only("if a row of one tenant names a user of another"),
+                ));
+            }
+        }
+    }
+    None
 }
 
 /// The row's key is one that the schema spells out. That may be how it marks built-in rows.

@@ -215,7 +215,8 @@ impl<'a> Examination<'_, 'a> {
         let columns = link.table.columns.iter().map(|own| &own.name);
         let tested = columns.filter(|own| searched.contains(&machine.algebra.field(term, own)));
         let model = self.prover.model;
-        let tested = tested.filter(|own| *own != link.column && !model.is_key(link.table, own));
+        let is_user = |column: &str| model.links_in(link.table).any(|own| own.column == column);
+        let tested = tested.filter(|own| !is_user(own) && !model.is_key(link.table, own));
         let tested = tested.collect_vec();
         let table = machine.rows[new].table;
         table.foreign_keys.iter().filter(|key| key.parent == link.table.name).any(|key| {

@@ -167,6 +167,7 @@ impl<'p, 'a> Examination<'p, 'a> {
             self.sequels();
             self.memberships();
             self.rolled_back_writes();
+            self.requests_for_others();
         }
         self.dependencies();
         self.frozen_contexts();

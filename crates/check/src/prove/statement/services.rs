@@ -1,11 +1,12 @@
 //! What Supabase's services put into the statements that they send, and what they do with the rows.
 
-use super::{Attempt, Claim, Examination, Harm};
+use super::{Attempt, Choice, Claim, Entry, Examination, Harm};
 use crate::{
     Rule, Topic,
     catalog::{AUTH_ROLE, Column, Command, Relation, Service, TOPIC},
     logic::{Formula, Shape, Term},
     model::{
+        names,
         places::{Place, UPLOADERS},
         setting_and_value,
     },
@@ -189,6 +190,35 @@ impl<'a> Examination<'_, 'a> {
                 );
                 self.proof.leave_open(Claim::new(Rule::ClaimsCanBeChosen, actor, object, deed));
             }
+        }
+    }
+
+    /// A server that a definer function calls may trust the tenant that the request names.
+    pub(super) fn requests_for_others(&mut self) {
+        let (Attempt { machine, actor, step, .. }, model) = (&mut self.attempt, self.prover.model);
+        let Entry::Call(function) = step.entry else { return };
+        let requests = machine.requests();
+        if requests.is_empty() || !function.definer {
+            return;
+        }
+        let sends = machine.algebra.or(requests);
+        let mut keys = step.choices.iter().filter(|own| {
+            names::is_tenant_argument(own.name)
+                || model.tenant_keys.iter().any(|key| own.name.ends_with(key))
+        });
+        let is_open = |key: &&Choice| {
+            let ty = machine.algebra.catalog_type(key.sql_type);
+            let value = machine.algebra.nullable(key.term, ty);
+            let foreign = machine.world().whose_of_key(&value).foreign;
+            !machine.impossible(&[sends, foreign, machine.premises.no_forgery])
+        };
+        if let Some(key) = keys.find(is_open) {
+            let deed = format!(
+                "{actor} can have {} send a request to another server with any tenant as {}",
+                function.signature(),
+                key.name
+            );
+            self.proof.leave_open(Claim::new(Rule::NotUnderstood, *actor, &function.name, deed));
         }
     }
 
