@@ -190,14 +190,18 @@ impl Ordinary {
         };
         let mut names = self.relations.iter().map(ToString::to_string);
         if let (Some(role), Some(first)) = (self.roles.iter().find(is_open), names.next()) {
-            let message = format!(
+            let mut message = format!(
                 "the source makes no application role, so the policies were judged for an ordinary one, {}",
                 ident(role)
             );
+            let subject = (Topic::OrdinaryRoles, role.clone());
+            let is_denied = model.answers.denies(&subject);
+            if is_denied {
+                message += "; yours is not like it, and no policy binds a superuser, or an owner unless row security is forced";
+            }
             findings.push(Finding {
                 affects: names.collect(),
-                asks: Some((Topic::OrdinaryRoles, role.clone()))
-                    .filter(|subject| !model.answers.denies(subject)),
+                asks: (!is_denied).then_some(subject),
                 ..Finding::new(Rule::NoTenantRole, Class::Unproven, first, message)
             });
         }

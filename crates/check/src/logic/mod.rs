@@ -378,9 +378,9 @@ impl Logic {
         self.sources.get(&summary).map_or(&[], Vec::as_slice)
     }
 
-    /// The variables of `formula`, and all that those take their values from.
-    pub(crate) fn variables_behind(&self, formula: Formula) -> BTreeSet<Term> {
-        let (mut all, mut queue) = (BTreeSet::new(), vec![formula]);
+    /// The variables of `formulas`, and all that those take their values from.
+    pub(crate) fn variables_behind(&self, formulas: &[Formula]) -> BTreeSet<Term> {
+        let (mut all, mut queue) = (BTreeSet::new(), formulas.to_vec());
         while !queue.is_empty() {
             for term in self.terms_of(std::mem::take(&mut queue)) {
                 if matches!(self.shape(term), Shape::Var(_)) && all.insert(term) {
@@ -411,15 +411,15 @@ impl Logic {
         self.gaps.contains_key(&term)
     }
 
-    /// `formula` with the given terms replaced, and every other variable of `range` made fresh.
+    /// `formulas` with the given terms replaced, and every other variable of `range` made fresh.
     pub(crate) fn substitute(
         &mut self,
-        formula: Formula,
+        formulas: &[Formula],
         range: &Range<Term>,
         given: &[(Term, Term)],
-    ) -> Formula {
+    ) -> Vec<Formula> {
         let mut terms: HashMap<_, _> = given.iter().copied().collect();
-        let mut inside: Vec<_> = self.terms_of([formula]).into_iter().collect();
+        let mut inside: Vec<_> = self.terms_of(formulas.iter().copied()).into_iter().collect();
         inside.sort_unstable();
         for term in inside {
             if terms.contains_key(&term) {
@@ -435,7 +435,8 @@ impl Logic {
             };
             terms.insert(term, replaced);
         }
-        self.rebuild(formula, &terms, &mut HashMap::default())
+        let mut done = HashMap::default();
+        formulas.iter().map(|formula| self.rebuild(*formula, &terms, &mut done)).collect()
     }
 
     fn rebuild(

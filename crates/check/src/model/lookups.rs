@@ -30,12 +30,16 @@ impl<'a> Model<'a> {
         let is_settings =
             |table: &Relation| table.unique_keys().any(|own| own == self.key(table).as_slice());
         let reads_settings = tables.clone().all(is_settings);
+        let gives_rank = names::is_rank(&function.name.name)
+            && is_one_value(schema, function)
+            && tables.clone().all(|own| self.is_link(own) && self.is_owned_by_tenant(own));
         let is_about_tenant = tables.all(|own| self.is_root(own) && is_on_show(own));
         let lists_templates = function.inputs().next().is_none()
             && parse::loose_words(&function.definition).any(|word| names::is_template(&word));
         let gives_ids = gives_policies_ids(schema, function)
             || self.looks_up_ids(function)
-            || is_small_helper(schema, function);
+            || is_small_helper(schema, function)
+            || gives_rank;
         // Where tenants are listed in public, as shops are, visitors ask about one's settings or coupons.
         let is_for_visitors = self.root.is_some_and(is_on_show)
             && function.inputs().any(|own| names::is_tenant_argument(&own.name))
@@ -80,6 +84,13 @@ impl<'a> Model<'a> {
     }
 }
 
+/// A yes or no tells too little to ask about.
+fn is_one_value(schema: &Schema, function: &Function) -> bool {
+    !function.returns_set
+        && !["boolean", "json", "jsonb", "record"].contains(&&*function.returns)
+        && schema.reported(&function.returns).is_none()
+}
+
 /// Whether the schema calls it for one number or rank, which it finds by identifiers.
 fn is_small_helper(schema: &Schema, function: &Function) -> bool {
     let name = function.name.name.to_lowercase();
@@ -88,9 +99,7 @@ fn is_small_helper(schema: &Schema, function: &Function) -> bool {
     let tests = policies.flat_map(|own| own.using.iter().chain(&own.check));
     let mut texts = tests.chain(others.map(|own| &own.definition));
     names::gives_standing(&name)
-        && !function.returns_set
-        && !["boolean", "json", "jsonb", "record"].contains(&&*function.returns)
-        && schema.reported(&function.returns).is_none()
+        && is_one_value(schema, function)
         && function.inputs().any(|own| ID_TYPES.contains(&&*own.sql_type))
         && texts.any(|sql| parse::loose_words(sql).any(|word| word == name))
 }

@@ -297,7 +297,7 @@ pub(super) fn suggests_display(word: &str) -> bool {
         || mentions(
             word,
             "public active enabled approved live open featured global available discoverable \
-             searchable hidden draft unlisted template library system builtin predefined",
+             searchable hidden draft unlisted template library system builtin predefined custom",
         )
 }
 

@@ -94,7 +94,7 @@ fn names_owner<'a>(model: &Model<'a>, link: &Link<'a>) -> bool {
         return false;
     };
     // A user's one row is their own before they join a tenant, whoever can read it.
-    if user.is_unique() && link.yields.is_none() {
+    if user.is_unique() && (link.yields.is_none() || names::is_users_table(&table.name.name)) {
         return true;
     }
     let is_membership = user.is_unique_with(key) || names::is_membership_table(&table.name.name);

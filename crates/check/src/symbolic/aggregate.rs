@@ -86,7 +86,7 @@ impl Machine<'_> {
             .filter(|row| row.state == State::Stored && self.model.is_link(row.table));
         // Outside a policy, a user of two tenants rightly gets what policies show of both.
         let terms = LazyCell::new(|| match self.frame.guard {
-            Some(_) => self.algebra.variables_behind(when),
+            Some(_) => self.algebra.variables_behind(&[when]),
             None => self.algebra.terms_of([when]).into_iter().collect(),
         });
         links.any(|row| terms.contains(&self.algebra.flag_variable(row.exists)))

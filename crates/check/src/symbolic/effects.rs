@@ -146,7 +146,7 @@ impl<'a> Machine<'a> {
                     part,
                     LazyCell::new({
                         let logic = &self.algebra;
-                        move || logic.variables_behind(part)
+                        move || logic.variables_behind(&[part])
                     }),
                 )
             })

@@ -65,7 +65,7 @@ pub(crate) use signals::Signal;
 pub(crate) use types::{Kind, Type};
 pub(crate) use value::{Record, Value};
 pub(crate) use view_write::SimpleView;
-pub(crate) use world::{Breach, Premises, Row, RowId, State};
+pub(crate) use world::{Breach, MAX_GROWTH, Premises, Row, RowId, State};
 pub(crate) use write::{Assignment, Change, Target};
 
 /// The most terms and formulas that one path may build.

@@ -101,7 +101,10 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
         let plan = &self.plan;
         let Oracle::Reveals(rows) = &plan.scenario.oracle else { return true };
         let sent = plan.scenario.attack.iter().flat_map(|statement| slots_in(statement));
-        let sent = sent.filter_map(|slot| plan.slots[slot].value.text()).collect_vec();
+        let inserted =
+            plan.rows.iter().filter(|row| !row.stored).flat_map(|row| row.cells.values().copied());
+        let sent =
+            sent.chain(inserted).filter_map(|slot| plan.slots[slot].value.text()).collect_vec();
         let slots = rows.iter().flat_map(|row| plan.rows[*row].cells.values());
         // Any answer may hold a `true` or a `false` of its own.
         let values = slots

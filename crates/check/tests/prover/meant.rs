@@ -526,6 +526,15 @@ async fn a_helper_that_gives_one_number() {
     assert_asked(&format!("{function}{policy}"), r#"public_results = ["public.page_limit"]"#, &[])
         .await;
     assert_plain(&function).await;
+
+    let member = |returns: &str, value: &str| {
+        format!(
+            "{TEAMS} alter table seats add rank text, add note text;
+            create function {value}_of(uuid) returns {returns} {DEFINER} as 'select {value} from public.seats where user_id = $1';"
+        )
+    };
+    assert_asked(&member("text", "rank"), r#"public_results = ["public.rank_of"]"#, &[]).await;
+    assert_plain(&member("text", "note")).await;
 }
 
 #[tokio::test]

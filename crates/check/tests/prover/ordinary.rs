@@ -72,6 +72,7 @@ async fn the_assumed_grant_is_one_cause_and_a_no_is_not_asked_again() {
     let report = check(&(schema(OWN) + &open.concat()), &denied).await.unwrap();
     assert_eq!((leaks(&report).len(), report.questions.len()), (1, 0));
     assert_eq!(report.findings[0].affects, ["public.tags"]);
+    assert!(report.findings[1].message.contains("no policy binds a superuser"));
     assert_eq!(check(&schema(OWN), &denied).await.unwrap().verdict, Verdict::Unproven);
 }
 

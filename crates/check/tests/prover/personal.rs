@@ -249,3 +249,24 @@ async fn a_profile_is_its_users_before_they_join_a_tenant() {
         assert_eq!(report.verdict, verdict, "{policy}");
     }
 }
+
+#[tokio::test]
+async fn a_chat_with_no_tenant_is_not_shared_by_all() {
+    let schema = |readers: &str| {
+        format!(
+            "{TEAMS} create table chats (id uuid primary key, team_id uuid references teams);
+            create table guests (chat_id uuid not null references chats, user_id uuid not null references auth.users, primary key (chat_id, user_id));
+            create table messages (chat_id uuid not null references chats, body text);
+            alter table chats enable row level security; alter table guests enable row level security; alter table messages enable row level security;
+            create policy own on guests for select using (user_id = auth.uid());
+            create policy see on chats for select to authenticated using (team_id is null and {readers});
+            create policy own on messages using (chat_id in (select id from chats));"
+        )
+    };
+    for (readers, is_shared) in [("id in (select chat_id from guests)", false), ("true", true)] {
+        let report = plain(&schema(readers)).await;
+        let is_blamed =
+            report.findings.iter().any(|own| own.message.contains("that all tenants share"));
+        assert_eq!(is_blamed, is_shared, "{readers}");
+    }
+}

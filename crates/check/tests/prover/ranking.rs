@@ -447,3 +447,17 @@ async fn another_tenants_row_that_names_the_users_profile_shows_no_leak() {
     .await;
     assert_eq!(report.verdict, Verdict::Unproven, "{}", report.to_text(TextStyle::default()));
 }
+
+#[tokio::test]
+async fn an_error_that_repeats_what_the_caller_sent_shows_no_value() {
+    let report = plain(&format!(
+        "{TEAMS} alter table seats add rank text;
+        create function one_owner() returns trigger language plpgsql {DEFINER} as $$ begin
+            if new.rank = 'owner' and exists (select from public.seats where team_id = new.team_id and rank = 'owner')
+                then raise exception 'only one owner'; end if;
+            return new; end $$;
+        create trigger one_owner before insert on seats for each row execute function one_owner();"
+    ))
+    .await;
+    assert_eq!(leaks(&report), [(Severity::Low, false)]);
+}

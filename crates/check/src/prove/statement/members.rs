@@ -9,13 +9,11 @@ use crate::{
     logic::{Answer, Formula},
     model::{Link, Model, Ownership, names},
     sql::ident,
-    symbolic::{Action, Effect, Reading, RowId, State},
+    symbolic::{Action, Effect, MAX_GROWTH, Reading, RowId, State},
 };
 
 /// How many ties between a guest's row and the rest are cut before giving up.
 const MAX_TIES: usize = 12;
-/// By how much these questions may grow one path's logic.
-const MAX_GROWTH: usize = 100_000;
 
 /// Whether the column may say that a membership is not in force.
 fn is_state(column: &Column) -> bool {
@@ -68,10 +66,7 @@ impl<'a> Examination<'_, 'a> {
         let stays = self.stays_home();
         for effect in &self.own_effects() {
             if self.attempt.machine.algebra.size() > limit {
-                let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
-                let deed =
-                    format!("{actor} reaches more memberships than the prover follows on one path");
-                return self.proof.leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed));
+                break;
             }
             let (row, allowed) = match effect.action {
                 Action::Read { row, reading: Reading::Values, .. } => (row, Formula::TRUE),
@@ -89,24 +84,32 @@ impl<'a> Examination<'_, 'a> {
                 let happens = self.attempt.machine.algebra.and([effect.when, allowed]);
                 let outcomes = self.outcomes(effect, happens);
                 let machine = &self.attempt.machine;
-                let behind = outcomes.iter().map(|own| machine.algebra.variables_behind(*own));
-                let behind = behind.collect_vec();
-                let exists = |row: RowId| machine.algebra.flag_variable(machine.rows[row].exists);
-                let decided = |other: RowId| {
-                    let places = behind.iter().positions(|own| own.contains(&exists(other)));
-                    places.map(|place| outcomes[place]).collect_vec()
+                let bearing = |on: &[Formula], links: &[(RowId, &'a Link<'a>)]| {
+                    let behind = machine.algebra.variables_behind(on);
+                    let exists =
+                        |row: RowId| machine.algebra.flag_variable(machine.rows[row].exists);
+                    links
+                        .iter()
+                        .copied()
+                        .filter(|(row, _)| behind.contains(&exists(*row)))
+                        .collect_vec()
                 };
                 // A table of roles beside the members may give a rank, as a membership does.
-                let ranks =
-                    members.iter().chain(&shares).map(|&(row, link)| (row, link, decided(row)));
-                let ranks = ranks.filter(|own| !own.2.is_empty()).collect_vec();
-                let bears = |(other, _): &(RowId, &Link)| behind[0].contains(&exists(*other));
-                let members = members.into_iter().filter(bears).collect_vec();
-                self.second_membership(effect, (row, stays), &ranks);
-                self.moves_with_rank(effect, happens, &members);
-                self.unread_state(row, happens, &members);
-                shares.into_iter().for_each(|share| self.guest(effect, row, share));
+                let ranks = bearing(&outcomes, &[&members[..], &shares].concat());
+                let members = bearing(&[happens], &members);
+                self.second_membership(effect, (row, stays), (&outcomes, limit), &ranks);
+                if self.attempt.machine.algebra.size() <= limit {
+                    self.moves_with_rank(effect, happens, &members);
+                    self.unread_state(row, happens, &members);
+                    shares.into_iter().for_each(|share| self.guest(effect, row, share));
+                }
             }
+        }
+        if self.attempt.machine.algebra.size() > limit {
+            let (actor, object) = (self.attempt.actor, self.attempt.step.entry.object());
+            let deed =
+                format!("{actor} reaches more memberships than the prover follows on one path");
+            self.proof.leave_open(Claim::new(Rule::NotUnderstood, actor, object, deed));
         }
     }
 
@@ -150,21 +153,25 @@ impl<'a> Examination<'_, 'a> {
         !machine.algebra.or(strays)
     }
 
-    /// What a user may do in one tenant must not depend on what they are in another. Each of `ranks`
-    /// comes with the outcomes that it bears on.
+    /// What a user may do in one tenant must not depend on what they are in another. It stops once
+    /// the logic outgrows `limit`.
     fn second_membership(
         &mut self,
         effect: &Effect<'a>,
         (row, stays): (RowId, Formula),
-        ranks: &[(RowId, &Link, Vec<Formula>)],
+        (outcomes, limit): (&[Formula], usize),
+        ranks: &[(RowId, &Link)],
     ) {
-        for &(other, link, ref outcomes) in ranks {
+        for &(other, link) in ranks {
             if !allows_several(link) || is_under_profile(self.prover.model, link) {
                 continue;
             }
             let mine = self.attempt.names_user((other, link));
             let machine = &mut self.attempt.machine;
             let decisive = machine.world().hangs_on_foreign(other, outcomes);
+            if machine.algebra.size() > limit {
+                return;
+            }
             let (own, foreign) =
                 (machine.world().whose(row).own, machine.world().whose(other).foreign);
             // A personal row is its user's in every tenant.

@@ -212,7 +212,16 @@ impl<'a> Examination<'_, 'a> {
                         .map(|(_, value)| !machine.algebra.is(value, identity)),
                 );
             }
-            if !machine.impossible(&goals) {
+            // So is one that a row with no tenant shares with the session's user.
+            for other in 0..self.attempt.rows_met {
+                let table = self.attempt.machine.rows[other].table;
+                for link in self.prover.model.links_in(table).filter(|link| link.is_share) {
+                    let named = self.attempt.names_user((other, link));
+                    let shares = [named, self.attempt.machine.world().whose(other).unassigned];
+                    goals.push(!self.attempt.machine.algebra.and(shares));
+                }
+            }
+            if !self.attempt.machine.impossible(&goals) {
                 for table in
                     self.prover.schema.descendants(stored.table).into_iter().chain([stored.table])
                 {

@@ -1,12 +1,13 @@
 //! Whether a condition holds only because one row is there.
 
-use std::collections::BTreeSet;
-
 use super::{World, misses::Search};
 use crate::{
     logic::{Formula, Term},
-    symbolic::RowId,
+    symbolic::{RowId, TOO_LARGE},
 };
+
+/// By how much questions about memberships may grow one path's logic.
+pub(crate) const MAX_GROWTH: usize = 100_000;
 
 impl World<'_, '_> {
     /// As `hangs_on`, where no row of the tenant's own would do instead.
@@ -36,9 +37,12 @@ impl World<'_, '_> {
         let exists = self.algebra.flag_variable(self.rows[row].exists);
         let (none, mut changed) = (exists..exists, vec![(exists, Term::FALSE)]);
         let logic = &mut *self.algebra;
-        let behind = conditions.iter().flat_map(|own| logic.variables_behind(*own));
+        let limit = logic.size() + MAX_GROWTH;
         // Each variable is derived from earlier ones only.
-        for variable in behind.collect::<BTreeSet<_>>().split_off(&exists) {
+        for variable in logic.variables_behind(conditions).split_off(&exists) {
+            if logic.size() > limit {
+                return logic.gap_flag(TOO_LARGE);
+            }
             let sources = logic.sources_of(variable).to_vec();
             let terms = logic.terms_of(sources.iter().copied());
             if !changed.iter().any(|(own, _)| terms.contains(own)) {
@@ -52,8 +56,9 @@ impl World<'_, '_> {
             };
             changed.push((variable, instead));
             let mut alike = Vec::new();
-            for source in sources {
-                let without = logic.substitute(source, &none, &changed);
+            for (without, source) in
+                logic.substitute(&sources, &none, &changed).into_iter().zip(sources)
+            {
                 if is_gap {
                     alike.push(logic.iff(source, without));
                 } else if is_pinned {
@@ -75,8 +80,9 @@ impl World<'_, '_> {
             }
         }
         let mut ways = Vec::new();
-        for &condition in conditions {
-            let without = logic.substitute(condition, &none, &changed);
+        for (without, &condition) in
+            logic.substitute(conditions, &none, &changed).into_iter().zip(conditions)
+        {
             ways.push(logic.and([condition, !without]));
         }
         logic.or(ways)

@@ -84,7 +84,11 @@ impl<'a> World<'_, 'a> {
                         unchanged.push(!self.whose(row).foreign);
                     }
                 }
-                unchanged.push(self.algebra.substitute(search.when, &search.variables, &given));
+                unchanged.extend(self.algebra.substitute(
+                    &[search.when],
+                    &search.variables,
+                    &given,
+                ));
                 let matches = self.algebra.and(unchanged);
                 self.algebra.assume(&flags, !matches);
             }

@@ -10,6 +10,7 @@ mod users;
 
 use super::{Algebra, Cases, Effect, Machine, Session};
 use crate::{catalog::Schema, model::Model};
+pub(crate) use decisive::MAX_GROWTH;
 pub(crate) use facts::Premises;
 pub(super) use facts::{Fact, Facts};
 pub(super) use rows::History;
