@@ -44,8 +44,8 @@ pub(crate) enum Root {
     Partitions(String),
     /// A definer function that holds something which the prover cannot follow.
     Unfollowed(String),
-    /// The file of a statement that could not be loaded, which later ones needed.
-    Skipped(String),
+    /// Among the statements that could not be loaded, the place of one that later ones needed.
+    Skipped(usize),
 }
 
 /// Gives each finding its root, where it has none yet.

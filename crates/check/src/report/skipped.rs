@@ -29,7 +29,7 @@ pub(super) fn findings(schema: &Schema, skipped: &[Skipped], objects: &[Object])
         return Vec::new();
     }
     let users = Dependents::new(schema);
-    let finding = |(skip, origin): (&Skipped, &str)| {
+    let finding = |(skip, origin): (&Skipped, usize)| {
         let reached = users.closure(&skip.touches);
         let mut names = skip.touches.clone();
         let others = objects.iter().map(|object| &object.name).filter(|name| {
@@ -44,7 +44,7 @@ pub(super) fn findings(schema: &Schema, skipped: &[Skipped], objects: &[Object])
         };
         Some(Finding {
             affects: affects.to_vec(),
-            root: (skip.location.line > 0).then(|| Root::Skipped(origin.to_owned())),
+            root: Some(Root::Skipped(origin)),
             location: Some(skip.location.clone()).filter(|place| place.line > 0),
             ..Finding::new(Rule::StatementSkipped, Class::Unproven, object, message)
         })
@@ -52,19 +52,23 @@ pub(super) fn findings(schema: &Schema, skipped: &[Skipped], objects: &[Object])
     skipped.iter().zip(origins(skipped)).filter_map(finding).collect()
 }
 
-/// For each statement, the file to repair: its own, or the one that failed to make what it misses.
-fn origins(skipped: &[Skipped]) -> Vec<&str> {
+/// For each statement, the place of the first that failed for its reason, or failed to make what it misses.
+fn origins(skipped: &[Skipped]) -> Vec<usize> {
     let bare = |name: &str| name.rsplit('.').next().unwrap_or(name).trim_matches('"').to_owned();
-    let (mut by_file, mut by_name) = (HashMap::new(), HashMap::new());
+    let (mut repeated, mut absent) = (HashMap::new(), HashMap::new());
     let mut origins = Vec::new();
-    for skip in skipped {
-        let missed =
-            skip.reason.split('"').nth(1).filter(|_| skip.reason.contains("does not exist"));
-        let earlier = missed.and_then(|name| by_name.get(&bare(name)).copied());
-        let origin =
-            *by_file.entry(&skip.location.file).or_insert(earlier.unwrap_or(&*skip.location.file));
-        for name in skip.touches.iter().map(String::as_str).chain(missed) {
-            by_name.entry(bare(name)).or_insert(origin);
+    for (place, Skipped { reason, location, touches, .. }) in skipped.iter().enumerate() {
+        let missed = reason.split('"').nth(1).filter(|_| reason.starts_with("relation "));
+        let origin = match missed.map(bare) {
+            // The file makes again what an earlier one has made.
+            _ if reason.contains("already exists") => {
+                *repeated.entry(&location.file).or_insert(place)
+            }
+            Some(name) => *absent.entry(name).or_insert(place),
+            None => place,
+        };
+        if let Some(name) = touches.first() {
+            absent.entry(bare(name)).or_insert(origin);
         }
         origins.push(origin);
     }

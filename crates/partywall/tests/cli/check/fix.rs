@@ -213,17 +213,17 @@ fn a_snapshot_gets_the_migration_of_its_source_and_holds_no_secret() {
 }
 
 #[test]
-fn the_functions_that_a_migration_breaks_are_left_for_a_person() {
+fn what_would_break_a_function_is_left_for_a_person() {
     let users = "ALTER TABLE notes ADD title text UNIQUE;
         CREATE MATERIALIZED VIEW stored AS TABLE notes; GRANT SELECT ON stored TO app;
         CREATE FUNCTION put(key uuid) RETURNS void LANGUAGE sql
             AS 'INSERT INTO notes VALUES (key, 1) ON CONFLICT (title) DO NOTHING';
         CREATE FUNCTION renew() RETURNS void LANGUAGE sql AS 'REFRESH MATERIALIZED VIEW stored';";
     let project = Project::with(&[("schema.sql", &format!("{NOTES}{users}"))]);
-    let migration = project.run("fix schema.sql", 3).stdout;
-    let migration = migration.replace("\n--  ", "");
-    for function in ["can no longer call public.put", "public.renew() may fail"] {
-        assert!(migration.contains(function), "{migration}");
+    let fixed = project.run("fix schema.sql", 3);
+    assert_eq!(fixed.stdout, "");
+    for reason in ["an ON CONFLICT in public.put(uuid)", "public.renew() refreshes it"] {
+        assert!(fixed.stderr.contains(reason), "{}", fixed.stderr);
     }
 }
 

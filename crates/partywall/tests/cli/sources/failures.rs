@@ -45,7 +45,7 @@ fn the_rest_is_judged_and_a_leak_that_it_might_close_is_only_unproven() {
         .unwrap()
         .iter()
         .filter(|own| own["rule"] == "statement-skipped");
-    assert_eq!(skipped.map(|own| &own["location"]["line"]).collect::<Vec<_>>(), [3, 2]);
+    assert_eq!(skipped.map(|own| &own["location"]["line"]).collect::<Vec<_>>(), [2, 3]);
 }
 
 #[test]
