@@ -218,9 +218,7 @@ fn excuse(schema: &Schema, model: &Model, relation: &Relation) -> Option<Subject
     let topic = match model.ownership(relation) {
         _ if relation.row_security || !relation.is_table() => return None,
         _ if relation.partition_constraint.is_some() => {
-            let above =
-                std::iter::successors(Some(relation), |own| schema.relation(own.parents.first()?));
-            return Some((Topic::HiddenPartitions, above.last()?.name.to_string()));
+            return Some((Topic::HiddenPartitions, schema.top_parent(relation).name.to_string()));
         }
         _ if model.is_root(relation) => Topic::SignInTables,
         Ownership::Keyless if names::is_queue(&relation.name.name) => Topic::SharedQueues,

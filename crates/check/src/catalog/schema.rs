@@ -88,6 +88,12 @@ impl<'a> Schema<'a> {
         self.namesakes.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// The table at the top of `table`'s partitions or inheritance, which may be itself.
+    pub(crate) fn top_parent(&self, table: &'a Relation) -> &'a Relation {
+        let above = std::iter::successors(Some(table), |own| self.relation(own.parents.first()?));
+        above.last().unwrap_or(table)
+    }
+
     /// The relation that reports call `name`.
     pub(crate) fn reported(&self, name: &str) -> Option<&'a Relation> {
         let (schema, bare) = Name::split(name);

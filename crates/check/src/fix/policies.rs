@@ -327,9 +327,10 @@ impl Planner<'_, '_> {
             table.name,
             ident(&key.name)
         );
-        let (setup, unchanged): (Vec<_>, Vec<_>) =
-            self.unchanged_reference(table, key).into_iter().unzip();
-        let setup = setup.concat();
+        let (setup, unchanged) = match self.unchanged_reference(table, key) {
+            Some((setup, call)) => (setup, vec![call]),
+            None => (Vec::new(), Vec::new()),
+        };
         let policy = |test: String| {
             let tests =
                 [is_unset(table, key, ""), vec![test], unchanged.clone(), self.trusted_sessions()]

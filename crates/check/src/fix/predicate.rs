@@ -233,8 +233,7 @@ impl<'s, 'a> Planner<'s, 'a> {
                 Err("its chain of parents is too long".into())
             }
             Ownership::Child(keys) => {
-                let tests =
-                    keys.iter().map(|key| self.has_own_parent(table, key, lookup, depth, false));
+                let tests = keys.iter().map(|key| self.has_own_parent(table, key, lookup, depth));
                 let tests: Vec<_> = tests.try_collect()?;
                 if let [only] = tests.as_slice() {
                     return Ok(only.clone());
@@ -278,25 +277,24 @@ impl<'s, 'a> Planner<'s, 'a> {
         };
         let users = holders.users.iter().map(|column| self.is_own_user(table, row, column));
         let parents =
-            holders.parents.iter().map(|key| self.has_own_parent(table, key, lookup, depth, false));
+            holders.parents.iter().map(|key| self.has_own_parent(table, key, lookup, depth));
         users.chain(parents).collect()
     }
 
-    /// That the row which `key` refers to is the session's, or with `or_shared` everybody's.
-    pub(super) fn has_own_parent(
+    /// That the row which `key` refers to is the session's.
+    fn has_own_parent(
         self,
         table: &Relation,
         key: &ForeignKey,
         lookup: Lookup,
         depth: usize,
-        or_shared: bool,
     ) -> Result<String, String> {
         let row = if depth == 0 { table.name.to_string() } else { format!("parent{depth}") };
         let values = key.columns.iter().map(|column| format!("{row}.{}", ident(column)));
-        self.is_own_parent(key, values.collect(), lookup, depth, or_shared)
+        self.is_own_parent(key, values.collect(), lookup, depth, false)
     }
 
-    /// The same, with `values` standing for the key's columns.
+    /// The same, with `values` standing for the key's columns. `or_shared` admits everybody's rows too.
     pub(super) fn is_own_parent(
         self,
         key: &ForeignKey,

@@ -68,13 +68,15 @@ impl<'a> Examination<'_, 'a> {
         let Some((source, trigger)) = effect.fired_by.filter(|(own, _)| is_tenants(own)) else {
             return;
         };
-        let rank = self.copied_rank(effect, new).filter(|_| model.is_link(source));
-        if matches!(model.ownership(table), Ownership::PerUser(_))
-            && model.links.iter().any(|link| is_tenants(link.table) && allows_several(link))
-            && !model.is_declared(Topic::SingleTenantUsers, &table.name)
-            && (rank.is_some()
-                || (self.attempt.machine.carries_data(new)
-                    && self.knows(Fact::ColleagueRead, table)))
+        if !matches!(model.ownership(table), Ownership::PerUser(_))
+            || !model.links.iter().any(|link| is_tenants(link.table) && allows_several(link))
+            || model.is_declared(Topic::SingleTenantUsers, &table.name)
+        {
+            return;
+        }
+        let rank = if model.is_link(source) { self.copied_rank(effect, new) } else { None };
+        if (rank.is_some()
+            || (self.attempt.machine.carries_data(new) && self.knows(Fact::ColleagueRead, table)))
             && !self.attempt.machine.impossible(&[effect.when])
         {
             let (trigger, source, name) = (ident(trigger), &source.name, &table.name);

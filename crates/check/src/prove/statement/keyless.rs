@@ -40,10 +40,7 @@ impl<'a> Examination<'_, 'a> {
 
     /// Leaves the table open, with the question, unless its author has answered it.
     fn ask_about(&mut self, table: &'a Relation, verb: &str) {
-        let above = std::iter::successors(Some(table), |own| {
-            self.prover.schema.relation(own.parents.first()?)
-        });
-        let top = above.last().unwrap_or(table);
+        let top = self.prover.schema.top_parent(table);
         let topics = [Topic::NoTenantData, Topic::SharedQueues];
         let mut subjects = topics.into_iter().cartesian_product([&table.name, &top.name]);
         if subjects.any(|(topic, name)| self.prover.model.is_declared(topic, name)) {

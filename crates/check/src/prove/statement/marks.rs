@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     Harm,
-    search::Doubt,
+    search::{Doubt, NAMES_OTHER_USER},
     services,
     writers::{can_write, writer},
 };
@@ -93,10 +93,7 @@ fn named_through_profile(machine: &mut Machine, example: &Example) -> Option<Mar
                 .algebra
                 .and(names.into_iter().chain([machine.rows[row].exists, own.exists]));
             if example.evaluate(&machine.algebra, names) {
-                return Some((
-                    names,
-                    Doubt::only("if a row of one tenant names a user of another"),
-                ));
+                return Some((names, Doubt::only(NAMES_OTHER_USER)));
             }
         }
     }

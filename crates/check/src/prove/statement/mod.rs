@@ -266,10 +266,10 @@ impl<'p, 'a> Examination<'p, 'a> {
         };
         let table = attempt.machine.rows[row].table;
         // What excuses the role's own statements on these does not excuse a trigger's.
-        let is_excused = [Topic::SignInTables, Topic::SharedQueues]
-            .iter()
-            .any(|topic| model.answers.has(&(*topic, table.name.to_string())));
-        if is_excused && effect.fired_by.is_some() {
+        let excuses = |topic| model.answers.has(&(topic, table.name.to_string()));
+        if effect.fired_by.is_some()
+            && (excuses(Topic::SignInTables) || excuses(Topic::SharedQueues))
+        {
             return true;
         }
         // A service sends statements of its own, which are not the ones that a function can.

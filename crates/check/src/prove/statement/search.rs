@@ -8,6 +8,7 @@ use crate::{
 };
 
 const MAX_MARKS: usize = 8;
+pub(super) const NAMES_OTHER_USER: &str = "if a row of one tenant names a user of another";
 
 pub(super) enum Found {
     Nothing,
@@ -52,7 +53,7 @@ pub(super) fn search(machine: &mut Machine, goal: Formula, harm: &Harm, wanted: 
     let guessing = matches!(harm, Harm::Clash(..));
     let (premises, bound) = (machine.premises, machine.session.bound);
     let doubts = [
-        (premises.users_stay_home, "if a row of one tenant names a user of another"),
+        (premises.users_stay_home, NAMES_OTHER_USER),
         (
             premises.no_special_claim,
             "if the session has a signed claim or server setting beyond its context",
