@@ -47,19 +47,21 @@ impl Model<'_> {
             && self.contexts.iter().all(|own| own.input != *input)
     }
 
-    /// Whether a function behind the API makes the setting, other than before each request.
+    /// Whether a function that callers may run behind the API makes the setting, or one whose name it works out.
     pub(crate) fn lets_callers_set(&self, schema: &Schema, input: &Input) -> bool {
         let Input::Setting { name, .. } = input else { return false };
-        let sets_it = |own: &&Function| {
-            let text = own.definition.to_lowercase();
-            let mut calls = text.split("set_config").skip(1);
-            calls.any(|rest| {
-                rest.split(',').next().is_some_and(|own| own.contains(name) || !own.contains('\''))
-            })
+        let sets_it = |function: &Function| {
+            let summary = self.program.summary(schema, function);
+            let texts = summary.functions.iter().copied().chain([function]);
+            let mut words = texts.flat_map(|own| loose_words(&own.definition));
+            summary.sets.iter().any(|own| own == name || own.is_empty())
+                || (summary.unknown.is_some()
+                    && words.any(|word| {
+                        word == "set_config" || name.split('.').next_back() == Some(&word)
+                    }))
         };
-        let mut setters = schema.catalog.functions.iter().filter(sets_it);
-        self.access == Access::Api
-            && setters.any(|own| self.roles.iter().any(|role| schema.may_call(role, own)))
+        let is_open = |own: &&Function| self.roles.iter().any(|role| schema.may_call(role, own));
+        self.access == Access::Api && schema.catalog.functions.iter().filter(is_open).any(sets_it)
     }
 
     /// Whether the table of tenants has the column too, so that several tenants may share its value.

@@ -168,6 +168,7 @@ pub(crate) fn infer<'a>(
         interrupt: options.interrupt.clone(),
         postgraphile,
         infers_roles: given.roles.is_empty(),
+        predictable_secrets: HashMap::new(),
         published: HashMap::new(),
         personal: HashMap::new(),
         loose_references: Default::default(),
@@ -229,6 +230,7 @@ pub(crate) fn infer<'a>(
     }
     model.published = super::published::find(schema, &model);
     model.sign_in = super::sign_in::find(schema, &model);
+    model.predictable_secrets = super::secrets::predictable(schema, &model);
     Ok(model)
 }
 

@@ -18,6 +18,7 @@ pub(crate) mod postgraphile;
 pub(crate) mod published;
 mod references;
 mod roles;
+mod secrets;
 mod sign_in;
 mod users;
 
@@ -78,6 +79,8 @@ pub(crate) struct Model<'a> {
     pub writers: Mutex<HashMap<String, Writer>>,
     pub interrupt: Interrupt,
     pub postgraphile: postgraphile::Usage,
+    /// By table, a credential or token that the schema makes without chance.
+    pub predictable_secrets: HashMap<&'a Name, &'a str>,
     /// Whether the roles were inferred, so that one of them may turn out to be staff's.
     infers_roles: bool,
     published: HashMap<&'a Name, Vec<published::Publication<'a>>>,

@@ -15,6 +15,7 @@ mod labels;
 mod large;
 mod limits;
 mod meant;
+mod narrow;
 mod obligations;
 mod ordinary;
 mod personal;

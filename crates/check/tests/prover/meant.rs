@@ -39,7 +39,7 @@ pub(crate) async fn assert_plain(schema: &str) {
     );
 }
 
-fn notes() -> String {
+pub(crate) fn notes() -> String {
     tables(&["notes"], &format!("tenant_id = {TENANT}"))
 }
 
@@ -480,28 +480,6 @@ async fn what_a_listed_shop_tells_its_visitors() {
 }
 
 #[tokio::test]
-async fn a_declaration_for_sign_in_covers_no_other_tables_trigger() {
-    let schema = tables(&["notes"], &format!("tenant_id = {TENANT}"))
-        + "; create table sessions (token text primary key, tenant_id text not null); grant select, delete on sessions to app;";
-    let fault = "create function drop_session() returns trigger language plpgsql
-        as 'begin delete from public.sessions where token <> new.body; return new; end';
-        create trigger drop_session before insert on notes for each row execute function drop_session()";
-    assert_asked(&schema, r#"sign_in_tables = ["public.sessions"]"#, &[fault]).await;
-}
-
-#[tokio::test]
-async fn a_token_in_a_table_that_all_may_read_is_no_invitation() {
-    let schema = format!(
-        "{TEAMS} alter table teams add invite_token text; create policy p on teams for select to authenticated using (true);
-        create function accept(text) returns void language sql security definer set search_path = ''
-            as 'insert into public.seats select id, auth.uid() from public.teams where invite_token = $1';"
-    );
-    let declared =
-        answers("[[declare]]\nshared_rows = ['teams']\ninvitations = ['teams']\nreason = 'Meant.'");
-    assert_eq!(leaks(&check(&schema, &declared).await.unwrap())[0], (Severity::Critical, false));
-}
-
-#[tokio::test]
 async fn tables_that_were_left_without_row_security_beside_many_with_it() {
     let schema = |secured: &[&str], open: &str| {
         tables(secured, &format!("tenant_id = {TENANT}"))
@@ -629,51 +607,6 @@ async fn a_table_for_reading_in_a_public_registry() {
         .await;
     assert_plain(&schema("select", &format!("id = {TENANT}"))).await;
     assert_plain(&schema("select, update", "true")).await;
-}
-
-#[tokio::test]
-async fn housekeeping_gives_its_caller_nothing() {
-    let function = |body: &str| {
-        format!(
-            "create or replace function purge_expired() returns void language sql security definer
-                set search_path = pg_catalog, pg_temp as $$ {body} where ends < now() $$;"
-        )
-    };
-    let schema =
-        notes() + "alter table notes add ends timestamptz;" + &function("delete from public.notes");
-    let declared = answers("[[declare]]\nhousekeeping = 'purge_expired()'\nreason = 'x'");
-    assert_eq!(check(&schema, &declared).await.unwrap().verdict, Verdict::Isolated);
-    for fault in [
-        function("update public.notes set body = body::int::text"),
-        function(&format!("update public.notes set body = {TENANT}")),
-        function(&format!("update public.notes set body = (select max(body) from public.notes where tenant_id = {TENANT})")),
-        "alter table notes add n int check (n < 3);".to_owned() + &function("update public.notes set n = 3"),
-        format!(
-            "create function keep() returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
-                as $$ begin insert into public.notes (tenant_id, body) values ({TENANT}, old.body); return null; end $$;
-            revoke all on function keep from public;
-            create trigger keep after delete on notes for each row execute function keep()"
-        ),
-    ] {
-        let report = check(&format!("{schema}{fault}"), &declared).await.unwrap();
-        assert_ne!(report.verdict, Verdict::Isolated, "{fault}");
-    }
-}
-
-#[tokio::test]
-async fn a_tenants_value_written_over_a_shared_row_is_still_its_data() {
-    let schema = |value: &str| {
-        notes()
-            + &format!(
-                "create table plans (id int primary key, name text); grant select on plans to app;
-                create function copy() returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
-                    as $$ begin update public.plans set name = {value}; return new; end $$;
-                revoke all on function copy from public;
-                create trigger copy after insert on notes for each row execute function copy()"
-            )
-    };
-    let declared = answers("[[declare]]\nno_tenant_data = 'plans'\nreason = 'x'");
-    assert_ne!(check(&schema("new.body"), &declared).await.unwrap().verdict, Verdict::Isolated);
 }
 
 #[tokio::test]

@@ -29,6 +29,7 @@ mod reads;
 mod repeats;
 mod rollbacks;
 mod search;
+mod secrets;
 mod sequel;
 mod services;
 mod shadows;
@@ -176,6 +177,7 @@ impl<'p, 'a> Examination<'p, 'a> {
         }
         self.dependencies();
         self.frozen_contexts();
+        self.predictable_secrets();
         self.positive_control();
         self.shadows();
         self.proof

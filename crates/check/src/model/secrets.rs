@@ -1,0 +1,75 @@
+//! Credentials and tokens that the schema makes without chance, so that they are no secret.
+
+use std::collections::HashMap;
+
+use super::{Model, Topic, names};
+use crate::{
+    catalog::{Column, Name, Relation, Schema},
+    program::{Body, Follow, Uses, parse, plpgsql},
+    symbolic::is_generator,
+};
+
+/// For each table whose values let their holder in, a column of those that can be worked out.
+pub(super) fn predictable<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+) -> HashMap<&'a Name, &'a str> {
+    let found = schema.tables().filter_map(|table| {
+        let is_invitation = model.answers.has(&(Topic::Invitations, table.name.to_string()));
+        let admits = |own: &&Column| {
+            let is_looked_up = model.links_in(table).any(|link| link.column == own.name);
+            let is_code = names::is_invitation_code(&table.name.name, &own.name, false);
+            (is_looked_up && names::is_credential(&own.name))
+                || (is_invitation && (is_code || names::proves_identity(&own.name)))
+        };
+        let mut columns = table.columns.iter().filter(admits);
+        let column = columns.find(|own| is_predictable(schema, model, table, own))?;
+        Some((&table.name, &*column.name))
+    });
+    found.collect()
+}
+
+fn is_predictable<'a>(
+    schema: &Schema<'a>,
+    model: &Model<'a>,
+    table: &Relation,
+    column: &Column,
+) -> bool {
+    let is_chance = |name: &str| name == "random" || (name != "nextval" && is_generator(name));
+    // Others may know a row's id, and whose the row is.
+    let is_unknown = |own: &&Column| {
+        let is_random =
+            own.default.iter().any(|sql| parse::words(sql).iter().any(|it| is_chance(it)));
+        own.name != column.name
+            && own.name != "id"
+            && !model.is_key(table, &own.name)
+            && (is_random || names::is_credential(&own.name))
+    };
+    let is_plain = |uses: &Uses, sql: &str| {
+        let unknown = || table.columns.iter().filter(is_unknown);
+        uses.relations.is_empty()
+            && !uses.builtins.iter().any(|own| is_chance(own) || own == "current_setting")
+            && !uses.functions.iter().any(|own| is_chance(&own.name.name))
+            && !parse::loose_words(sql)
+                .any(|word| unknown().any(|own| own.name.eq_ignore_ascii_case(&word)))
+    };
+    let follow =
+        |sql: &str| model.program.summarize(schema, Uses::of_expression(schema, sql), Follow::All);
+    // A blank is no credential, and a signed token may name its session by a number.
+    let is_value = |sql: &&String| {
+        !sql.starts_with("''::") && (names::is_secret(&column.name) || !sql.starts_with("nextval("))
+    };
+    let triggers = table.triggers.iter().filter_map(|own| schema.trigger_function(own));
+    let mut makers = triggers.filter(|function| {
+        let Body::Plpgsql(block) = model.program.body(function) else { return false };
+        let place = ["new", &column.name];
+        let mut values = block.all_statements().into_iter().filter_map(|own| match own {
+            plpgsql::Statement::Assign(target, value) if *target == place => Some(value),
+            _ => None,
+        });
+        // One that hashes or trims the value that it is given does not make it.
+        values.any(|value| !parse::words(&value.text).contains(&column.name))
+    });
+    column.default.iter().filter(is_value).any(|sql| is_plain(&follow(sql), sql))
+        || makers.any(|own| is_plain(&model.program.summary(schema, own), &own.definition))
+}
