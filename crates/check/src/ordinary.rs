@@ -76,14 +76,20 @@ impl Ordinary {
         let named = policies
             .flat_map(|policy| &policy.roles)
             .filter(|own| *own != PUBLIC && plain.contains(own));
-        let named = named.filter(|own| !names::is_staff_role(own)).unique().cloned().collect_vec();
+        let named = named
+            .filter(|own| !names::is_staff_role(own) && !options.declares(Topic::StaffRoles, own))
+            .unique()
+            .cloned()
+            .collect_vec();
         let mut spare = (0..).map(|number| USUAL_NAME.to_owned() + &"_".repeat(number));
-        let roles = match (&options.roles[..], &named[..]) {
-            ([], []) => {
-                Vec::from_iter(spare.find(|own| schema.role(own).is_none() || plain.contains(&own)))
+        // A role that policies name only to let it past the others is hardly the only one.
+        let roles = match &options.roles[..] {
+            [] if named.iter().all(|own| model::only_bypasses(&schema, own)) => {
+                let usual = spare.find(|own| schema.role(own).is_none() || plain.contains(&own));
+                usual.into_iter().chain(named).unique().collect()
             }
-            ([], _) => named,
-            (given, _) => given.to_vec(),
+            [] => named,
+            given => given.to_vec(),
         };
         let relations = loaded.catalog.relations.iter().filter(|own| is_used(&schema, &model, own));
         let relations = relations.map(|own| own.name.clone()).collect_vec();
@@ -220,7 +226,7 @@ fn excuse(schema: &Schema, model: &Model, relation: &Relation) -> Option<Subject
         _ if relation.partition_constraint.is_some() => {
             return Some((Topic::HiddenPartitions, schema.top_parent(relation).name.to_string()));
         }
-        _ if model.is_root(relation) => Topic::SignInTables,
+        _ if model.is_root(relation) => Topic::TrustedTables,
         Ownership::Keyless if names::is_queue(&relation.name.name) => Topic::SharedQueues,
         Ownership::Keyless | Ownership::DeclaredShared => Topic::NoTenantData,
         _ => return None,

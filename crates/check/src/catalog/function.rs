@@ -28,6 +28,9 @@ pub(crate) struct Function {
     pub settings: Settings,
     /// For SQL and PL/pgSQL functions, `pg_get_functiondef`; empty for any other.
     pub definition: String,
+    /// Whether a statement in the files picks an anonymous role out for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_offered: bool,
     /// The lines of its comment that start with `@`, which tell PostGraphile how to serve it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,

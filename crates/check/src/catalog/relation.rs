@@ -27,6 +27,9 @@ pub(crate) struct Relation {
     /// Whether Supabase Realtime is sent its deletions.
     #[serde(default)]
     pub published: bool,
+    /// Whether a comment or a statement in the files speaks of its having no row security.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_left_open: bool,
     /// In order, without dropped ones.
     pub columns: Vec<Column>,
     pub policies: Vec<Policy>,

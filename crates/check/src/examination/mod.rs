@@ -182,6 +182,18 @@ impl<'a> Examiner<'a> {
         {
             finding.asks = Some((Topic::StaffRoles, actor.role.to_owned()));
         }
+        let needs_ddl = matches!(
+            finding.rule,
+            Rule::TruncateGranted | Rule::DdlPrivilegeGranted | Rule::NameCanBeShadowed
+        );
+        if needs_ddl
+            && self.model.is_established
+            && finding.asks.is_none()
+            && !finding.is_takeover
+            && self.model.may_send_ddl(actor.role)
+        {
+            finding.asks = Some((Topic::NoDdl, actor.role.to_owned()));
+        }
         finding.asks.take_if(|subject| self.model.answers.denies(subject));
         finding
     }

@@ -65,18 +65,25 @@ impl Usual {
         };
         let asked = findings.iter().filter(|own| {
             own.asks.as_ref().is_some_and(|(topic, _)| {
-                ![Topic::StaffRoles, Topic::GlobalValues, Topic::LooseReferences, Topic::PublicIds]
-                    .contains(topic)
+                ![
+                    Topic::StaffRoles,
+                    Topic::NoDdl,
+                    Topic::GlobalValues,
+                    Topic::LooseReferences,
+                    Topic::PublicIds,
+                ]
+                .contains(topic)
             }) && schema.reported(&own.object).is_none_or(|own| !own.is_table())
         });
         let shown = declared.subjects(Topic::PublicWith).filter_map(published::with_parts);
         let shown = shown.map(|(name, ..)| name.to_owned());
         let shown = shown.filter(|name| schema.reported(name).is_none_or(|own| !own.is_table()));
         let asked = asked.map(|own| own.object.clone());
-        let declared_results = [Topic::PublicResults, Topic::Housekeeping].map(subjects).concat();
+        let declared_results =
+            [Topic::PublicResults, Topic::Housekeeping, Topic::PublicCalls].map(subjects).concat();
         let results = asked.chain(declared_results).chain(shown).collect();
         let settings = subjects(Topic::TrustedSettings);
-        let before_tenant = [Topic::SharedQueues, Topic::SignInTables].map(subjects).concat();
+        let before_tenant = [Topic::SharedQueues, Topic::TrustedTables].map(subjects).concat();
 
         // A proof takes these to be absent, and here they are what is to be kept.
         let mut options = options.clone();

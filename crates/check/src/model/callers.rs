@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::{Model, Topic, names};
 use crate::{
     Access, Context,
-    catalog::{Column, Function, Relation, Schema},
+    catalog::{Column, Command, Function, Relation, Schema, Service},
     options::Input,
     program::parse::loose_words,
     sql::literal,
@@ -45,6 +45,44 @@ impl Model<'_> {
         (is_named || self.answers.has(&(Topic::OwnSettings, input.to_string())))
             && !input.is_editable()
             && self.contexts.iter().all(|own| own.input != *input)
+    }
+
+    /// Whether the application's own code sets it beside the context, and it is named like a user.
+    pub(crate) fn is_user_beside_context(&self, input: &Input) -> bool {
+        names::is_user_input(input)
+            && names::extra_words(input) == 0
+            && self.access == Access::Sql
+            && !input.is_editable()
+            && self.contexts.iter().all(|own| own.input != *input)
+    }
+
+    /// The columns that say whose account, profile or membership a row is.
+    pub(crate) fn member_columns<'t>(&self, table: &'t Relation) -> Vec<&'t str> {
+        let (name, key) = (&table.name.name, self.key(table));
+        let names_user = |column: &&str| match *column {
+            _ if names::is_users_table(name) && table.unique_keys().any(|own| own == [*column]) => {
+                true
+            }
+            _ if names::lists_people(name) && names::fold(column) == "userid" => true,
+            _ => table.unique_keys().any(|own| {
+                own.len() == 2
+                    && own.contains(column)
+                    && own.iter().any(|own| Some(*own) == key && own != column)
+            }),
+        };
+        table.columns.iter().map(|own| &*own.name).filter(names_user).collect()
+    }
+
+    /// Whether each user has one row of it from signing up, and `role` has no policy for deleting that.
+    pub(crate) fn is_made_at_sign_up(&self, schema: &Schema, role: &str, table: &Relation) -> bool {
+        let accounts = schema.table_of(Service::Auth).into_iter().flat_map(|own| &own.triggers);
+        let mut makers = accounts
+            .filter(|own| own.fires_on(Command::Insert))
+            .filter_map(|own| schema.trigger_function(own));
+        self.links_in(table).any(|link| table.unique_keys().any(|key| key == [link.column]))
+            && schema.row_security_binds(role, table)
+            && schema.policies(role, table, Command::Delete).iter().all(|own| !own.permissive)
+            && makers.any(|own| self.program.summary(schema, own).writes(table))
     }
 
     /// Whether a function that callers may run behind the API makes the setting, or one whose name it works out.

@@ -72,9 +72,9 @@ pub(super) struct Chooser<'s, 'a> {
     pub supabase: bool,
 }
 
-/// A certain name outranks any count: a product's projects have members too.
-fn weight(lead: Col, tables: usize) -> (bool, usize) {
-    (lead.likeness() == Likeness::Certain, tables * (1 + lead.likeness() as usize))
+fn has_members(lead: Col, usage: &Use) -> bool {
+    let mut lookups = usage.lookups.iter().filter(|own| own.exit.name() == lead.name());
+    lookups.any(|own| names::grants_access(&own.entry.table.name.name))
 }
 
 impl<'a> Chooser<'_, 'a> {
@@ -138,19 +138,28 @@ impl<'a> Chooser<'_, 'a> {
             && usage.compared.iter().any(|col| leads_on(col) && is_secret(col))
     }
 
+    /// A certain name, its own or its table of tenants', outranks any count: a product's projects have members too.
+    fn weight(&self, lead: Col<'a>, tables: usize) -> (bool, usize) {
+        let mut named = lead.references(self.schema).chain([lead]);
+        (
+            named.any(|own| own.likeness() == Likeness::Certain),
+            tables * (1 + lead.likeness() as usize),
+        )
+    }
+
     fn best_binding(&self) -> Option<Binding<'a>> {
         let candidates = self.evidence.uses.iter().filter(|(input, _)| is_single(input));
         let candidates = candidates.filter_map(|(input, usage)| {
             let api_key = self.is_api_key(input, usage);
             let direct = self.binding(input, usage, false).filter(|_| !api_key);
             let ways = direct.into_iter().chain(self.binding(input, usage, true));
-            let best = ways.max_by_key(|binding| weight(binding.lead, binding.tables))?;
+            let best = ways.max_by_key(|binding| self.weight(binding.lead, binding.tables))?;
             Some((api_key || !input.is_editable(), best))
         });
         let (trusted, mut best) = candidates.max_by_key(|(trusted, binding)| {
             let Context { input, indirect } = &binding.context;
             (
-                (*trusted, !input.is_editable(), weight(binding.lead, binding.tables)),
+                (*trusted, !input.is_editable(), self.weight(binding.lead, binding.tables)),
                 (!indirect, Reverse(names::extra_words(input)), names::input_likeness(input)),
             )
         })?;
@@ -217,27 +226,53 @@ impl<'a> Chooser<'_, 'a> {
         let groups =
             by_name.values().filter(|cols| !cols.iter().all(|col| self.is_outranked(*col, input)));
         let leads = groups.filter_map(|cols| {
-            Some((*cols.iter().max_by_key(|col| (!col.is_identity(), col.likeness()))?, cols.len()))
+            Some((
+                *cols.iter().max_by_key(|col| (!col.is_identity(), self.weight(**col, 1)))?,
+                cols.len(),
+            ))
         });
-        let (lead, tables) =
-            leads.max_by_key(|(lead, tables)| (weight(*lead, *tables), !lead.is_identity()))?;
-        if indirect && self.is_mere_join(lead, tables, usage) {
+        let (lead, tables) = leads.max_by_key(|(lead, tables)| {
+            // With no telling name, a list of its members counts as much as a possible one.
+            let is_listed = lead.likeness() == Likeness::None && has_members(*lead, usage);
+            (self.weight(*lead, tables * (1 + usize::from(is_listed))), !lead.is_identity())
+        })?;
+        if (indirect || (tables == 1 && lead.likeness() == Likeness::None))
+            && self.is_mere_join(lead, tables, usage)
+        {
             return None;
         }
         let context = Context { input: input.clone(), indirect };
         Some(Binding { context, lead, compared, lookups, tables, read: input.clone() })
     }
 
-    /// Whether the lookups by `lead`, in so many `tables`, only join some rows of a schema that is per user.
+    /// Whether the lookups by `lead`, in so many `tables`, only find some rows of a schema that is per user.
     fn is_mere_join(&self, lead: Col<'a>, tables: usize, usage: &Use<'a>) -> bool {
-        let is_members = |own: &Lookup| names::is_membership_table(&own.entry.table.name.name);
-        let mut single = lead.table.foreign_keys.iter().filter(|key| key.columns.len() == 1);
+        let key = names::fold(lead.name());
+        let leads_there =
+            |own: &&Lookup| [own.exit, own.target].iter().any(|col| names::fold(col.name()) == key);
+        let lookups = || usage.lookups.iter().filter(leads_there);
+        let is_thing = lead.likeness() > Likeness::None
+            || tables > 1
+            || lead.references(self.schema).next().is_some();
+        let lists_members = |own: &Lookup| {
+            let name = &own.entry.table.name.name;
+            // A user's own row has many a column that is no tenant, such as a time zone.
+            let is_pair = own.entry.is_unique_with(own.exit)
+                && !own.exit.is_identity()
+                && own.exit.references(self.schema).any(Col::is_identity);
+            is_thing && (own.entry.is_unique() || is_pair || names::grants_access(name))
+        };
         self.given.keys.is_empty()
             && self.given.root.is_none()
-            && lead.likeness() == Likeness::None
-            && !single.any(|key| key.columns[0] == lead.name())
-            && !usage.lookups.iter().any(|own| own.entry.is_unique() || is_members(own))
-            && usage.guarded.len() > tables
+            && lead.likeness() < Likeness::Certain
+            && !lookups().any(lists_members)
+            && self.personal_tables() > tables
+    }
+
+    /// In how many tables a policy compares a column with the session's user.
+    fn personal_tables(&self) -> usize {
+        let uses = self.evidence.uses.iter().filter(|(input, _)| names::is_user_input(input));
+        uses.flat_map(|(_, usage)| &usage.guarded).unique_by(|col| &col.table.name).count()
     }
 
     fn may_lead(&self, col: Col<'a>) -> bool {

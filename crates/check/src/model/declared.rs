@@ -119,7 +119,7 @@ pub enum Topic {
     PublicRows,
     /// The same for every tenant, but not for a session that has none.
     SharedRows,
-    /// Anybody may read what these views and functions give.
+    /// Anybody may read what these views and functions give, or these trigger functions read.
     PublicResults,
     /// These values are unique across tenants on purpose: `TABLE (COLUMNS)`.
     GlobalValues,
@@ -127,8 +127,8 @@ pub enum Topic {
     LooseReferences,
     /// These tables are queues that hold every tenant's work.
     SharedQueues,
-    /// Only trusted code that has no tenant names these tables, as sign-in does.
-    SignInTables,
+    /// Only trusted code names these tables: sign-in, a job, or code that picks the tenant itself.
+    TrustedTables,
     /// A session that names no tenant is meant to act as these.
     DefaultTenants,
     /// These may show anybody the rows that belong with a public one: `NAME WITH TABLE WHERE CONDITION`.
@@ -147,12 +147,20 @@ pub enum Topic {
     UuidKeys,
     /// The application's role has no grant on the partitions of these tables.
     HiddenPartitions,
-    /// Only trusted code writes these tables, which belong to no tenant or are for sign-in.
+    /// Only trusted code writes these tables, which belong to no tenant or have no row security.
     TrustedWrites,
     /// The tenants with these keys are the operator's own, and their members are staff.
     StaffTenants,
-    /// These settings name only the session's tenant, parts of it, or the account above it.
+    /// These settings name only the session's user or tenant, parts of it, or the account above it.
     OwnSettings,
+    /// Anybody may set off the functions that count or stamp these columns: `TABLE (COLUMNS)`.
+    Counters,
+    /// Anybody may call these functions, with all that they read and change.
+    PublicCalls,
+    /// No session of these roles sends DDL or `TRUNCATE`.
+    NoDdl,
+    /// These ways through a policy are meant to admit rows of other tenants: `TABLE POLICY NAME #CHECKSUM`.
+    MeantPolicies,
 }
 
 impl Topic {
@@ -169,6 +177,7 @@ impl Topic {
                 (Self::PublicRows, "some rows")
             }
             Self::PublicRows | Self::SharedRows => (Self::PublicRows, ""),
+            Self::Counters | Self::PublicCalls => (Self::Housekeeping, ""),
             Self::TrustedSettings => {
                 (self, super::names::setting_family(setting_and_value(subject).0))
             }
@@ -228,7 +237,7 @@ impl Topic {
             ),
             Self::OwnSettings => (
                 format!(
-                    "Does the application set {subjects} only to the session's own tenant, to parts of it, or to the account above it?"
+                    "Does the application set {subjects} only to the session's own user or tenant, to parts of it, or to the account above it?"
                 ),
                 "This setting never names what is another tenant's.",
             ),
@@ -300,11 +309,11 @@ impl Topic {
                 format!("Is {subjects} a queue for all tenants, which only trusted code works on?"),
                 "Only trusted code works on this queue.",
             ),
-            Self::SignInTables => (
+            Self::TrustedTables => (
                 format!(
-                    "Is {subjects} used only by trusted code that has no tenant, such as sign-in or a job for all tenants?"
+                    "Is {subjects} used only by trusted code, such as sign-in, a job for all tenants, or queries that name the tenant themselves?"
                 ),
-                "Only trusted code that has no tenant uses these.",
+                "Only trusted code uses these, and it keeps tenants apart itself.",
             ),
             Self::DefaultTenants => (
                 format!("Is a session that sets no tenant meant to act as the tenant {subjects}?"),
@@ -326,9 +335,17 @@ impl Topic {
                 format!("May anybody change and delete every object in the bucket {subjects}?"),
                 "No tenant keeps anything in this bucket.",
             ),
-            Self::Housekeeping => (
-                format!("Is it harmless if anybody runs these at any time, for all tenants: {subjects}?"),
-                "These only tidy up what is due anyway.",
+            Self::Housekeeping | Self::Counters | Self::PublicCalls => (
+                format!("May anybody set these off at any time, also for other tenants: {subjects}?"),
+                "What these do to another tenant's rows is meant, or harmless.",
+            ),
+            Self::NoDdl => (
+                format!("Does only your own code send statements as {subjects}, so that no tenant can have it send DDL or TRUNCATE?"),
+                "Tenants supply only parameters, never SQL.",
+            ),
+            Self::MeantPolicies => (
+                format!("Are these meant to open a row to a user outside its tenant, as to a guest or a follower: {subjects}?"),
+                "These share rows across tenants on purpose.",
             ),
             Self::HiddenPartitions => (
                 format!("Is the application's role granted only {subjects}, and none of the partitions?"),

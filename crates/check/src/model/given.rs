@@ -68,7 +68,7 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
     let typed = answer.subject.as_str();
     let table = |name| find_relation(schema, name, "the declared table");
     Ok(match answer.topic {
-        Topic::StaffRoles => role(schema, typed).ok().map(str::to_owned),
+        Topic::StaffRoles | Topic::NoDdl => role(schema, typed).ok().map(str::to_owned),
         Topic::StaffMarks if let (name, Some(value)) = setting_and_value(typed) => {
             let (name, column) = name
                 .rsplit_once('.')
@@ -133,6 +133,28 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
             });
             found.next()
         }
+        Topic::MeantPolicies => {
+            let name = typed.to_ascii_uppercase().find(" POLICY ").map(|end| &typed[..end]);
+            let (name, (_, sum)) = name.zip(typed.rsplit_once('#')).with_context(|| {
+                format!("`{typed}` should have the form TABLE POLICY NAME #CHECKSUM, as its question spells it")
+            })?;
+            let ways = table(name)?.into_iter().flat_map(super::exceptions::ways);
+            let ways = ways
+                .map(|own| own.subject)
+                .filter(|own| own.ends_with(&format!("#{}", sum.trim().to_lowercase())));
+            ways.min_by_key(|own| fold(own) != fold(typed))
+        }
+        Topic::Counters => {
+            let parts = typed.trim().strip_suffix(')').and_then(|own| own.rsplit_once('('));
+            let (name, listed) =
+                parts.with_context(|| format!("`{typed}` should have the form TABLE (COLUMNS)"))?;
+            let listed: BTreeSet<_> = listed.split(',').map(fold).collect();
+            table(name)?.and_then(|table| {
+                let names = table.columns.iter().map(|own| &*own.name);
+                let columns = names.filter(|own| listed.contains(&fold(own))).collect_vec();
+                (columns.len() == listed.len()).then(|| counters(table, &columns))
+            })
+        }
         Topic::PublicWith => {
             let (name, marked, test) = published::with_parts(typed).with_context(|| {
                 format!("`{typed}` should have the form NAME WITH TABLE WHERE CONDITION")
@@ -144,7 +166,10 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
         Topic::UuidKeys => {
             spellings(schema, typed).ok().and_then(|own| Some(own.first()?.to_string()))
         }
-        Topic::PublicResults | Topic::UnservedFunctions | Topic::Housekeeping => {
+        Topic::PublicResults
+        | Topic::UnservedFunctions
+        | Topic::Housekeeping
+        | Topic::PublicCalls => {
             let is_view = |own: &&Relation| answer.topic == Topic::PublicResults && !own.is_table();
             let view = table(typed)?.filter(is_view).map(|own| &own.name);
             view.or_else(|| function(schema, typed)).map(ToString::to_string)
@@ -156,6 +181,11 @@ fn subject(schema: &Schema, answer: &Answer) -> Result<Option<String>> {
 /// How a declaration names the value that `index` keeps unique.
 pub(crate) fn unique_value(table: &Relation, index: &Index) -> String {
     format!("{} ({})", table.name, index.keys.iter().map(|key| &key.expression).join(", "))
+}
+
+/// How a declaration names the columns that one update counts or stamps.
+pub(crate) fn counters(table: &Relation, columns: &[&str]) -> String {
+    format!("{} ({})", table.name, columns.iter().map(|own| crate::sql::ident(own)).join(", "))
 }
 
 /// What stands before `WHERE`, and the condition after it.

@@ -168,13 +168,15 @@ pub(crate) fn infer<'a>(
         interrupt: options.interrupt.clone(),
         postgraphile,
         infers_roles: given.roles.is_empty(),
+        is_established: false,
         predictable_secrets: HashMap::new(),
+        exceptions: HashMap::new(),
         published: HashMap::new(),
         personal: HashMap::new(),
         loose_references: Default::default(),
         blanket_writers: Default::default(),
         uses_blanks: Default::default(),
-        sign_in: HashMap::new(),
+        trusted: HashMap::new(),
         guessed: guessed(schema, &ownership, lookalikes),
         nearest: owners::nearest_keys(schema, &ownership),
         ownership,
@@ -228,8 +230,10 @@ pub(crate) fn infer<'a>(
             model.ownership.insert(&table.name, Ownership::Placed(places));
         }
     }
+    model.is_established = super::published::is_established(schema, &model);
+    model.exceptions = super::exceptions::find(schema, &model);
     model.published = super::published::find(schema, &model);
-    model.sign_in = super::sign_in::find(schema, &model);
+    model.trusted = super::trusted::find(schema, &model);
     model.predictable_secrets = super::secrets::predictable(schema, &model);
     Ok(model)
 }

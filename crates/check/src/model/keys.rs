@@ -192,7 +192,11 @@ impl<'s, 'a> Finder<'s, 'a> {
             _ if !guess.has_members && self.is_personal(guess.col) => false,
             Likeness::Certain => true,
             likeness if self.users.is_context() => {
-                likeness == Likeness::Likely && guess.has_members
+                let mut tables =
+                    self.namesakes(guess.col.name()).iter().map(|own| &own.table.name.name);
+                let is_listed = likeness == Likeness::Possible
+                    && tables.any(|own| names::is_membership_table(own));
+                (likeness == Likeness::Likely || is_listed) && guess.has_members
             }
             Likeness::None => guess.tables >= MIN_REFERRERS && 2 * guess.tables >= all,
             _ => guess.tables > 0,

@@ -3,9 +3,10 @@
 use itertools::Itertools;
 use pg_query::NodeEnum;
 
-use super::{Model, Ownership, names};
+use super::{Model, Ownership, names, postgraphile::Usage};
 use crate::{
-    catalog::{Command, Function, Relation, Schema},
+    Access,
+    catalog::{Command, Function, Relation, RelationKind, Schema},
     program::{Body, Uses, parse},
 };
 
@@ -14,7 +15,9 @@ const ID_TYPES: [&str; 3] = ["uuid", "integer", "bigint"];
 impl<'a> Model<'a> {
     /// Whether it is worth asking if anybody may read what the function gives.
     pub(crate) fn may_publish(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
-        if names::is_for_everybody(&function.name.name) {
+        if names::is_for_everybody(&function.name.name)
+            || (self.is_established && function.is_offered)
+        {
             return true;
         }
         let summary = self.program.summary(schema, function);
@@ -29,7 +32,8 @@ impl<'a> Model<'a> {
             && function.returns != "boolean"
             && function.inputs().any(|own| !ID_TYPES.contains(&&*own.sql_type));
         let is_profile = (is_search || labels.any(|own| names::is_public_name(own)))
-            && tables.clone().all(|own| self.is_directory(own) || is_on_show(own));
+            && (self.is_established
+                || tables.clone().all(|own| self.is_directory(own) || is_on_show(own)));
         let is_settings =
             |table: &Relation| table.unique_keys().any(|own| own == self.key(table).as_slice());
         let reads_settings = tables.clone().all(is_settings);
@@ -43,7 +47,10 @@ impl<'a> Model<'a> {
             || self.looks_up_ids(function)
             || is_small_helper(schema, function)
             || gives_rank
+            || (self.is_established && gives_figure(function))
             || is_total(function);
+        let takes_code =
+            self.is_established && function.inputs().any(|own| names::is_handed_out(&own.name));
         // Where tenants are listed in public, as shops are, visitors ask about one's settings or coupons.
         let is_for_visitors = self.root.is_some_and(is_on_show)
             && function.inputs().any(|own| names::is_tenant_argument(&own.name))
@@ -51,8 +58,41 @@ impl<'a> Model<'a> {
             && !summary.builtins.contains("current_setting");
         // To say whether a secret is set gives none away.
         let words = parse::loose_words(&function.definition).chain([String::new()]);
-        (is_profile || is_about_tenant || lists_templates || gives_ids || is_for_visitors)
-            && !words.tuple_windows().any(|(word, next)| names::is_secret(&word) && next != "is")
+        takes_code
+            || self.is_for_back_end()
+            || ((is_profile || is_about_tenant || lists_templates || gives_ids || is_for_visitors)
+                && !words
+                    .tuple_windows()
+                    .any(|(word, next)| names::is_secret(&word) && next != "is"))
+    }
+
+    pub(crate) fn may_publish_view(&self, view: &Relation) -> bool {
+        names::is_for_everybody(&view.name.name)
+            || (self.is_for_back_end()
+                && (view.kind == RelationKind::MaterializedView
+                    || names::serves_sign_in(&view.name.name)))
+    }
+
+    /// Whether statements come from the application's own code, which makes a definer function in order to look past the policies.
+    fn is_for_back_end(&self) -> bool {
+        self.is_established && self.access == Access::Sql && self.postgraphile == Usage::None
+    }
+
+    /// Whether it is worth asking if anybody may call it, with all that it changes.
+    pub(crate) fn may_offer(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
+        let has_input = function.inputs().next().is_some();
+        self.is_established
+            && (function.is_offered
+                || self.is_for_back_end()
+                || names::recomputes(&function.name.name)
+                || (has_input && self.may_keep_house(schema, function)))
+    }
+
+    /// Whether it looks at who calls it, so that what it shows that caller may be what they are due.
+    pub(crate) fn tests_caller(&self, schema: &Schema<'a>, function: &'a Function) -> bool {
+        self.is_established
+            && !names::speaks_of_money(&function.name.name)
+            && self.program.summary(schema, function).builtins.contains("current_setting")
     }
 
     /// Whether it is named for tidying up, and goes by the clock and not by who calls it.
@@ -101,6 +141,20 @@ fn is_total(function: &Function) -> bool {
         && !function.returns_set
         && function.inputs().next().is_none()
         && names::gives_standing(&function.name.name)
+}
+
+/// Whether it gives nothing but identifiers, flags and counts, none of them of money.
+fn gives_figure(function: &Function) -> bool {
+    let outputs = function.arguments.iter().filter(|own| !own.input).map(|own| &*own.sql_type);
+    let mut types =
+        outputs.chain((function.returns != "record").then_some(&*function.returns)).peekable();
+    let mut words = parse::loose_words(&function.definition);
+    function.returns == "uuid"
+        || (types.peek().is_some()
+            && function.returns != "boolean"
+            && types.all(|own| own == "boolean" || ID_TYPES.contains(&own))
+            && !names::lists_staff(&function.name.name)
+            && !words.any(|word| names::speaks_of_money(&word)))
 }
 
 /// Whether the schema calls it for one number or rank, which it finds by identifiers.

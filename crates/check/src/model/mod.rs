@@ -6,6 +6,7 @@ mod column;
 mod context;
 mod declared;
 mod evidence;
+mod exceptions;
 mod given;
 mod infer;
 mod keys;
@@ -19,7 +20,7 @@ pub(crate) mod published;
 mod references;
 mod roles;
 mod secrets;
-mod sign_in;
+mod trusted;
 mod users;
 
 use std::{
@@ -34,9 +35,10 @@ pub(crate) use column::Col;
 pub(crate) use context::canonical;
 pub use declared::{Answer, Topic};
 pub(crate) use declared::{Subject, setting_and_value};
-pub(crate) use given::{applicable, unique_value};
+pub(crate) use given::{applicable, counters, unique_value};
 pub(crate) use infer::infer;
-pub(crate) use sign_in::policy_lookups;
+pub(crate) use roles::only_bypasses;
+pub(crate) use trusted::policy_lookups;
 
 use crate::{
     Access, Context, Interrupt,
@@ -79,10 +81,13 @@ pub(crate) struct Model<'a> {
     pub writers: Mutex<HashMap<String, Writer>>,
     pub interrupt: Interrupt,
     pub postgraphile: postgraphile::Usage,
+    /// Whether so many tables keep tenants apart that an exception which is spelt out is likely meant.
+    pub is_established: bool,
     /// By table, a credential or token that the schema makes without chance.
     pub predictable_secrets: HashMap<&'a Name, &'a str>,
     /// Whether the roles were inferred, so that one of them may turn out to be staff's.
     infers_roles: bool,
+    exceptions: HashMap<&'a Name, Vec<exceptions::Exception<'a>>>,
     published: HashMap<&'a Name, Vec<published::Publication<'a>>>,
     /// The tables whose rows with no tenant are personal.
     personal: HashMap<&'a Name, personal::Holders<'a>>,
@@ -90,8 +95,8 @@ pub(crate) struct Model<'a> {
     uses_blanks: OnceLock<bool>,
     /// The roles that may write every table which they may read.
     blanket_writers: OnceLock<Vec<String>>,
-    /// The tables that may be read before the tenant is known, and whether they look it.
-    sign_in: HashMap<&'a Name, bool>,
+    /// The tables that may be for trusted code alone, and whether they look it.
+    trusted: HashMap<&'a Name, bool>,
     /// The tables that only the name of a column ties to a tenant.
     guessed: HashSet<&'a Name>,
     ownership: HashMap<&'a Name, Ownership<'a>>,
@@ -237,9 +242,14 @@ impl<'a> Model<'a> {
             && !tables.any(|table| schema.inherits(role, &table.owner))
     }
 
+    /// Whether a session of the role may make objects of its own, or empty a table.
+    pub(crate) fn may_send_ddl(&self, role: &str) -> bool {
+        self.access == Access::Sql && !self.answers.rely_on(Topic::NoDdl, role)
+    }
+
     /// Whether a session of `login` that acts as `role` may be one that only staff get.
     pub(crate) fn may_be_staff(&self, schema: &Schema, login: &str, role: &str) -> bool {
-        let has_other = || self.roles.iter().any(|own| !names::suggests_staff(own));
+        let has_other = || self.roles.iter().any(|own| *own != role && !names::suggests_staff(own));
         // An API's own login only switches to its callers' roles, an anonymous one among them.
         let is_gateway = || {
             let callers = schema.can_become(login);
@@ -250,15 +260,16 @@ impl<'a> Model<'a> {
         let is_likely = match role == login {
             true => {
                 self.infers_roles && (names::suggests_staff(role) && has_other() || is_gateway())
+                    || (only_bypasses(schema, role) && has_other())
             }
             false => names::suggests_staff(role),
         };
         is_likely && self.is_powerless(schema, role)
     }
 
-    /// `None` unless a declaration can say that it is read before the tenant is known. Otherwise whether it looks it.
-    pub(crate) fn is_for_sign_in(&self, table: &Relation) -> Option<bool> {
-        self.sign_in.get(&table.name).copied()
+    /// `None` unless a declaration can say that only trusted code uses it. Otherwise whether it looks it.
+    pub(crate) fn is_used_on_trust(&self, table: &Relation) -> Option<bool> {
+        self.trusted.get(&table.name).copied()
     }
 
     /// What the schema calls a tenant.
@@ -282,6 +293,10 @@ impl<'a> Model<'a> {
         if let Ownership::Placed(places) = self.ownership(table) { places } else { &[] }
     }
 
+    pub(crate) fn exceptions(&self, table: &Relation) -> &[exceptions::Exception<'a>] {
+        self.exceptions.get(&table.name).map_or(&[], Vec::as_slice)
+    }
+
     pub(crate) fn is_guessed(&self, table: &Relation) -> bool {
         self.guessed.contains(&table.name)
     }
@@ -293,6 +308,13 @@ impl<'a> Model<'a> {
     /// Whether its rows are sessions or keys, whose holder is whoever they say.
     pub(crate) fn holds_credentials(&self, table: &Relation) -> bool {
         self.links_in(table).any(|link| link.yields.is_some() || names::is_credential(link.column))
+    }
+
+    /// Whether a row of it makes a member, or holds a credential.
+    pub(crate) fn lists_members(&self, table: &Relation) -> bool {
+        let is_owners = |link: &Link| matches!(self.ownership(table), Ownership::PerUser(own) if *own == link.column);
+        self.holds_credentials(table)
+            || self.links_in(table).any(|link| !link.is_share && !is_owners(link))
     }
 
     pub(crate) fn is_link(&self, table: &Relation) -> bool {

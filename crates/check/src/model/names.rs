@@ -3,7 +3,10 @@
 //! A guess may choose the model, or turn a leak into a question. It never closes an obligation,
 //! except under [`Assumption::ToolHistory`](crate::Assumption::ToolHistory).
 
-use crate::options::Input;
+use crate::{
+    catalog::{Column, Relation},
+    options::Input,
+};
 
 /// How strongly a name suggests a tenant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,6 +99,15 @@ pub(super) fn stem(column: &str) -> Option<String> {
     (!words.is_empty() && ["id", "uuid"].contains(&last.as_str())).then(|| words.concat())
 }
 
+/// Whether a column such as `item_id` has an `item_type` beside it, and no foreign key.
+pub(crate) fn is_polymorphic(table: &Relation, column: &str) -> bool {
+    let is_type = |stem: &str, name: &str| {
+        fold(name).strip_prefix(stem).is_some_and(|rest| ["type", "kind", "table"].contains(&rest))
+    };
+    stem(column).is_some_and(|stem| table.columns.iter().any(|own| is_type(&stem, &own.name)))
+        && !table.foreign_keys.iter().flat_map(|key| &key.columns).any(|own| own == column)
+}
+
 /// Whether `word` is in `list`, as it stands, in the plural or run together with `id`.
 fn is_in(word: &str, list: &str) -> bool {
     list.split(' ').any(|own| match word.strip_prefix(own) {
@@ -143,6 +155,15 @@ pub(crate) fn is_users_table(name: &str) -> bool {
     last_word(name).is_some_and(|word| is_in(&word, "user profile person people"))
 }
 
+pub(crate) fn grants_access(table: &str) -> bool {
+    lists_people(table)
+        || mentions(table, "role permission access staff employee collaborator participant")
+}
+
+pub(super) fn lists_people(table: &str) -> bool {
+    is_users_table(table) || is_membership_table(table)
+}
+
 pub(crate) fn is_membership_table(name: &str) -> bool {
     mentions(name, "member membership")
 }
@@ -171,6 +192,18 @@ fn has_part(name: &str, parts: &[&str]) -> bool {
 
 pub(crate) fn is_secret(name: &str) -> bool {
     has_part(name, &SECRETS)
+}
+
+/// Neither a count of tokens nor a hash of the row's content is one.
+pub(super) fn holds_secret(column: &Column) -> bool {
+    let is_checksum = words(&column.name).iter().all(|word| {
+        is_in(word, "hash digest content file payload image blob block commit tx transaction")
+    });
+    is_secret(&column.name)
+        && !is_checksum
+        && stem(&column.name).is_none_or(|own| own != "credential")
+        && !["integer", "bigint", "boolean"].contains(&&*column.sql_type)
+        && !column.sql_type.starts_with("timestamp")
 }
 
 pub(crate) fn is_address(column: &str) -> bool {
@@ -216,6 +249,11 @@ pub(crate) fn is_members_rank(rank: &str) -> bool {
     let ranks = "owner admin administrator manager member user editor viewer reader writer guest \
                  contributor collaborator lead billing employee read write only true";
     words(rank).iter().all(|word| is_in(word, ranks) || word_likeness(word) > Likeness::None)
+}
+
+/// Whether a table lists the operator's people even though it has a tenant column, as `staff` does not.
+pub(crate) fn marks_operator(table: &str) -> bool {
+    has_part(table, &["super", "platform"]) && has_part(table, &["admin", "user"])
 }
 
 pub(crate) fn lists_staff(table: &str) -> bool {
@@ -276,9 +314,44 @@ pub(crate) fn is_for_everybody(name: &str) -> bool {
         || fold(name).contains("allusers")
 }
 
+/// Whether a policy's name says that it is for all, as `select_all` does.
+pub(super) fn is_for_all(policy: &str) -> bool {
+    words(policy).last().is_some_and(|word| word == "all")
+}
+
+/// Whether its rows ask to be let in, and do not let anybody in.
+pub(super) fn lists_requests(table: &str) -> bool {
+    last_word(table).is_some_and(|word| is_in(&word, "request claim application"))
+}
+
 /// Whether a policy's author has marked it as one to take out again.
 pub(super) fn is_provisional(policy: &str) -> bool {
     mentions(policy, "removeme fixme todo temp temporary debug")
+}
+
+pub(super) fn marks_deleted(column: &str) -> bool {
+    mentions(column, "deleted removed archived")
+}
+
+/// Whether a policy says that it lets trusted code past the others.
+pub(super) fn is_bypass(policy: &str) -> bool {
+    mentions(policy, "bypass service admin system worker")
+}
+
+/// Whether a function is named for working a value out again, or for counting a visit.
+pub(super) fn recomputes(function: &str) -> bool {
+    let is_tally = mentions(function, "increment track")
+        && (is_counter(function) || mentions(function, "open"));
+    let is_numbering = mentions(function, "next") && mentions(function, "seq sequence number code");
+    (mentions(function, "recompute recalculate recalc rebuild recount refresh housekeeping")
+        || is_tally
+        || is_numbering)
+        && !is_metered(function)
+        && !speaks_of_money(function)
+}
+
+fn is_metered(name: &str) -> bool {
+    mentions(name, "usage used quota credit limit token stock seat")
 }
 
 pub(super) fn marks_built_in(column: &str) -> bool {
@@ -308,7 +381,7 @@ pub(crate) fn means_private(column: &str) -> bool {
 pub(crate) fn speaks_of_publishing(word: &str) -> bool {
     mentions(
         word,
-        "publish published publicly share shared sharing visibility visible listed private",
+        "publish published publicly share shared sharing visibility visible listed private demo",
     ) || (word != "public" && mentions(word, "public"))
 }
 
@@ -341,6 +414,26 @@ pub(super) fn is_housekeeping(function: &str) -> bool {
         function,
         "auto clean cleanup expire expired expiring prune purge refresh remind reminder reset stale sweep",
     )
+}
+
+/// Whether a column tallies what visitors do, or says when its row was last touched. A quota does not.
+pub(crate) fn is_counter(column: &str) -> bool {
+    mentions(
+        column,
+        "count like view download vote upvote downvote score click updated modified last",
+    ) && (!is_metered(column) || mentions(column, "at"))
+}
+
+pub(super) fn speaks_of_money(name: &str) -> bool {
+    mentions(
+        name,
+        "amount balance billing cent cost credit income price revenue salary spend spent",
+    )
+}
+
+/// Whether a value of this name is handed to somebody, so that they may look a row up.
+pub(super) fn is_handed_out(name: &str) -> bool {
+    mentions(name, "token code link invite invitation share")
 }
 
 pub(super) fn records_work(table: &str) -> bool {
@@ -386,6 +479,10 @@ pub(super) fn lists_credentials(table: &str) -> bool {
     let kinds = "session token key credential identity installation";
     last_word(table).is_some_and(|word| is_in(&word, kinds))
         || mentions(table, "auth oauth login signin")
+}
+
+pub(super) fn serves_sign_in(view: &str) -> bool {
+    mentions(view, "login signin lookup directory") || is_queue(view)
 }
 
 pub(super) fn proves_identity(column: &str) -> bool {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{Model, Ownership, Subject, Topic, names, personal};
 use crate::{
-    catalog::{Command, Name, Policy, Privilege, Relation, Schema},
+    catalog::{Command, Name, PUBLIC, Policy, Privilege, Relation, Schema},
     program::{Follow, Uses, clauses, parse},
 };
 
@@ -17,6 +17,8 @@ const UNSTEADY: [&str; 3] = ["current_setting", "random", "pg_has_role"];
 
 /// How many open tables make a habit.
 const MIN_HABIT: usize = 4;
+/// How many references are followed to see how firmly a row is somebody's.
+const MAX_STEPS: usize = 3;
 
 pub(crate) struct Publication<'a> {
     pub subject: Subject,
@@ -73,6 +75,13 @@ pub(super) fn is_sign_in(sql: &str, table: &Relation) -> bool {
         && parse::columns(sql, table).is_empty()
 }
 
+/// Whether all that the test asks is that the session lack something.
+fn is_unset(sql: &str, table: &Relation) -> bool {
+    let test = sql.trim_end_matches(')');
+    (test.ends_with("IS NULL") || test.ends_with("= ''::text"))
+        && parse::columns(sql, table).is_empty()
+}
+
 /// What one test in a policy depends on.
 #[derive(Clone)]
 struct Test<'a> {
@@ -114,6 +123,14 @@ pub(super) fn find<'a>(
         }
     }
     finder.found
+}
+
+pub(super) fn is_established(schema: &Schema, model: &Model) -> bool {
+    let is_kept_apart = |own: &&Relation| {
+        let mut ways = ways_to_read(own).peekable();
+        model.is_owned(own) && ways.peek().is_some() && ways.all(|(_, sql)| sql != "true")
+    };
+    schema.tables().filter(is_kept_apart).nth(MIN_HABIT).is_some()
 }
 
 /// Whether no table is open to writers, and to readers most are, as in a public registry, or
@@ -200,19 +217,26 @@ impl<'a> Finder<'_, 'a> {
         }
     }
 
-    /// What the alternative asks of a row, if all that it asks of the session is to be signed in.
+    /// What the alternative asks of a row, if all that it asks of the session is to be signed in, or not to be.
     fn condition(&mut self, table: &Relation, alternative: &str) -> Option<String> {
         if !self.test(alternative).reads_session {
             return clauses::expression(alternative);
         }
-        let mut on_row = Vec::new();
+        let (mut on_row, mut is_for_outsiders) = (Vec::new(), false);
         for sql in clauses::operands(alternative, "and") {
             let test = self.test(sql);
             if !test.reads_session {
                 on_row.push(format!("({sql})"));
-            } else if !is_sign_in(sql, table) || !test.relations.is_empty() {
+            } else if !test.relations.is_empty() {
+                return None;
+            } else if is_unset(sql, table) {
+                is_for_outsiders = true;
+            } else if !is_sign_in(sql, table) {
                 return None;
             }
+        }
+        if is_for_outsiders && on_row.is_empty() {
+            return None;
         }
         clauses::expression(&if on_row.is_empty() { "true".into() } else { on_row.join(" AND ") })
     }
@@ -226,14 +250,33 @@ impl<'a> Finder<'_, 'a> {
         roles.any(|role| names::is_anonymous_role(role))
     }
 
-    /// Whether no policy lets a tenant write it, where several other tables keep tenants apart.
-    fn is_reference_data(&self, table: &Relation) -> bool {
-        let is_kept_apart = |own: &&Relation| {
-            let mut ways = ways_to_read(own).peekable();
-            self.model.is_owned(own) && ways.peek().is_some() && ways.all(|(_, sql)| sql != "true")
+    /// Whether it was opened for reading alone.
+    /// Beside a policy for reading that it makes pointless, it is more likely left over.
+    fn is_singled_out(&self, table: &Relation) -> bool {
+        let is_open =
+            |own: &Policy| own.using.iter().any(|sql| sql == "true" || is_sign_in(sql, table));
+        let is_for_staff = |own: &Policy| {
+            own.roles.iter().all(|role| role != PUBLIC && !self.roles.contains(&&**role))
         };
-        table.policies.iter().all(|own| own.command == Some(Command::Select))
-            && self.schema.tables().filter(is_kept_apart).nth(MIN_HABIT).is_some()
+        let mut policies = table.policies.iter().filter(|own| !is_for_staff(own));
+        policies.all(|own| (own.command == Some(Command::Select)) == is_open(own))
+            && !names::is_invitation_table(&table.name.name)
+    }
+
+    /// Whether all that ties its rows to anybody is who wrote them, or a reference that they may lack.
+    fn is_loosely_owned(&self, table: &Relation, steps: usize) -> bool {
+        let is_optional = |name: &str| table.column(name).is_some_and(|own| !own.not_null);
+        match self.model.ownership(table) {
+            Ownership::PerUser(user) => {
+                is_optional(user) && (names::is_attribution(user) || steps < MAX_STEPS)
+            }
+            Ownership::Child(keys) => keys.iter().all(|key| {
+                let parent = self.schema.relation(&key.parent).filter(|_| steps > 0);
+                key.columns.iter().all(|own| is_optional(own))
+                    || parent.is_some_and(|own| self.is_loosely_owned(own, steps - 1))
+            }),
+            _ => false,
+        }
     }
 
     /// Whether it holds built-in rows, which have no tenant and a flag, or parts of those.
@@ -254,12 +297,24 @@ impl<'a> Finder<'_, 'a> {
         }
     }
 
+    /// Whether the condition chooses rows by a flag, a constant or the time, other than that they are not deleted.
+    fn picks_rows(&self, table: &Relation, sql: &str, test: &Test) -> bool {
+        let related = test.relations.iter().filter_map(|name| self.schema.relation(name));
+        let tested = related.chain([table]).flat_map(|own| {
+            parse::columns(sql, own).into_iter().filter_map(|name| own.column(name))
+        });
+        let mut tested = tested.filter(|own| !names::marks_deleted(&own.name)).peekable();
+        self.model.places(table).is_empty()
+            && tested.peek().is_some()
+            && (sql.contains('\'')
+                || sql.contains("now()")
+                || tested.any(|own| own.sql_type == "boolean"))
+    }
+
     fn may_be_meant(&self, table: &Relation, policy: &Policy, sql: &str, test: &Test) -> bool {
         let (model, columns) = (self.model, parse::columns(sql, table));
+        let has_secret = table.columns.iter().any(names::holds_secret);
         if sql == "true" {
-            // A bare `hash` is mostly of the row's content.
-            let has_secret =
-                table.columns.iter().any(|own| names::is_secret(&own.name) && own.name != "hash");
             let is_directory = model.is_root(table) || names::is_users_table(&table.name.name);
             // Beside rows that are published by their state, a table for visitors is likely meant too.
             let is_for_visitors = self.names_visitors(table, policy)
@@ -268,8 +323,11 @@ impl<'a> Finder<'_, 'a> {
                 && (is_directory
                     || is_for_visitors
                     || self.is_open_by_habit
-                    || (self.is_reference_data(table) && !names::is_provisional(&policy.name))
+                    || ((model.is_established || names::is_for_all(&policy.name))
+                        && self.is_singled_out(table)
+                        && !names::is_provisional(&policy.name))
                     || self.is_catalogue(table)
+                    || self.is_loosely_owned(table, MAX_STEPS)
                     || names::is_for_everybody(&policy.name)
                     || names::speaks_of_publishing(&table.name.name))
                 && table
@@ -279,8 +337,18 @@ impl<'a> Finder<'_, 'a> {
                 && !has_secret;
         }
         // Built-in rows may stand beside personal ones.
-        let key = model.key(table).filter(|_| model.holders(table).is_some());
-        if key.is_some_and(|key| personal::needs_null(sql, key)) {
+        let owners = match model.ownership(table) {
+            Ownership::Keyed(keys) if model.holders(table).is_some() => keys.clone(),
+            Ownership::PerUser(user) => vec![*user],
+            Ownership::Child(keys) => {
+                keys.iter().flat_map(|key| &key.columns).map(|own| &**own).collect()
+            }
+            _ => Vec::new(),
+        };
+        if !has_secret && owners.iter().any(|own| personal::needs_null(sql, own)) {
+            return true;
+        }
+        if model.is_established && !has_secret && self.picks_rows(table, sql, test) {
             return true;
         }
         if test.relations.is_empty() {

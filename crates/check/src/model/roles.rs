@@ -309,3 +309,11 @@ fn holders<'a>(relation: &'a Relation, wanted: &[Privilege]) -> impl Iterator<It
     let of_columns = relation.columns.iter().flat_map(|column| granted(&column.grants, wanted));
     granted(&relation.grants, wanted).chain(of_columns)
 }
+
+/// Whether policies name the role, and each of them only to let it past the others.
+pub(crate) fn only_bypasses(schema: &Schema, role: &str) -> bool {
+    let policies = schema.tables().flat_map(|table| &table.policies);
+    let mut naming = policies.filter(|own| own.roles.iter().any(|own| own == role)).peekable();
+    naming.peek().is_some()
+        && naming.all(|own| names::is_bypass(&own.name) && own.using.as_deref() == Some("true"))
+}

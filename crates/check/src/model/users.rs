@@ -140,7 +140,9 @@ impl<'a> Users<'a> {
         // A user has one row for each tenant, or just one, or is named by the tenant's own row.
         let lists_members = |col: Col<'a>| {
             let mut beside = all_keys.clone().filter(|key| key.shares_table_with(col));
-            col.is_unique() || beside.any(|key| key.is_identity() || col.is_unique_with(*key))
+            !names::lists_requests(&col.table.name.name)
+                && (col.is_unique()
+                    || beside.any(|key| key.is_identity() || col.is_unique_with(*key)))
         };
         let is_keyed = |col: &Col<'a>| all_keys.clone().any(|key| key.shares_table_with(*col));
         let has_members = columns.keys().any(|col| is_keyed(col) && lists_members(*col));
@@ -148,7 +150,9 @@ impl<'a> Users<'a> {
             table: col.table,
             column: col.name(),
             yields: yields.map(Col::name),
-            is_share: has_members && yields.is_none() && !lists_members(col),
+            is_share: (has_members || (is_keyed(&col) && names::is_attribution(col.name())))
+                && yields.is_none()
+                && !lists_members(col),
         };
         columns.into_iter().map(link).collect()
     }

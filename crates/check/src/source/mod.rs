@@ -9,6 +9,7 @@ mod declared;
 mod files;
 mod migrate;
 mod origins;
+mod remarks;
 mod repair;
 mod scratch;
 mod script;

@@ -1,6 +1,7 @@
 //! Loading files into a scratch PostgreSQL, so that PostgreSQL says what they mean.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,11 +12,12 @@ use partywall_store::Endpoint;
 
 use super::copy::Copier;
 use super::files::{self, Input, Plan, Tool, Unrun};
+use super::origins::names_in;
 use super::repair::{Drivers, NeedsNewer, STAND_INS, Skip};
 use super::script::{self, Reader, Script, Step};
 use super::session::Session;
 use super::supabase::{self, Supabase};
-use super::{Database, Loaded, Skipped, archive, declared, migrate, snapshot};
+use super::{Database, Loaded, Skipped, archive, declared, migrate, remarks, snapshot};
 use crate::{Location, Options, catalog, progress::Progress};
 
 const BY_URL: &str =
@@ -68,8 +70,26 @@ pub(super) async fn load(paths: &[&Path], options: &Options) -> Result<Loaded> {
         let is_dump = declared.texts().any(|text| script::looks_dumped(&text.sql));
         loaded.skipped.extend(declared::ahead(&schema, &loaded, !is_dump));
     }
+    for unrun in &plan.unrun {
+        doubt_unsecured(&mut loaded, &unrun.location);
+    }
+    remarks::note(&mut loaded.catalog, &plan.texts().map(|text| &*text.sql).collect_vec());
     loaded.migrations = plan.migrations;
     Ok(loaded)
+}
+
+/// A file that did not run may be what gives the tables that it names row security.
+fn doubt_unsecured(loaded: &mut Loaded, place: &Location) {
+    let text = script::read_text(Path::new(&place.file)).unwrap_or_default();
+    let names: HashSet<_> = names_in(&text).collect();
+    let skip = loaded.skipped.iter_mut().find(|own| own.location == *place);
+    if let Some(skip) = skip.filter(|_| remarks::ENABLE.is_match(&text)) {
+        let open =
+            loaded.catalog.relations.iter().filter(|own| own.is_table() && !own.row_security);
+        let open = open.filter(|own| names.contains(&own.name.name));
+        skip.touches.extend(open.map(|own| own.name.to_string()));
+        skip.narrows = true;
+    }
 }
 
 /// Whether it starts with a file and a line, as an error about the SQL does.

@@ -69,7 +69,7 @@ impl<'a> Machine<'a> {
         let referrers: Vec<_> = holders.flat_map(|holder| self.schema.referrers(holder)).collect();
         // Writing another tenant's parent is a leak by itself, unless a declaration allows that.
         let is_guarded = self.model.is_owned(parent)
-            && !self.model.answers.has(&(Topic::SignInTables, parent.name.to_string()));
+            && !self.model.answers.has(&(Topic::TrustedTables, parent.name.to_string()));
         for &(child, key) in referrers {
             let Some(reaction) = reaction(key, command) else { continue };
             // Further rounds of a key that is under way do what its first one did.

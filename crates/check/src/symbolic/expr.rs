@@ -115,7 +115,14 @@ impl Machine<'_> {
             NodeEnum::MinMaxExpr(extreme) => {
                 let values = self.eval_all(&extreme.args);
                 let ty = values.first().map_or_else(Type::unknown, |value| value.ty.clone());
-                self.algebra.opaque("`greatest` or `least`", ty)
+                let what = "`greatest` or `least`";
+                match &values[..] {
+                    [one, other] if values.iter().all(|own| own.ty.kind == Kind::Integer) => {
+                        let is_first = self.algebra.gap_flag(what);
+                        self.algebra.either(is_first, one, other)
+                    }
+                    _ => self.algebra.opaque(what, ty),
+                }
             }
             NodeEnum::AArrayExpr(array) => {
                 let elements = self.eval_all(&array.elements);

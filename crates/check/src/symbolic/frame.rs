@@ -209,9 +209,9 @@ impl<'a> Machine<'a> {
             && place(TEMPORARY).is_some()
             && place(namespace) < place(TEMPORARY);
         self.frame.body_of.is_some()
-            && self.model.access == Access::Sql
             && self.schema.may_create_temporary(self.session.role)
             && !listed_later
+            && self.model.may_send_ddl(self.session.role)
     }
 
     fn note_shadowable(&mut self, how: String) {
@@ -263,15 +263,12 @@ impl<'a> Machine<'a> {
     pub(super) fn writable_namespace(&self) -> Option<&'a str> {
         let (role, schema, path) = (self.session.role, self.schema, self.search_path());
         let searched = |name: &String| self.frame.pinned_path.is_none() || path.contains(name);
-        let mut spaces = schema
-            .catalog
-            .namespaces
-            .iter()
-            .filter(|_| self.model.access == Access::Sql && self.frame.body_of.is_some());
+        let mut spaces = schema.catalog.namespaces.iter().filter(|_| self.frame.body_of.is_some());
         spaces
             .find(|space| {
                 searched(&space.name) && schema.granted(role, &space.grants, Privilege::Create)
             })
+            .filter(|_| self.model.may_send_ddl(role))
             .map(|space| &*space.name)
     }
 
@@ -285,9 +282,9 @@ impl<'a> Machine<'a> {
             self.note_shadowable(format!(
                 "{role} can create functions and operators in schema {space}"
             ));
-        } else if self.model.access == Access::Sql
-            && schema.granted(role, &schema.catalog.database.grants, Privilege::Create)
+        } else if schema.granted(role, &schema.catalog.database.grants, Privilege::Create)
             && (self.frame.pinned_path.is_none() || self.search_path().iter().any(is_missing))
+            && self.model.may_send_ddl(role)
         {
             self.note_shadowable(format!("{role} can create a schema on its search_path"));
         }

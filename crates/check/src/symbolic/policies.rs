@@ -159,9 +159,11 @@ impl<'a> Machine<'a> {
             let Some(sql) = clause.of(policy) else { continue };
             let frame = Frame { in_policy: true, ..self.frame.for_catalog_sql() }
                 .with_source(&table.name.name, row);
-            let mut sources = self.model.publications(table).iter().flat_map(|own| &own.sources);
+            let sources = self.model.publications(table).iter().flat_map(|own| &own.sources);
+            let exceptions = self.model.exceptions(table).iter().map(|own| own.policy);
+            let mut sources = sources.map(|(own, _)| *own).chain(exceptions);
             let is_split = policy.permissive
-                && (self.model.splits_policies || sources.any(|(own, _)| own.name == policy.name));
+                && (self.model.splits_policies || sources.any(|own| own.name == policy.name));
             let is_nested = self.frame.in_policy;
             let passes = self.nested("policy", policy, |machine| {
                 machine.in_frame(frame, |machine| {

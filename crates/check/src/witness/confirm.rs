@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{Oracle, Outcome, Piece, Runner, Scenario, Seed, Trial};
 use crate::{
-    Witness,
+    Rule, Witness,
     catalog::Relation,
     prove::{Candidate, Support, Suspicion, Takeover},
 };
@@ -83,7 +83,7 @@ impl<'a> Runner<'a> {
         scenario.attack.push(vec![Piece::Sql(format!("SELECT * FROM {}", table.name))]);
         let trial = self.run(&scenario).await?;
         tracing::debug!(?trial.outcome, "tried what follows from a write:\n{}", trial.sql);
-        if trial.outcome != Outcome::Shown || !trial.shows_value {
+        if trial.outcome != Outcome::Shown {
             return Ok(None);
         }
         // The row must stay hidden without the write, as a published one would not.
@@ -117,6 +117,12 @@ impl<'a> Runner<'a> {
                 && !trial.shows_value
                 && !candidate.errors_tell
             {
+                trial.outcome = Outcome::NotShown(None);
+            }
+            // A row that is plainly returned shows nothing about a condition that fails on it.
+            let claim = &candidate.claim;
+            let needs_error = claim.rule == Rule::ConditionRunsEarly && claim.lesser_deed.is_some();
+            if needs_error && trial.outcome == Outcome::Shown {
                 trial.outcome = Outcome::NotShown(None);
             }
             if trial.outcome.is_shown() && self.starts_astray(scenario, &trial).await? {

@@ -108,21 +108,25 @@ impl<'s, 'p, 'a> Stage<'s, 'p, 'a> {
         let slots = rows.iter().flat_map(|row| plan.rows[*row].cells.values());
         // Any answer may hold a `true` or a `false` of its own.
         let values = slots
-            .filter_map(|slot| plan.slots[*slot].value.text())
-            .filter(|text| !sent.contains(text) && !["true", "false"].contains(text));
+            .filter_map(|slot| Some((plan.slots[*slot].value.text()?, &plan.slots[*slot].choice)))
+            .filter(|(text, _)| !sent.contains(text) && !["true", "false"].contains(text));
         let tally = run.tally();
         // Column 0 is the count of rows, but for a failure.
         let seen =
             tally.keys().filter(|(statement, column, _)| *column > 0 || *statement == usize::MAX);
-        let seen = seen.map(|(.., word)| word.to_lowercase()).collect_vec();
-        values.map(str::to_lowercase).any(|value| {
+        let seen = seen.map(|(statement, _, word)| (word.to_lowercase(), *statement == usize::MAX));
+        let seen = seen.collect_vec();
+        values.map(|(text, choice)| (text.to_lowercase(), choice)).any(|(value, choice)| {
             // A plain word, such as a status, may by chance be part of a longer one in a fixed answer.
             let is_plain = value.chars().all(char::is_alphabetic);
             let holds = |word: &String| match is_plain {
                 true => word.split(|own: char| !own.is_alphabetic()).contains(&value.as_str()),
                 false => word.contains(&value),
             };
-            seen.iter().any(|word| *word == value || value.len() > 3 && holds(word))
+            // An error's fixed wording may have a word that the row had to match.
+            let is_spelt = is_plain && matches!(choice, Choice::Fixed(_));
+            let mut seen = seen.iter().filter(|(_, is_error)| !(is_spelt && *is_error));
+            seen.any(|(word, _)| *word == value || value.len() > 3 && holds(word))
         })
     }
 

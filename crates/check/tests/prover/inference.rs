@@ -306,3 +306,40 @@ async fn a_moment_is_no_tenant() {
     .await;
     assert_eq!(report.model.tenant_keys, ["user_id"]);
 }
+
+/// Three tables that are each one user's.
+fn per_user() -> String {
+    let table = |name| {
+        format!(
+            "create table {name} (id uuid primary key, user_id uuid not null, timezone text);
+            create policy own on {name} using (user_id = auth.uid());"
+        )
+    };
+    ["accounts", "bills", "goals"].map(table).concat()
+}
+
+#[tokio::test]
+async fn a_key_with_no_members_loses_to_more_tables_that_are_per_user() {
+    for weak in [
+        "alter table bills add account_id uuid references accounts;
+        create table notes (account_id uuid references accounts);
+        create policy own on notes using (account_id in (select account_id from bills where user_id = auth.uid()));",
+        "create table devices (api_key text); create policy by_key on devices using (api_key = current_setting('app.device'));",
+    ] {
+        assert_eq!(inferred(&(per_user() + weak)).await.model.tenant_keys, ["user_id"], "{weak}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_refers_to_the_tenants_is_as_certain_as_one_named_for_them() {
+    let table = |(name, key): (&str, &str)| {
+        format!(
+            "create table {name} ({key} uuid not null references tenants);
+            create policy own on {name} using ({key} = current_setting('app.{key}')::uuid);"
+        )
+    };
+    let sellers = ["a", "b", "c", "d", "e"].map(|own| (own, "seller_id"));
+    let tables = sellers.map(table).concat() + &table(("f", "tenant_id"));
+    let report = inferred(&format!("create table tenants (id uuid primary key); {tables}")).await;
+    assert_eq!(report.model.context, "setting:app.seller_id");
+}

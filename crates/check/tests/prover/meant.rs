@@ -52,7 +52,7 @@ async fn tables_that_are_read_before_the_tenant_is_known() {
         create table api_key_scopes (key_id uuid not null references api_keys, scope text);
         grant select, insert, update, delete on users, api_keys, api_key_scopes to app;";
     let declaration =
-        r#"sign_in_tables = ["public.api_key_scopes", "public.api_keys", "public.users"]"#;
+        r#"trusted_tables = ["public.api_key_scopes", "public.api_keys", "public.users"]"#;
     let faults = [
         "grant truncate on api_key_scopes to app",
         "alter table users add unique (tenant_id, id); alter table notes add author uuid,
@@ -82,7 +82,7 @@ async fn tables_that_are_read_before_the_tenant_is_known() {
         "{TEAMS} create table api_keys (team_id uuid not null references teams, key_hash text); revoke all on api_keys from anon"
     );
     assert_plain(&served).await;
-    let declared = answers("[[declare]]\nsign_in_tables = 'api_keys'\nreason = 'x'");
+    let declared = answers("[[declare]]\ntrusted_tables = 'api_keys'\nreason = 'x'");
     assert_eq!(check(&served, &declared).await.unwrap().verdict, Verdict::Leaks);
 }
 
@@ -487,7 +487,7 @@ async fn tables_that_were_left_without_row_security_beside_many_with_it() {
     };
     let (many, runs) = (["a", "b", "c", "d"], "job_runs (tenant_id text, payload jsonb)");
     let fault = "create view runs as select * from job_runs; grant select on runs to app";
-    assert_asked(&schema(&many, runs), r#"sign_in_tables = ["public.job_runs"]"#, &[fault]).await;
+    assert_asked(&schema(&many, runs), r#"trusted_tables = ["public.job_runs"]"#, &[fault]).await;
     assert_plain(&schema(&many[..1], runs)).await;
     assert_plain(&schema(&many, "job_runs (tenant_id text not null, payload jsonb)")).await;
     assert_plain(&schema(&many, "invoices (tenant_id text, total int)")).await;
@@ -523,12 +523,11 @@ async fn a_storefront_that_lists_its_tenants() {
             alter table {name} enable row level security; create policy see on {name} for select using ({test});"
         )
     };
-    let writes = |name| {
-        format!(
-            "create policy add on {name} for insert with check (team_id in (select my_teams()));"
-        )
+    // Beside a narrower policy for reading, an open one looks left over.
+    let narrower = |name| {
+        format!("create policy mine on {name} for select using (team_id in (select my_teams()));")
     };
-    let open = ["a", "b", "c", "d"].map(|own| table(own, "true") + &writes(own)).concat();
+    let open = ["a", "b", "c", "d"].map(|own| table(own, "true") + &narrower(own)).concat();
     let closed =
         ["e", "f", "g", "h"].map(|own| table(own, "auth.uid() is null and false")).concat();
     let schema = format!("{TEAMS}{open}{closed}");
@@ -607,21 +606,4 @@ async fn a_table_for_reading_in_a_public_registry() {
         .await;
     assert_plain(&schema("select", &format!("id = {TENANT}"))).await;
     assert_plain(&schema("select, update", "true")).await;
-}
-
-#[tokio::test]
-async fn reference_data_that_no_tenant_writes() {
-    let schema = |others: &[&str], more: &str| {
-        tables(others, &format!("tenant_id = {TENANT}"))
-            + "create table regions (tenant_id text not null, name text); alter table regions enable row level security;
-            create policy see on regions for select using (true); grant select, insert on regions to app;"
-            + more
-    };
-    let many = ["a", "b", "c", "d", "e"];
-    assert_asked(&schema(&many, ""), "public.regions", &[]).await;
-    assert_plain(&schema(&many[..2], "")).await;
-    assert_plain(&schema(&many, "alter policy see on regions rename to todo_remove")).await;
-    let written =
-        format!("create policy add on regions for insert with check (tenant_id = {TENANT})");
-    assert_plain(&schema(&many, &written)).await;
 }

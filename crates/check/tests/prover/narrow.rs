@@ -15,7 +15,7 @@ async fn a_declaration_for_sign_in_covers_no_other_tables_trigger() {
     let fault = "create function drop_session() returns trigger language plpgsql
         as 'begin delete from public.sessions where token <> new.body; return new; end';
         create trigger drop_session before insert on notes for each row execute function drop_session()";
-    assert_asked(&schema, r#"sign_in_tables = ["public.sessions"]"#, &[fault]).await;
+    assert_asked(&schema, r#"trusted_tables = ["public.sessions"]"#, &[fault]).await;
 }
 
 #[tokio::test]

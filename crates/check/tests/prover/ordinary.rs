@@ -93,7 +93,7 @@ async fn a_table_that_the_role_was_not_given_is_not_called_isolated() {
     let report = check(&source, &answered).await.unwrap();
     assert_eq!((report.verdict, report.stale_declarations().count()), (Verdict::Isolated, 0));
 
-    let denied = answers("[[deny]]\nsign_in_tables = ['tenants']");
+    let denied = answers("[[deny]]\ntrusted_tables = ['tenants']");
     let report = check(&source, &denied).await.unwrap();
     assert_eq!((report.verdict, &*report.findings[0].object), (Verdict::Leaks, "public.tenants"));
 }

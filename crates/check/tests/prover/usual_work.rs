@@ -199,7 +199,7 @@ async fn a_session_without_a_tenant_keeps_what_may_be_meant_for_it() {
     );
     let oops = format!("create policy oops on notes for select using ({TENANT} is not null);");
     for (schema, declaration) in [
-        (tables(&["notes"], &format!("tenant_id = {TENANT}")) + &keys, "sign_in_tables"),
+        (tables(&["notes"], &format!("tenant_id = {TENANT}")) + &keys, "trusted_tables"),
         (
             tables(&["notes"], &format!("tenant_id = coalesce({TENANT}, 'default')")) + &oops,
             "default_tenants",
@@ -269,7 +269,8 @@ async fn a_table_with_personal_rows_is_fixed_and_keeps_them() {
         "create policy p on boards for insert to authenticated with check (true)",
         "create policy p on lists for select to authenticated using (true)",
     ] {
-        let fix = fix(&format!("{TEAMS}{BOARDS}{fault}"), Options::default(), None).await;
+        let denied = answers("[[deny]]\nshared_rows = ['boards', 'lists']");
+        let fix = fix(&format!("{TEAMS}{BOARDS}{fault}"), denied, None).await;
         assert_eq!(fix.report.verdict, Verdict::Isolated, "{fault}\n{:?}", fix.left);
         assert!(fix.sql().contains("team_id IS NULL AND"), "{}", fix.sql());
     }

@@ -1,6 +1,6 @@
 //! Names the rule, the object and the part at fault, and says what happens.
 
-use super::{Attempt, Claim, Entry, Harm};
+use super::{Attempt, Claim, Entry, Harm, keys::is_surrogate};
 use crate::{
     Rule, Severity,
     catalog::{Command, Function, Privilege, Relation, RelationKind},
@@ -209,6 +209,7 @@ fn weigh(
     let table = machine.rows[harm.row()].table;
     let severity = match harm {
         Harm::Read(_) if is_common(attempt, harm, example) => Severity::Low,
+        Harm::Read(_) if !effect.elevated && shows_only_ids(attempt, table) => Severity::Low,
         Harm::Claim(..) => Severity::Critical,
         Harm::Read(_) if !effect.elevated && shows_credentials(attempt, table) => {
             Severity::Critical
@@ -217,7 +218,9 @@ fn weigh(
             exposure(attempt.actor)
         }
         // Policies look users up in it.
-        Harm::Shared(_) if machine.model.is_link(table) => Severity::High,
+        Harm::Shared(_) if machine.model.is_link(table) && !machine.model.is_owned(table) => {
+            Severity::High
+        }
         Harm::Plant(_) | Harm::Shared(_) | Harm::Reference(..) => Severity::Medium,
         Harm::Clash(..) => Severity::Low,
     };
@@ -231,6 +234,17 @@ fn weigh(
         (_, Command::Delete) => "delete",
     };
     (action, severity)
+}
+
+/// Whether the role is granted no column of a wider table but the number that it gives each row.
+fn shows_only_ids(attempt: &Attempt, table: &Relation) -> bool {
+    let (schema, role) = (attempt.machine.schema, attempt.actor.role);
+    let (shown, hidden): (Vec<_>, Vec<_>) = table
+        .columns
+        .iter()
+        .partition(|own| schema.may_on_column(role, table, own, Privilege::Select));
+    matches!(shown[..], [only] if is_surrogate(table, only) && only.sql_type != "uuid")
+        && !hidden.is_empty()
 }
 
 /// Whether the role may read the very values with which sessions sign in.

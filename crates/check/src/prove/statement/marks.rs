@@ -6,7 +6,7 @@ use super::{
     Harm,
     readings::Readings,
     search::{Doubt, NAMES_OTHER_USER},
-    services,
+    services, strays,
     writers::{can_write, writer},
 };
 use crate::{
@@ -33,6 +33,7 @@ pub(super) fn find(
     staff_mark(machine, example, &mut None)
         .or_else(|| fixed_key(machine, example, harm.row()).filter(|_| is_read && is_bound))
         .or_else(|| named_through_own_row(machine, example))
+        .or_else(|| strays::find(machine, example, harm))
         .or_else(|| unclear_name(machine, example, harm.row(), is_read))
 }
 
@@ -238,7 +239,7 @@ fn naming_fields(machine: &mut Machine, example: &Example, name: Term) -> [Vec<T
             if example.classes.of(field) == example.classes.of(name)
                 && example.evaluate(&machine.algebra, own)
             {
-                let is_fixed = !can_write(machine, row.table, Some((column, None)));
+                let is_fixed = can_write(machine, row.table, Some((column, None))).is_none();
                 fields[usize::from(is_fixed)].push(field);
             }
         }
@@ -289,7 +290,7 @@ fn staff_mark(
                 None
             }
         };
-        if !by_tenant && names::lists_staff(&name.name) {
+        if names::lists_staff(&name.name) && (!by_tenant || names::marks_operator(&name.name)) {
             let (writer, condition) =
                 (writer(machine, row.table, None), format!("if the user has a row in {name}"));
             if let Some(doubt) = judge(writer, name.to_string(), "add themselves to", condition) {

@@ -34,6 +34,7 @@ mod sequel;
 mod services;
 mod shadows;
 mod straddling;
+mod strays;
 mod takeover;
 mod ties;
 mod usual;
@@ -275,7 +276,7 @@ impl<'p, 'a> Examination<'p, 'a> {
         // What excuses the role's own statements on these does not excuse a trigger's.
         let excuses = |topic| model.answers.has(&(topic, table.name.to_string()));
         if effect.fired_by.is_some()
-            && (excuses(Topic::SignInTables) || excuses(Topic::SharedQueues))
+            && (excuses(Topic::TrustedTables) || excuses(Topic::SharedQueues))
         {
             return true;
         }

@@ -44,8 +44,11 @@ enum Kin {
 /// The test that marks a row as public, if comparing `column` with `value` suggests one.
 fn mark(table: &Relation, column: &str, value: &str) -> Option<String> {
     if table.column(column)?.sql_type != "boolean" {
-        return names::means_public(value)
-            .then(|| format!("{} = {}", ident(column), literal(value)));
+        let test = |operator| format!("{} {operator} {}", ident(column), literal(value));
+        return match ["private", "draft"].iter().any(|own| value.eq_ignore_ascii_case(own)) {
+            true => Some(test("<>")),
+            false => names::means_public(value).then(|| test("=")),
+        };
     }
     match names::means_private(column) {
         true => Some(format!("NOT {}", ident(column))),
@@ -101,6 +104,7 @@ impl<'a> Comparisons<'a> {
             _ => None,
         };
         let (mut found, mut tested_in_root) = (Self::default(), Vec::new());
+        let mut spelt = IndexMap::<_, IndexSet<&str>>::new();
         for (left, right) in logic.equalities(machine.conditions()) {
             match [(left, right), (right, left)].map(|(own, other)| Some((cell(own)?, other))) {
                 [Some((one, _)), Some((other, _))] => {
@@ -115,11 +119,22 @@ impl<'a> Comparisons<'a> {
                     let table = machine.rows[row].table;
                     let is_test = model.is_root(table) && logic.text(other).is_some();
                     tested_in_root.extend(is_test.then_some(column));
-                    let test = logic.text(other).and_then(|value| mark(table, column, value));
-                    found.marks.extend(test.map(|test| (&table.name, test)));
+                    spelt.entry((row, column)).or_default().extend(logic.text(other));
                 }
                 _ => {}
             }
+        }
+        for ((row, column), values) in spelt {
+            let table = machine.rows[row].table;
+            // What is listed beside `published`, such as `closed`, may be on show too.
+            let is_listed = values.iter().any(|own| names::means_public(own));
+            let values = values.into_iter().filter(|own| !is_listed || !names::means_private(own));
+            let marks = values.filter_map(|value| {
+                let listed =
+                    || is_listed.then(|| format!("{} = {}", ident(column), literal(value)));
+                mark(table, column, value).or_else(listed)
+            });
+            found.marks.extend(marks.map(|test| (&table.name, test)));
         }
         if let Some(root) = model.root {
             // A tenant's row may be published by any test, such as `status = 'live'`.

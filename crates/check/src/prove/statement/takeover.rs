@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Rule,
     logic::{Example, Formula},
-    model::Link,
+    model::{Link, Ownership, names},
     prove::{Takeover, scenario::Builder},
     sql::ident,
     symbolic::{Cases, Effect, RowId},
@@ -29,7 +29,14 @@ impl Attempt<'_> {
     /// When the written row ties the session's user to another tenant, or its credential to another user.
     pub(super) fn joins(&mut self, new: RowId) -> Formula {
         let (model, table) = (self.machine.model, self.machine.rows[new].table);
-        let members = model.links_in(table).filter(|link| !link.is_share);
+        // In a row that is one user's, a second user column names a sender or the like.
+        let is_second = |link: &Link| {
+            matches!(model.ownership(table), Ownership::PerUser(own) if *own != link.column)
+                && !model.holds_credentials(table)
+                && !link.table.unique_keys().any(|key| key.contains(&link.column))
+                && !names::grants_access(&table.name.name)
+        };
+        let members = model.links_in(table).filter(|link| !link.is_share && !is_second(link));
         let named = members.map(|link| {
             let ways =
                 [self.names_user((new, link)), self.machine.world().spells_user(new, link.column)];

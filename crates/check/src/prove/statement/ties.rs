@@ -65,7 +65,7 @@ impl<'a> Attempt<'a> {
                     && is_identifier(row.table, column)
                     && (has(&theirs) || has(&beside));
                 if ((is_grant || has(&theirs)) && (has_trigger || tested.contains(&&*column.name)))
-                    || (is_grant && !can_write(machine, row.table, Some((column, None))))
+                    || (is_grant && can_write(machine, row.table, Some((column, None))).is_none())
                 {
                     return Some(row.table);
                 }

@@ -10,9 +10,9 @@ use crate::{
         AUTH_ROLE, Action as KeyAction, Column, Command, ForeignKey, Privilege, Relation, Service,
     },
     duties::Actor,
-    logic::{Answer, Formula},
+    logic::{Answer, Example, Formula},
     model::{Writer, names},
-    program::{Follow, Uses},
+    program::{Follow, Uses, parse::loose_words},
     symbolic::{Action, Cases, Effect, Machine, RowId, State},
 };
 
@@ -22,21 +22,30 @@ const MAX_WRITERS: usize = 24;
 /// A column with one value or with any. With none, any row of the table is the mark.
 pub(super) type Marked<'m> = Option<(&'m Column, Option<&'m str>)>;
 
-/// Whether a session that has no such row can write one with a statement of its own.
-pub(super) fn can_write<'a>(machine: &Machine<'a>, table: &'a Relation, mark: Marked) -> bool {
+/// How many ranks are ruled out before the search for an ordinary writer ends.
+const MAX_RANKS: usize = 4;
+
+/// `None` if a session that has no such row cannot write one with a statement of its own. Otherwise whether it surely can.
+pub(super) fn can_write<'a>(
+    machine: &Machine<'a>,
+    table: &'a Relation,
+    mark: Marked,
+) -> Option<bool> {
     let (schema, model, role) = (machine.schema, machine.model, machine.session.role);
-    let commands =
-        [Command::Insert, Command::Update].into_iter().take(1 + usize::from(mark.is_some()));
-    let mut commands = commands.filter(|command| {
+    let may = |command: &Command| {
         let privilege = command.privilege();
         schema.reaches(role, table, privilege)
             && model.serves_table(schema, table, privilege) != Some(false)
-    });
-    commands.any(|command| {
+    };
+    let commands =
+        [Command::Insert, Command::Update].into_iter().take(1 + usize::from(mark.is_some()));
+    let outcomes = commands.filter(may).filter_map(|command| {
         let mut attempt =
             Attempt::run(schema, model, Actor::of(role), Entry::Relation(table, command));
-        marks(&mut attempt, table, mark).is_some()
-    })
+        let is_taken = command == Command::Insert && model.is_made_at_sign_up(schema, role, table);
+        marks(&mut attempt, table, mark).map(|is_sure| is_sure && !is_taken)
+    });
+    outcomes.max()
 }
 
 /// The same by any way: a function, a trigger, a view or a sign-up too.
@@ -53,10 +62,12 @@ pub(super) fn writer<'a>(machine: &Machine<'a>, table: &'a Relation, mark: Marke
 }
 
 fn find<'a>(machine: &Machine<'a>, table: &'a Relation, mark: Marked) -> Writer {
-    if can_write(machine, table, mark) {
-        return Writer::Caller(None);
-    }
-    let mut writer = renamed_through(machine, table, mark).map_or(Writer::Nobody, Writer::Perhaps);
+    let perhaps = match can_write(machine, table, mark) {
+        Some(true) => return Writer::Caller(None),
+        Some(false) => Some(format!("a write to {}", table.name)),
+        None => renamed_through(machine, table, mark),
+    };
+    let mut writer = perhaps.map_or(Writer::Nobody, Writer::Perhaps);
     for (place, (actor, entry)) in indirect_writes(machine, table).into_iter().enumerate() {
         let through = if actor.role == AUTH_ROLE { "a sign-up".into() } else { entry.object() };
         if place == MAX_WRITERS {
@@ -129,8 +140,40 @@ fn is_left_to_default(machine: &mut Machine, effect: &Effect, row: RowId, column
         && cell.terms().all(|(_, term)| machine.algebra.is_constant(term))
 }
 
+/// Whether one of its triggers can refuse a row.
+fn has_guard(machine: &Machine, table: &Relation) -> bool {
+    let mut functions =
+        table.triggers.iter().filter_map(|own| machine.schema.trigger_function(own));
+    functions.any(|own| loose_words(&own.definition).any(|word| word == "raise"))
+}
+
+/// That the caller holds some value in the marked column which no user starts with, if the example needs it.
+/// A rank inside a tenant is one that its founder may have.
+fn other_rank(
+    machine: &mut Machine,
+    example: &Example,
+    (table, mark): (&Relation, Marked),
+) -> Option<Formula> {
+    let (model, (column, _)) = (machine.model, mark?);
+    if model.is_owned_by_tenant(table) && !model.is_root(table) {
+        return None;
+    }
+    let rows = machine.rows.clone().into_iter();
+    let mut rows = rows.filter(|own| own.state == State::Stored && own.table.name == table.name);
+    rows.find_map(|row| {
+        let field = machine.algebra.field(row.term, &column.name);
+        let constant =
+            example.constant(&machine.algebra, field).filter(|_| example.holds(row.exists))?;
+        let rank = machine.algebra.text(constant)?;
+        let is_staffs = names::lists_staff(rank) || names::marks_root_user(rank);
+        let equal = machine.algebra.equal(field, constant);
+        is_staffs.then(|| machine.algebra.and([row.exists, equal]))
+    })
+}
+
 /// `None` if the statement cannot make the mark for a caller who is not staff. Otherwise whether it surely can.
 fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Option<bool> {
+    let is_direct = matches!(attempt.step.entry, Entry::Relation(own, _) if own.name == table.name);
     let (model, machine) = (attempt.machine.model, &mut attempt.machine);
     let has_mark = |machine: &mut Machine<'a>, row: RowId| match mark {
         Some((column, Some(text))) => {
@@ -192,7 +235,16 @@ fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Optio
                 && own.fired_by.is_none()
         });
         let when = if is_used { effect.made } else { effect.when };
-        match machine.solve(&[&goals[..], &[when, marked]].concat()) {
+        let mut goals = [&goals[..], &[when, marked]].concat();
+        let mut answer = machine.solve(&goals);
+        // To give the mark to oneself must not take another rank that only staff have.
+        for _ in 0..MAX_RANKS {
+            let Answer::Possible(example) = &answer else { break };
+            let Some(rank) = other_rank(machine, example, (table, mark)) else { break };
+            goals.push(!rank);
+            (found, answer) = (found.or(Some(false)), machine.solve(&goals));
+        }
+        match answer {
             Answer::Impossible => {}
             Answer::TooHard => found = Some(false),
             Answer::Possible(example) => {
@@ -206,7 +258,12 @@ fn marks<'a>(attempt: &mut Attempt<'a>, table: &Relation, mark: Marked) -> Optio
                 let has_gap =
                     machine.algebra.terms_of(example.literals.iter().copied()).iter().any(is_gap);
                 let lasts = when == effect.when || example.evaluate(&machine.algebra, effect.when);
-                if is_followed && lasts && !needs_row && !has_gap {
+                let is_exact = match is_direct {
+                    true => !(has_gap && has_guard(machine, table)),
+                    false => lasts && !needs_row && !has_gap,
+                };
+                if is_followed && is_exact && other_rank(machine, &example, (table, mark)).is_none()
+                {
                     return Some(true);
                 }
                 found = Some(false);

@@ -35,6 +35,11 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
         Right::Privilege(Privilege::Truncate | Privilege::References) if !table.is_table() => {
             Proof::proved("a view has no rows of its own")
         }
+        Right::Privilege(Privilege::Truncate | Privilege::Trigger | Privilege::References)
+            if !model.may_send_ddl(actor.role) =>
+        {
+            Proof::exempt(Assumption::Declared)
+        }
         Right::Privilege(Privilege::Truncate) => truncate(prover, actor, table),
         Right::Privilege(Privilege::Trigger) => trigger(prover, actor, table),
         Right::Privilege(Privilege::References) => references(prover, actor, table),

@@ -109,7 +109,9 @@ impl Migrations {
         };
         let in_numbered = inner.iter().filter(|file| is_numbered(&parent(file))).collect_vec();
 
-        let (tool, mut files) = if !prisma.is_empty() {
+        let (tool, mut files) = if prisma.iter().any(|file| is_numbered(&parent(file)))
+            || (!prisma.is_empty() && name_of(folder).contains("migration"))
+        {
             (Tool::Prisma, prisma)
         } else if !diesel.is_empty() {
             // Its version is the name up to `_`, without dashes, and is compared as text.

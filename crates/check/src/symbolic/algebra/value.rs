@@ -414,7 +414,7 @@ impl<'a> Algebra<'a> {
     }
 
     /// When two values are spelt alike, which is more than that they compare equal.
-    pub(in crate::symbolic) fn same_value(&mut self, first: &Value, second: &Value) -> Formula {
+    pub(crate) fn same_value(&mut self, first: &Value, second: &Value) -> Formula {
         let mut ways = Vec::new();
         for ((one, a), (other, b)) in first.cases.iter().cartesian_product(&second.cases) {
             let same = match (a, b) {

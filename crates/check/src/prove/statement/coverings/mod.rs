@@ -1,6 +1,7 @@
 //! The declarations that could cover a harm, other than those about a policy's own rows.
 
 mod callers;
+mod upkeep;
 
 use itertools::Itertools;
 
@@ -8,9 +9,8 @@ use super::{Attempt, Entry, Harm, meant};
 use crate::{
     Topic,
     catalog::{Command, ForeignKey, Function},
-    logic::{Formula, Shape, Term},
+    logic::{Formula, Term},
     model::{Ownership, Subject, names, postgraphile, published, unique_value},
-    program::parse::loose_words,
     sql::{ident, literal},
     symbolic::{Action, Cases, Effect, Kind, Reading, RowId, Type, Via},
 };
@@ -71,13 +71,15 @@ pub(super) fn find<'a>(
         finder.add(topic, subject, !is_served, true);
     }
     finder.housekeeping();
+    finder.counters();
+    finder.public_call();
     finder.uuid_key();
     finder.callers();
     if !is_anonymous {
         finder.trusted_write();
         finder.queue();
         finder.default_tenant();
-        finder.sign_in();
+        finder.trusted_table();
     }
     finder.found
 }
@@ -85,6 +87,10 @@ pub(super) fn find<'a>(
 impl<'a> Finder<'_, 'a> {
     fn add(&mut self, topic: Topic, subject: impl ToString, when: Formula, is_likely: bool) {
         self.found.push(Covering { subject: (topic, subject.to_string()), when, is_likely });
+    }
+
+    fn is_known_caller(&self) -> bool {
+        self.attempt.machine.model.is_bound(self.attempt.actor.login) == Some(true)
     }
 
     fn global_value(&mut self) {
@@ -129,17 +135,28 @@ impl<'a> Finder<'_, 'a> {
 
     fn result(&mut self) {
         let machine = &self.attempt.machine;
-        let of_function =
-            |own: &'a Function| (&own.name, machine.model.may_publish(machine.schema, own));
+        let (schema, model) = (machine.schema, machine.model);
+        let is_known = self.is_known_caller();
+        let of_function = |own: &'a Function| {
+            (
+                &own.name,
+                model.may_publish(schema, own) || (is_known && model.tests_caller(schema, own)),
+            )
+        };
         let inner = match self.effect.via {
+            Via::Definer(own) if own.returns == "trigger" => (&own.name, model.is_established),
             _ if self.effect.fired_by.is_some() => return,
-            Via::View(view) => (&view.name, names::is_for_everybody(&view.name.name)),
+            Via::View(view) => (&view.name, model.may_publish_view(view)),
             Via::Definer(own) => of_function(own),
             _ => return,
         };
         // What a function's helpers read is part of what it gives.
         let outer = match self.attempt.step.entry {
-            Entry::Call(own) if own.definer && own.name != *inner.0 => Some(of_function(own)),
+            Entry::Call(own)
+                if own.definer && own.name != *inner.0 && self.effect.fired_by.is_none() =>
+            {
+                Some(of_function(own))
+            }
             _ => None,
         };
         let outer = outer.map(|(name, is_likely)| (name, is_likely && !inner.1));
@@ -233,52 +250,11 @@ impl<'a> Finder<'_, 'a> {
         }
     }
 
-    /// A caller chooses only when such a function runs. It must give the caller no row, value or membership.
-    fn housekeeping(&mut self) {
-        let Entry::Call(function) = self.attempt.step.entry else { return };
-        if function.inputs().next().is_some() || self.attempt.earlier.is_some() {
-            return;
-        }
-        let machine = &mut self.attempt.machine;
-        let (schema, model) = (machine.schema, machine.model);
-        let when = match (&self.effect.action, self.harm) {
-            (Action::Write { new: Some(new), .. }, _)
-                if model.is_link(machine.rows[*new].table) =>
-            {
-                return;
-            }
-            (Action::Write { old, new }, harm) if harm.is_write() => {
-                let rows =
-                    old.iter().chain(new).map(|row| !machine.world().whose(*row).own).collect_vec();
-                machine.algebra.and(rows)
-            }
-            // Without `RETURNING` or an error that repeats them, the rows that it changes show only in how many they are.
-            (Action::Read { reading: Reading::Target, .. }, Harm::Read(_)) => {
-                let summary = model.program.summary(schema, function);
-                let mut words = summary
-                    .functions
-                    .iter()
-                    .chain([&function])
-                    .flat_map(|own| loose_words(&own.definition));
-                let returns_rows = words.any(|word| word == "returning");
-                let signals = machine.signals.iter();
-                let telling = signals
-                    .filter(|own| own.values.iter().any(|own| machine.comes_from_any_row(own)));
-                let ways = telling.map(|own| own.when).chain([returns_rows.into()]).collect_vec();
-                !machine.algebra.or(ways)
-            }
-            _ => return,
-        };
-        let both = [when, !self.serves_the_caller()];
-        let when = self.attempt.machine.algebra.and(both);
-        self.add(Topic::Housekeeping, &function.name, when, model.may_keep_house(schema, function));
-    }
-
     /// The statement writes a table that the application may keep for its own code.
     fn trusted_write(&mut self) {
         let Entry::Relation(table, command) = self.attempt.step.entry else { return };
         let (machine, role) = (&self.attempt.machine, self.attempt.actor.role);
-        // What a statement does to a table for sign-in is asked about already.
+        // What a statement does to a table for trusted code is asked about already.
         let is_cascade = matches!(self.effect.via, Via::Cascade(..));
         let is_asked = machine.model.is_owned(table) && !is_cascade;
         if command != Command::Select
@@ -289,32 +265,6 @@ impl<'a> Finder<'_, 'a> {
             let is_likely = is_likely && !is_asked && !names::is_queue(&table.name.name);
             self.add(Topic::TrustedWrites, &table.name, Formula::TRUE, is_likely);
         }
-    }
-
-    /// When the statement makes a row the caller's, or writes what the caller brings.
-    fn serves_the_caller(&mut self) -> Formula {
-        let machine = &mut self.attempt.machine;
-        let mut ways = Vec::new();
-        for effect in machine.effects.clone() {
-            let Action::Write { old, new: Some(new) } = effect.action else { continue };
-            let values = machine.rows[new].values.clone();
-            let terms = values.fields.iter().flat_map(|(_, own)| own.terms()).map(|(_, term)| term);
-            let terms = machine.algebra.subterms(terms);
-            // Any other row that a value comes from may be the caller's.
-            let (logic, before) = (&machine.algebra, old.map(|old| machine.rows[old].term));
-            let is_brought = terms.iter().any(|own| match logic.shape(*own) {
-                Shape::Input(_) => true,
-                Shape::Field(of, _) => Some(*of) != before,
-                _ => !logic.sources_of(*own).is_empty(),
-            });
-            let was_own = old.map_or(Formula::FALSE, |old| machine.world().whose(old).own);
-            let arrives = [machine.world().whose(new).own, !was_own];
-            let arrives = machine.algebra.and(arrives);
-            let tells =
-                machine.algebra.or([arrives, (is_brought && effect.fired_by.is_none()).into()]);
-            ways.push(machine.algebra.and([effect.when, tells]));
-        }
-        machine.algebra.or(ways)
     }
 
     /// Two texts, such as one in capitals, may be the same UUID.
@@ -381,22 +331,22 @@ impl<'a> Finder<'_, 'a> {
     }
 
     /// The statement names the table. Without row security, nothing tells its sessions apart.
-    fn sign_in(&mut self) {
+    fn trusted_table(&mut self) {
         let (machine, model) = (&self.attempt.machine, self.attempt.machine.model);
         let Entry::Relation(table, _) = self.attempt.step.entry else { return };
-        let Some(is_likely) = model.is_for_sign_in(table) else { return };
+        let Some(is_likely) = model.is_used_on_trust(table) else { return };
         // What a trigger or a cascade does to other tables is a leak of its own.
         let reached = machine.rows[self.harm.row()].table;
         let [has_table, has_reached] = [table, reached]
-            .map(|own| model.answers.has(&(Topic::SignInTables, own.name.to_string())));
-        if model.is_for_sign_in(reached).is_none() || (has_table && !has_reached) {
+            .map(|own| model.answers.has(&(Topic::TrustedTables, own.name.to_string())));
+        if model.is_used_on_trust(reached).is_none() || (has_table && !has_reached) {
             return;
         }
         let when = if table.row_security { !machine.session.bound } else { Formula::TRUE };
         // One question is enough for what a session with no tenant reaches.
         let is_default = |own: &Covering| own.subject.0 == Topic::DefaultTenants && own.is_likely;
         let is_likely = is_likely && !self.found.iter().any(is_default);
-        self.add(Topic::SignInTables, &table.name, when, is_likely);
+        self.add(Topic::TrustedTables, &table.name, when, is_likely);
     }
 
     /// The schema spells a tenant out, and gives its rows to a session that has named none.

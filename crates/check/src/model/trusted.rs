@@ -1,10 +1,11 @@
-//! The tables that an application may have to use before it knows the tenant, or for all tenants at once.
+//! The tables that an application may keep for trusted code: before it knows the tenant, for all
+//! tenants at once, or with a filter of its own.
 
 use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::{Model, Topic, names};
+use super::{Model, Ownership, Topic, names};
 use crate::{
     Access,
     catalog::{Name, Privilege, Relation, Schema},
@@ -13,6 +14,8 @@ use crate::{
 
 /// With so many tables under row security, its lack on some of another kind is likely a choice.
 const MIN_SECURED: usize = 4;
+/// So many tables without it were hardly each forgotten.
+const MIN_UNSECURED: usize = 5;
 
 /// Those that are declared, and those that look it, each with whether it looks it.
 ///
@@ -28,8 +31,18 @@ pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Na
     let credentials = owned().filter(|own| has_policies && holds_credentials(model, own));
     let credentials = credentials.collect_vec();
     let is_choosy = owned().filter(|own| own.row_security).count() >= MIN_SECURED;
+    let is_child = |table: &Relation| matches!(model.ownership(table), Ownership::Child(_));
+    let whole = || owned().filter(|own| own.parents.is_empty());
+    let is_partial = whole().filter(|own| !own.row_security).count() >= MIN_UNSECURED;
+    let children = whole().filter(|own| is_child(own)).counts_by(|own| own.row_security);
+    let skips_children = children.get(&false) > children.get(&true);
+    let is_choice = |table: &Relation| {
+        table.is_left_open
+            || is_plumbing(model, table)
+            || (table.parents.is_empty() && (is_partial || (skips_children && is_child(table))))
+    };
     let is_likely = |table: &Relation| {
-        (is_choosy && !table.row_security && is_plumbing(model, table))
+        (is_choosy && !table.row_security && is_choice(table))
             || credentials.iter().any(|own| {
                 let (name, other) = (&table.name.name, &own.name.name);
                 own.name == table.name
@@ -40,7 +53,7 @@ pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Na
             })
     };
     let is_declared =
-        |table: &Relation| model.answers.has(&(Topic::SignInTables, table.name.to_string()));
+        |table: &Relation| model.answers.has(&(Topic::TrustedTables, table.name.to_string()));
     let found = owned().map(|own| (own, is_likely(own)));
     let mut found = found.filter(|(own, is_likely)| *is_likely || is_declared(own)).collect_vec();
     if !found.is_empty() {
@@ -53,20 +66,20 @@ pub(super) fn find<'a>(schema: &Schema<'a>, model: &Model<'a>) -> HashMap<&'a Na
 
 impl<'a> Model<'a> {
     /// `None` unless a declaration can say that only trusted code writes it. Otherwise whether that
-    /// is likely, as it is where one grant gave `role` every table of a schema that has row security.
+    /// is likely, as it is in an established schema, or where one grant gave `role` every table.
     pub(crate) fn is_written_on_trust(
         &self,
         schema: &Schema<'a>,
         role: &str,
         table: &Relation,
     ) -> Option<bool> {
-        if let Some(is_likely) = self.is_for_sign_in(table) {
+        if let Some(is_likely) = self.is_used_on_trust(table) {
             return Some(is_likely);
         }
         let is_nobodys = table.is_table() && !self.is_owned(table) && !self.is_link(table);
         (is_nobodys && self.access == Access::Sql).then(|| {
             let writers = self.blanket_writers.get_or_init(|| blanket_writers(schema, self));
-            writers.iter().any(|own| own == role)
+            self.is_established || writers.iter().any(|own| own == role)
         })
     }
 }
@@ -82,13 +95,14 @@ fn blanket_writers<'a>(schema: &Schema<'a>, model: &Model<'a>) -> Vec<String> {
     roles.filter(writes_all).map(str::to_owned).collect()
 }
 
-/// Whether it says who belongs to which tenant, or records work that need not be any tenant's.
+/// Whether it says who belongs to which tenant, or has users or work that need not be any tenant's.
 fn is_plumbing(model: &Model, table: &Relation) -> bool {
     let (name, key) = (&table.name.name, model.key(table).and_then(|key| table.column(key)));
     model.is_root(table)
         || names::is_membership_table(name)
         || names::is_invitation_table(name)
-        || (names::records_work(name) && key.is_some_and(|key| !key.not_null))
+        || ((names::records_work(name) || names::is_users_table(name))
+            && key.is_some_and(|key| !key.not_null))
 }
 
 /// Whether it is named so, and has a value by which a row can be found with no tenant.

@@ -1,0 +1,101 @@
+//! A leak starts from a state that can arise, and is no more severe than what its witness shows.
+
+use partywall_check::{Severity, TextStyle, Verdict};
+
+use crate::{
+    meant::{DEFINER, assert_plain, notes},
+    questions::{TEAMS, TENANT, leaks, plain},
+};
+
+/// It is unproven, and says `why`.
+async fn assert_doubted(schema: &str, why: &str) {
+    let report = plain(schema).await;
+    let text = report.to_text(TextStyle::default());
+    assert!(leaks(&report).iter().all(|(own, _)| *own > Severity::High), "{text}");
+    assert!(report.findings.iter().any(|own| own.message.contains(why)), "{text}");
+    assert_ne!(report.verdict, Verdict::Isolated);
+}
+
+const SIGN_UP: &str = "create function welcome() returns trigger language plpgsql security definer set search_path = ''
+        as $$ begin insert into public.profiles (id) values (new.id); return new; end $$;
+    create trigger welcome after insert on auth.users for each row execute function welcome();";
+
+#[tokio::test]
+async fn a_row_that_already_names_anothers_by_type_and_id() {
+    let schema = format!(
+        "{TEAMS} create table grants (team_id uuid not null references teams, item_type text, item_id uuid, body text);
+        alter table grants enable row level security;
+        create policy see on grants for select to authenticated using (exists (select from pages where id = item_id));"
+    );
+    assert_doubted(&schema, "already names something").await;
+    assert_plain(&schema.replace("where id = item_id", "where item_id is not null")).await;
+}
+
+#[tokio::test]
+async fn a_profile_that_sign_up_has_made_cannot_be_inserted_again() {
+    let schema = format!(
+        "create table teams (id uuid primary key); alter table teams enable row level security;
+        create table profiles (id uuid primary key references auth.users, team_id uuid references teams);
+        alter table profiles enable row level security;
+        create function my_team() returns uuid {DEFINER} as 'select team_id from public.profiles where id = auth.uid()';
+        create policy see on teams for select to authenticated using (id = my_team());
+        create policy add on profiles for insert to authenticated with check (id = auth.uid());"
+    );
+    assert_doubted(&format!("{schema}{SIGN_UP}"), "a sign-up has left its user").await;
+    assert_plain(&schema).await;
+    let leave =
+        "create policy leave on profiles for delete to authenticated using (id = auth.uid())";
+    assert_plain(&format!("{schema}{SIGN_UP}{leave}")).await;
+}
+
+#[tokio::test]
+async fn a_mark_that_only_staff_can_give_is_not_the_callers_to_set() {
+    let schema = format!(
+        "{TEAMS} create table user_roles (user_id uuid not null references auth.users, role text not null);
+        alter table user_roles enable row level security;
+        create function has_role(text) returns boolean {DEFINER}
+            as 'select exists (select from public.user_roles where user_id = auth.uid() and role = $1)';
+        create policy see on pages for select to authenticated using (has_role('clerk'));"
+    );
+    let policy = |test: &str| {
+        format!(
+            "{schema} create policy add on user_roles for insert to authenticated with check ({test})"
+        )
+    };
+    let claims = async |schema: String| {
+        plain(&schema).await.findings.iter().any(|own| own.message.contains("the caller can set"))
+    };
+    assert!(!claims(policy("has_role('admin')")).await);
+    assert!(claims(policy("user_id = auth.uid()")).await);
+}
+
+#[tokio::test]
+async fn a_word_that_an_error_always_has_is_no_value_of_the_row() {
+    let schema = |shown: &str| {
+        format!(
+            "{TEAMS} alter table pages add kind text;
+            create function f(page uuid) returns void language plpgsql security definer set search_path = '' as $$
+            declare own text; begin
+                select body into own from public.pages where id = page and kind = 'poster';
+                if found then raise 'a poster is fixed: %', {shown}; end if;
+            end $$; revoke execute on function f from public, anon"
+        )
+    };
+    assert_eq!(leaks(&plain(&schema("1")).await), [(Severity::Low, false)]);
+    assert_eq!(leaks(&plain(&schema("own")).await), [(Severity::High, false)]);
+}
+
+#[tokio::test]
+async fn a_grant_of_the_row_number_alone_shows_only_that_rows_exist() {
+    let schema = |columns: &str| {
+        notes()
+            + &format!(
+                "create table files (id serial primary key, tenant_id text not null references tenants, name text); grant select ({columns}) on files to app"
+            )
+    };
+    let root = format!(
+        "create table tenants (id text primary key); alter table tenants enable row level security; create policy own on tenants using (id = {TENANT});"
+    );
+    assert_eq!(leaks(&plain(&(root.clone() + &schema("id"))).await), [(Severity::Low, false)]);
+    assert_eq!(leaks(&plain(&(root + &schema("id, name"))).await), [(Severity::High, false)]);
+}
