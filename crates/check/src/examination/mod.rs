@@ -190,7 +190,8 @@ impl<'a> Examiner<'a> {
             && self.model.is_established
             && finding.asks.is_none()
             && !finding.is_takeover
-            && self.model.may_send_ddl(actor.role)
+            && self.model.may_send_ddl(self.schema, actor.role)
+            && !self.model.runs_ddl(self.schema, actor.role)
         {
             finding.asks = Some((Topic::NoDdl, actor.role.to_owned()));
         }

@@ -48,6 +48,12 @@ impl Planner<'_, '_> {
                 "it is declared in public_with, and only its author can write the policy that shows those rows of {name}"
             ));
         }
+        if !table.row_security && self.model.answers.has(&(Topic::TrustedTables, name.to_string()))
+        {
+            return Err(format!(
+                "{name} is declared in trusted_tables, and a policy could stop the code that uses it"
+            ));
+        }
         let mut unforced = self.for_each_lookup(|lookup| {
             self.unforced_wall(table, &self.is_own_row(table, lookup, 0)?)
         })?;

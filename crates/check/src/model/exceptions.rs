@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use aws_lc_rs::digest::{SHA256, digest};
 use itertools::Itertools;
 
-use super::{Model, Ownership, Topic, names};
+use super::{Model, Ownership, Topic};
 use crate::{
     catalog::{Name, Policy, Relation, Schema},
     program::{Follow, Uses, clauses, parse},
@@ -45,8 +45,7 @@ pub(super) fn find<'a>(
     }
     let mut reads_session = HashMap::new();
     let tables = schema.tables().filter(|own| own.row_security && model.is_owned(own));
-    let tables = tables
-        .filter(|own| model.places(own).is_empty() && !own.columns.iter().any(names::holds_secret));
+    let tables = tables.filter(|own| model.places(own).is_empty() && !model.lets_in(own));
     let found = tables.map(|table| {
         let is_key = |name: &str| {
             matches!(model.ownership(table), Ownership::Keyed(keys) if keys.contains(&name))

@@ -58,7 +58,14 @@ pub(crate) fn applicable(schema: &Schema, options: &Options) -> Options {
 pub(super) fn answers(schema: &Schema, options: &Options) -> Result<Answers> {
     let mut answers = Answers::default();
     for answer in &options.answers {
-        answers.add(answer, subject(schema, answer)?);
+        let found = subject(schema, answer)?;
+        answers.add(answer, found.clone());
+        if let Some(both) = found
+            .map(|own| (answer.topic, own))
+            .filter(|own| answers.has(own) && answers.denies(own))
+        {
+            bail!("`{}` is both declared and denied in {}", both.1, both.0);
+        }
     }
     Ok(answers)
 }

@@ -176,6 +176,7 @@ pub(crate) fn infer<'a>(
         loose_references: Default::default(),
         blanket_writers: Default::default(),
         uses_blanks: Default::default(),
+        ddl_runners: Default::default(),
         trusted: HashMap::new(),
         guessed: guessed(schema, &ownership, lookalikes),
         nearest: owners::nearest_keys(schema, &ownership),

@@ -4,6 +4,7 @@ mod api;
 mod callers;
 mod column;
 mod context;
+mod ddl;
 mod declared;
 mod evidence;
 mod exceptions;
@@ -93,6 +94,8 @@ pub(crate) struct Model<'a> {
     personal: HashMap<&'a Name, personal::Holders<'a>>,
     loose_references: OnceLock<HashSet<String>>,
     uses_blanks: OnceLock<bool>,
+    /// The places of the functions that may run DDL or `TRUNCATE` with their caller's rights.
+    ddl_runners: OnceLock<Vec<usize>>,
     /// The roles that may write every table which they may read.
     blanket_writers: OnceLock<Vec<String>>,
     /// The tables that may be for trusted code alone, and whether they look it.
@@ -242,11 +245,6 @@ impl<'a> Model<'a> {
             && !tables.any(|table| schema.inherits(role, &table.owner))
     }
 
-    /// Whether a session of the role may make objects of its own, or empty a table.
-    pub(crate) fn may_send_ddl(&self, role: &str) -> bool {
-        self.access == Access::Sql && !self.answers.rely_on(Topic::NoDdl, role)
-    }
-
     /// Whether a session of `login` that acts as `role` may be one that only staff get.
     pub(crate) fn may_be_staff(&self, schema: &Schema, login: &str, role: &str) -> bool {
         let has_other = || self.roles.iter().any(|own| *own != role && !names::suggests_staff(own));
@@ -315,6 +313,14 @@ impl<'a> Model<'a> {
         let is_owners = |link: &Link| matches!(self.ownership(table), Ownership::PerUser(own) if *own == link.column);
         self.holds_credentials(table)
             || self.links_in(table).any(|link| !link.is_share && !is_owners(link))
+    }
+
+    /// Whether what it holds may let a caller in: a token, a password or an invitation.
+    pub(crate) fn lets_in(&self, table: &Relation) -> bool {
+        self.holds_credentials(table)
+            || table.columns.iter().any(names::holds_secret)
+            || names::is_invitation_table(&table.name.name)
+            || self.answers.has(&(Topic::Invitations, table.name.to_string()))
     }
 
     pub(crate) fn is_link(&self, table: &Relation) -> bool {

@@ -28,8 +28,8 @@ const QUALIFIERS: &str = "current active owner owning app";
 const USERS: &str = "user username usr sub subject member person profile actor author creator \
                      principal login email uid";
 /// Parts of the names of things that only their holder should know.
-pub(crate) const SECRETS: [&str; 8] =
-    ["token", "secret", "hash", "digest", "passw", "apikey", "api_key", "credential"];
+pub(crate) const SECRETS: [&str; 9] =
+    ["token", "secret", "hash", "digest", "passw", "pwd", "apikey", "api_key", "credential"];
 /// Parts of the names of settings that often have a secret inside them.
 pub(crate) const NEAR_SECRETS: [&str; 3] = ["key", "conninfo", "url"];
 /// What marks a user as the operator's rather than a tenant's.

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use super::{Model, Topic, names};
 use crate::{
-    catalog::{Column, Name, Relation, Schema},
-    program::{Body, Follow, Uses, parse, plpgsql},
+    catalog::{Column, Function, Name, Relation, Schema},
+    program::{
+        Body, Follow, Uses, parse,
+        plpgsql::{Query, Statement},
+    },
     symbolic::is_generator,
 };
 
@@ -47,11 +50,14 @@ fn is_predictable<'a>(
     };
     let is_plain = |uses: &Uses, sql: &str| {
         let unknown = || table.columns.iter().filter(is_unknown);
-        uses.relations.is_empty()
-            && !uses.builtins.iter().any(|own| is_chance(own) || own == "current_setting")
+        let is_hidden = |word: &str| {
+            unknown().any(|own| own.name.eq_ignore_ascii_case(word))
+                || (word != column.name
+                    && (names::is_secret(word) || ["salt", "pepper", "hmac"].contains(&word)))
+        };
+        !uses.builtins.iter().any(|own| is_chance(own))
             && !uses.functions.iter().any(|own| is_chance(&own.name.name))
-            && !parse::loose_words(sql)
-                .any(|word| unknown().any(|own| own.name.eq_ignore_ascii_case(&word)))
+            && !parse::loose_words(sql).any(|word| is_hidden(&word))
     };
     let follow =
         |sql: &str| model.program.summarize(schema, Uses::of_expression(schema, sql), Follow::All);
@@ -59,17 +65,31 @@ fn is_predictable<'a>(
     let is_value = |sql: &&String| {
         !sql.starts_with("''::") && (names::is_secret(&column.name) || !sql.starts_with("nextval("))
     };
-    let triggers = table.triggers.iter().filter_map(|own| schema.trigger_function(own));
-    let mut makers = triggers.filter(|function| {
+    // One that hashes or trims the value that it is given does not make it.
+    let keeps = |sql: &str| parse::words(sql).windows(3).any(|own| own[1..] == [".", &column.name]);
+    let makes_plainly = |function: &'a Function| {
         let Body::Plpgsql(block) = model.program.body(function) else { return false };
-        let place = ["new", &column.name];
-        let mut values = block.all_statements().into_iter().filter_map(|own| match own {
-            plpgsql::Statement::Assign(target, value) if *target == place => Some(value),
+        let (place, summary) = (["new", &column.name], model.program.summary(schema, function));
+        let made = block.all_statements().into_iter().filter_map(|own| match own {
+            Statement::Assign(target, value) if *target == place => Some(&value.text),
+            Statement::Run { query: Query::Static(sql), into, .. } => {
+                let uses = Uses::of_statements(schema, &sql.text);
+                let stores = uses.writes(table) && parse::words(&sql.text).contains(&column.name);
+                (stores || into.iter().any(|own| *own == place)).then_some(&sql.text)
+            }
             _ => None,
         });
-        // One that hashes or trims the value that it is given does not make it.
-        values.any(|value| !parse::words(&value.text).contains(&column.name))
-    });
+        // A variable may hold whatever the function has drawn.
+        let has_variables = !block.declarations.is_empty();
+        made.into_iter().filter(|sql| !keeps(sql)).any(|sql| match has_variables {
+            true => is_plain(&summary, &function.definition),
+            false => is_plain(
+                &model.program.summarize(schema, Uses::of_statements(schema, sql), Follow::All),
+                sql,
+            ),
+        })
+    };
+    let mut triggers = table.triggers.iter().filter_map(|own| schema.trigger_function(own));
     column.default.iter().filter(is_value).any(|sql| is_plain(&follow(sql), sql))
-        || makers.any(|own| is_plain(&model.program.summary(schema, own), &own.definition))
+        || triggers.any(makes_plainly)
 }

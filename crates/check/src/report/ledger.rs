@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use crate::{
     Class, Finding, Rule, Severity, Topic, Witness,
@@ -87,7 +88,7 @@ impl Ledger {
         }
     }
 
-    /// Whoever can read or make another tenant's invitation can also accept it.
+    /// Whoever can read or make another tenant's invitation can also accept it, and whoever makes its key can use that.
     pub(crate) fn raise_stolen_invitations(&mut self, schema: &Schema, model: &Model) {
         let asked = self.findings.keys().filter_map(|own| own.asks.as_ref());
         let asked =
@@ -117,14 +118,22 @@ impl Ledger {
                 leak.rule,
                 Rule::PolicyAdmitsOtherTenant | Rule::OpenWithoutContext | Rule::RowSecurityOff
             );
-            if is_direct && gets_token && tables.contains(&leak.object) && is_redeemed(&leak.object)
-            {
-                (leak.weight, leak.is_takeover) = (Severity::Critical, true);
-                leak.message += &format!(
-                    "; whoever has such a row's token can join its {}",
-                    model.tenant_noun()
-                );
-            }
+            // Through a function or a trigger, only a new row is sure to be of the caller's making.
+            let table = match is_direct {
+                true => Some(&leak.object).filter(|_| gets_token),
+                false => leak.tables.iter().exactly_one().ok().filter(|_| has("insert")),
+            };
+            let is_key =
+                |name: &str| schema.reported(name).is_some_and(|own| model.holds_credentials(own));
+            let gain = match table {
+                _ if leak.is_takeover && !is_direct => continue,
+                Some(name) if tables.contains(name) && is_redeemed(name) => "join",
+                Some(name) if is_key(name) && has("insert") && !leak.is_takeover => "act as",
+                _ => continue,
+            };
+            (leak.weight, leak.is_takeover) = (Severity::Critical, true);
+            leak.message +=
+                &format!("; whoever has such a row's token can {gain} its {}", model.tenant_noun());
         }
     }
 

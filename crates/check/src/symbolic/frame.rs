@@ -211,7 +211,7 @@ impl<'a> Machine<'a> {
         self.frame.body_of.is_some()
             && self.schema.may_create_temporary(self.session.role)
             && !listed_later
-            && self.model.may_send_ddl(self.session.role)
+            && self.model.may_send_ddl(self.schema, self.session.role)
     }
 
     fn note_shadowable(&mut self, how: String) {
@@ -268,7 +268,7 @@ impl<'a> Machine<'a> {
             .find(|space| {
                 searched(&space.name) && schema.granted(role, &space.grants, Privilege::Create)
             })
-            .filter(|_| self.model.may_send_ddl(role))
+            .filter(|_| self.model.may_send_ddl(self.schema, role))
             .map(|space| &*space.name)
     }
 
@@ -284,7 +284,7 @@ impl<'a> Machine<'a> {
             ));
         } else if schema.granted(role, &schema.catalog.database.grants, Privilege::Create)
             && (self.frame.pinned_path.is_none() || self.search_path().iter().any(is_missing))
-            && self.model.may_send_ddl(role)
+            && self.model.may_send_ddl(self.schema, role)
         {
             self.note_shadowable(format!("{role} can create a schema on its search_path"));
         }

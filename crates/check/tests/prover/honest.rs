@@ -42,10 +42,7 @@ async fn a_profile_that_sign_up_has_made_cannot_be_inserted_again() {
         create policy add on profiles for insert to authenticated with check (id = auth.uid());"
     );
     assert_doubted(&format!("{schema}{SIGN_UP}"), "a sign-up has left its user").await;
-    assert_plain(&schema).await;
-    let leave =
-        "create policy leave on profiles for delete to authenticated using (id = auth.uid())";
-    assert_plain(&format!("{schema}{SIGN_UP}{leave}")).await;
+    assert_eq!(leaks(&plain(&schema).await), [(Severity::Critical, false)]);
 }
 
 #[tokio::test]

@@ -102,7 +102,7 @@ async fn a_second_setting_that_a_caller_can_make() {
 }
 
 /// What follows `text` in the column `secret` of `table`, and a statement after that, with whether the value is a secret.
-fn ways_to_make(table: &str) -> [(&'static str, String, bool); 7] {
+fn ways_to_make(table: &str) -> [(&'static str, String, bool); 10] {
     let trigger = |value: &str| {
         format!(
             "create function fill() returns trigger language plpgsql as $$ begin new.secret := {value}; return new; end $$;
@@ -116,6 +116,9 @@ fn ways_to_make(table: &str) -> [(&'static str, String, bool); 7] {
         ("", trigger("md5(new.team_id::text || gen_random_uuid())"), true),
         ("generated always as (md5(team_id::text)) stored", String::new(), false),
         ("default md5(now()::text)", String::new(), false),
+        ("default md5(auth.uid()::text)", String::new(), false),
+        ("", trigger("gen_random_uuid(); select md5(new.team_id::text) into new.secret"), false),
+        ("", trigger("(select md5(id::text) from public.teams where id = new.team_id)"), false),
         ("", trigger("'key_' || new.team_id"), false),
     ]
 }
@@ -151,4 +154,61 @@ async fn an_invitation_that_can_be_worked_out_is_not_covered() {
         let text = report.to_text(TextStyle::default());
         assert_eq!(report.verdict == Verdict::Isolated, is_secret, "{column}{after}\n{text}");
     }
+}
+
+#[tokio::test]
+async fn no_open_call_or_trigger_gives_out_a_way_in() {
+    let invites = format!(
+        "{TEAMS} create table invites (team_id uuid not null references teams, token text unique not null);
+        alter table invites enable row level security;
+        create function accept(text) returns void language sql security definer set search_path = ''
+            as 'insert into public.seats select team_id, auth.uid() from public.invites where token = $1';"
+    );
+    let function = |body: &str| {
+        format!(
+            "create function f(team uuid, word text) returns void language sql security definer set search_path = '' as '{body}'; revoke all on function f from public, anon"
+        )
+    };
+    let copies =
+        "create function f() returns trigger language plpgsql security definer set search_path = ''
+        as $$ begin new.body := (select max(token) from public.invites); return new; end $$;
+        create trigger f before insert on pages for each row execute function f()";
+    let declared = answers(
+        "[[declare]]\ninvitations = 'invites'\npublic_calls = 'f'\npublic_results = 'f'\nreason = 'x'",
+    );
+    for (fault, worst) in [
+        (function("insert into public.invites values (team, word)"), Severity::Critical),
+        (function("update public.invites set token = word where team_id = team"), Severity::High),
+        (function("delete from public.teams where id = team"), Severity::High),
+        (copies.to_owned(), Severity::High),
+    ] {
+        let report = check(&format!("{invites}{fault}"), &declared).await.unwrap();
+        assert_eq!(
+            leaks(&report).first(),
+            Some(&(worst, false)),
+            "{}",
+            report.to_text(TextStyle::default())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_truncate_that_the_schema_runs_needs_no_ddl_from_the_caller() {
+    let declared = answers("[[declare]]\nno_ddl = 'app'\nreason = 'x'");
+    let schema = notes() + "grant truncate on notes to app;";
+    assert_eq!(check(&schema, &declared).await.unwrap().verdict, Verdict::Isolated);
+    for body in ["truncate public.notes", "execute 'TRUNCATE public.' || 'notes'"] {
+        let wipe =
+            format!("{schema} create procedure wipe() language plpgsql as $$ begin {body}; end $$");
+        assert_eq!(check(&wipe, &declared).await.unwrap().verdict, Verdict::Leaks, "{body}");
+    }
+}
+
+#[tokio::test]
+async fn one_subject_cannot_be_both_declared_and_denied() {
+    let both = answers(
+        "[[declare]]\npublic_rows = 'NOTES'\nreason = 'x'\n[[deny]]\npublic_rows = 'public.notes'",
+    );
+    let error = check(&notes(), &both).await.unwrap_err();
+    assert!(format!("{error:#}").contains("both declared and denied"), "{error:#}");
 }

@@ -527,3 +527,14 @@ async fn staff_keep_their_reach_through_a_function() {
     assert!(!fix.sql().contains("SECURITY INVOKER"), "{}", fix.sql());
     assert!(format!("{:?}", fix.left).contains("as staff"), "{:?}", fix.left);
 }
+
+#[tokio::test]
+async fn a_trusted_table_is_not_given_row_security_for_a_views_sake() {
+    let schema = tables(&["notes"], &format!("tenant_id = {TENANT}"))
+        + "create table jobs (tenant_id text not null, body text); create view due as select * from jobs;
+        grant select on jobs, due to app;";
+    let fix =
+        fix(&schema, answers("[[declare]]\ntrusted_tables = 'jobs'\nreason = 'x'"), None).await;
+    assert!(!fix.sql().contains("ON public.jobs"), "{}", fix.sql());
+    assert_ne!(fix.report.verdict, Verdict::Isolated);
+}

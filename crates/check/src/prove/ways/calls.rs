@@ -105,7 +105,7 @@ fn adds_nothing<'a>(prover: &Prover<'a>, role: &str, function: &'a Function) -> 
 /// The role can put the function on a table of its own, and so choose the rows that it is given.
 fn attach<'a>(prover: &Prover<'a>, actor: Actor<'a>, function: &'a Function) -> Proof<'a> {
     let schema = prover.schema;
-    if !schema.may_create_table(actor.role) || !prover.model.may_send_ddl(actor.role) {
+    if !schema.may_create_table(actor.role) || !prover.model.may_send_ddl(schema, actor.role) {
         return Proof::proved("the role has no table of its own to attach it to");
     }
     if adds_nothing(prover, actor.role, function) {

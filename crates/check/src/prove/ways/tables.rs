@@ -36,7 +36,7 @@ pub(super) fn prove<'a>(prover: &Prover<'a>, obligation: &Obligation<'a>) -> Opt
             Proof::proved("a view has no rows of its own")
         }
         Right::Privilege(Privilege::Truncate | Privilege::Trigger | Privilege::References)
-            if !model.may_send_ddl(actor.role) =>
+            if !model.may_send_ddl(schema, actor.role) =>
         {
             Proof::exempt(Assumption::Declared)
         }

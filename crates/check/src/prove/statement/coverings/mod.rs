@@ -1,6 +1,7 @@
 //! The declarations that could cover a harm, other than those about a policy's own rows.
 
 mod callers;
+mod exceptions;
 mod upkeep;
 
 use itertools::Itertools;
@@ -75,6 +76,7 @@ pub(super) fn find<'a>(
     finder.public_call();
     finder.uuid_key();
     finder.callers();
+    finder.exceptions();
     if !is_anonymous {
         finder.trusted_write();
         finder.queue();
@@ -144,6 +146,11 @@ impl<'a> Finder<'_, 'a> {
             )
         };
         let inner = match self.effect.via {
+            _ if self.effect.fired_by.is_some()
+                && model.lets_in(machine.rows[self.harm.row()].table) =>
+            {
+                return;
+            }
             Via::Definer(own) if own.returns == "trigger" => (&own.name, model.is_established),
             _ if self.effect.fired_by.is_some() => return,
             Via::View(view) => (&view.name, model.may_publish_view(view)),

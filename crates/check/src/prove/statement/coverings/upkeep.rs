@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::Finder;
 use crate::{
     Topic,
-    catalog::Service,
+    catalog::{Relation, Service},
     logic::{Formula, Shape},
     model::{counters, names},
     program::parse::loose_words,
@@ -69,7 +69,7 @@ impl Finder<'_, '_> {
         machine.algebra.or(ways)
     }
 
-    /// Anybody may call the function or fire the trigger, with all that it does, unless it writes a table in which users are looked up.
+    /// Anybody may call the function or fire the trigger, with all that it does, unless that could let them in elsewhere.
     pub(super) fn public_call(&mut self) {
         let (function, is_trigger) = match (self.effect.via, self.attempt.step.entry) {
             (Via::Definer(own), _) if own.returns == "trigger" && self.harm.is_write() => {
@@ -92,11 +92,23 @@ impl Finder<'_, '_> {
                 _ => None,
             })
             .peekable();
+        let is_shared = |table: &Relation| {
+            model
+                .exceptions(table)
+                .iter()
+                .any(|own| model.answers.has(&(Topic::MeantPolicies, own.subject.clone())))
+        };
+        let opens_more = |table: &Relation| {
+            model.lists_members(table)
+                || model.lets_in(table)
+                || model.is_root(table)
+                || is_shared(table)
+                || schema.service_of(table) == Some(Service::Auth)
+        };
         if function.definer
             && written.peek().is_some()
-            && !written.any(|own| {
-                model.lists_members(own) || schema.service_of(own) == Some(Service::Auth)
-            })
+            && !written.any(opens_more)
+            && !model.lets_in(machine.rows[self.harm.row()].table)
         {
             // A narrower declaration is asked for first.
             let is_asked = self.found.iter().any(|own| {
@@ -173,12 +185,15 @@ impl Finder<'_, '_> {
                 _ => !logic.is_gap(term),
             };
             let is_number = ["smallint", "integer", "bigint"].contains(&&*column.sql_type);
+            // A choice among constants sets the value, and counts nothing.
+            let inside = logic.subterms(after.terms().map(|(_, term)| term));
+            let is_set = is_number && inside.iter().all(|own| logic.is_constant(*own));
             let is_tested = machine.model.is_key(old.table, &column.name)
                 || machine.model.is_link(old.table) && names::is_state(&column.name);
-            let mut terms = logic.subterms(after.terms().map(|(_, term)| term)).into_iter();
             if is_tested
+                || is_set
                 || !(is_number || column.sql_type.starts_with("timestamp"))
-                || !terms.all(is_counted)
+                || !inside.into_iter().all(is_counted)
             {
                 return None;
             }

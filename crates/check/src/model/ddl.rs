@@ -1,0 +1,41 @@
+//! Whether a tenant's session can come to run DDL or `TRUNCATE`.
+
+use itertools::Itertools;
+
+use super::{Model, Topic};
+use crate::{
+    Access,
+    catalog::{Function, Schema},
+    program::parse::loose_words,
+};
+
+impl<'a> Model<'a> {
+    pub(crate) fn may_send_ddl(&self, schema: &Schema<'a>, role: &str) -> bool {
+        let is_declared = self.answers.has(&(Topic::NoDdl, role.to_owned()));
+        self.access == Access::Sql
+            && (!is_declared
+                || self.runs_ddl(schema, role)
+                || !self.answers.rely_on(Topic::NoDdl, role))
+    }
+
+    /// Whether a function or trigger does so for the role, whatever statements that is sent.
+    pub(crate) fn runs_ddl(&self, schema: &Schema<'a>, role: &str) -> bool {
+        let may_run = |function: &Function| {
+            let takes_text = function.inputs().any(|own| own.sql_type == "text");
+            let mut words = loose_words(&function.definition).skip(1);
+            !function.definer
+                && !function.extension
+                && self.program.uses(schema, function).unknown.is_some()
+                && words.any(|own| {
+                    own == "truncate" || own == "create" || (takes_text && own == "execute")
+                })
+        };
+        let functions = &schema.catalog.functions;
+        let runners =
+            self.ddl_runners.get_or_init(|| functions.iter().positions(may_run).collect());
+        runners
+            .iter()
+            .map(|place| &functions[*place])
+            .any(|own| own.returns == "trigger" || schema.may_call(role, own))
+    }
+}
