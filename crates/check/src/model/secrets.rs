@@ -53,6 +53,7 @@ fn is_predictable<'a>(
         let is_hidden = |word: &str| {
             unknown().any(|own| own.name.eq_ignore_ascii_case(word))
                 || (word != column.name
+                    && word != table.name.name
                     && (names::is_secret(word) || ["salt", "pepper", "hmac"].contains(&word)))
         };
         !uses.builtins.iter().any(|own| is_chance(own))

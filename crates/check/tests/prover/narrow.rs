@@ -102,7 +102,7 @@ async fn a_second_setting_that_a_caller_can_make() {
 }
 
 /// What follows `text` in the column `secret` of `table`, and a statement after that, with whether the value is a secret.
-fn ways_to_make(table: &str) -> [(&'static str, String, bool); 10] {
+fn ways_to_make(table: &str) -> [(&'static str, String, bool); 11] {
     let trigger = |value: &str| {
         format!(
             "create function fill() returns trigger language plpgsql as $$ begin new.secret := {value}; return new; end $$;
@@ -116,6 +116,13 @@ fn ways_to_make(table: &str) -> [(&'static str, String, bool); 10] {
         ("", trigger("md5(new.team_id::text || gen_random_uuid())"), true),
         ("generated always as (md5(team_id::text)) stored", String::new(), false),
         ("default md5(now()::text)", String::new(), false),
+        (
+            "",
+            trigger(&format!(
+                "gen_random_uuid(); update public.{table} set secret = md5(team_id::text)"
+            )),
+            false,
+        ),
         ("default md5(auth.uid()::text)", String::new(), false),
         ("", trigger("gen_random_uuid(); select md5(new.team_id::text) into new.secret"), false),
         ("", trigger("(select md5(id::text) from public.teams where id = new.team_id)"), false),
