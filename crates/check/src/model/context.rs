@@ -251,12 +251,12 @@ impl<'a> Chooser<'_, 'a> {
         let leads_there =
             |own: &&Lookup| [own.exit, own.target].iter().any(|col| names::fold(col.name()) == key);
         let lookups = || usage.lookups.iter().filter(leads_there);
+        // A user's own row has many a column that is no tenant, such as a time zone.
         let is_thing = lead.likeness() > Likeness::None
             || tables > 1
             || lead.references(self.schema).next().is_some();
         let lists_members = |own: &Lookup| {
             let name = &own.entry.table.name.name;
-            // A user's own row has many a column that is no tenant, such as a time zone.
             let is_pair = own.entry.is_unique_with(own.exit)
                 && !own.exit.is_identity()
                 && own.exit.references(self.schema).any(Col::is_identity);

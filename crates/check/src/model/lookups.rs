@@ -66,6 +66,7 @@ impl<'a> Model<'a> {
                     .any(|(word, next)| names::is_secret(&word) && next != "is"))
     }
 
+    /// The same for a view.
     pub(crate) fn may_publish_view(&self, view: &Relation) -> bool {
         names::is_for_everybody(&view.name.name)
             || (self.is_for_back_end()

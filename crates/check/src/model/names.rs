@@ -181,7 +181,7 @@ pub(super) fn is_attribution(name: &str) -> bool {
         || ["createdby", "updatedby"].iter().any(|start| fold(name).starts_with(start))
 }
 
-pub(super) fn is_credential(name: &str) -> bool {
+pub(crate) fn is_credential(name: &str) -> bool {
     is_secret(name) || mentions(name, "key session sid")
 }
 

@@ -125,6 +125,7 @@ pub(super) fn find<'a>(
     finder.found
 }
 
+/// Whether more tables than make a habit keep tenants apart.
 pub(super) fn is_established(schema: &Schema, model: &Model) -> bool {
     let is_kept_apart = |own: &&Relation| {
         let mut ways = ways_to_read(own).peekable();

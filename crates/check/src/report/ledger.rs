@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::{
     Class, Finding, Rule, Severity, Topic, Witness,
     catalog::Schema,
-    model::{Model, Subject},
+    model::{Model, Subject, names},
 };
 
 /// What findings that are told as one have in common.
@@ -123,8 +123,10 @@ impl Ledger {
                 true => Some(&leak.object).filter(|_| gets_token),
                 false => leak.tables.iter().exactly_one().ok().filter(|_| has("insert")),
             };
-            let is_key =
-                |name: &str| schema.reported(name).is_some_and(|own| model.holds_credentials(own));
+            let is_key = |name: &str| {
+                let mut links = model.links.iter().filter(|own| own.table.name.to_string() == name);
+                links.any(|own| names::is_credential(own.column))
+            };
             let gain = match table {
                 _ if leak.is_takeover && !is_direct => continue,
                 Some(name) if tables.contains(name) && is_redeemed(name) => "join",

@@ -241,3 +241,46 @@ async fn a_role_that_policies_name_only_to_let_it_past() {
     assert!(!leaks(&report).contains(&(Severity::High, false)), "{text}");
     assert_plain(&schema.replace("service_bypass", "see")).await;
 }
+
+#[tokio::test]
+async fn parts_of_a_page_that_is_no_draft() {
+    for test in ["state <> 'draft'", "state in ('published', 'closed')"] {
+        let schema = format!(
+            "{TEAMS} alter table pages add state text not null;
+            create table parts (page_id uuid not null references pages, body text); alter table parts enable row level security;
+            create function is_shown(page uuid) returns boolean {DEFINER} as $$ select exists (select from public.pages
+                where id = page and ({test} or team_id in (select public.my_teams()))) $$;
+            create policy see on parts for select using (is_shown(page_id));"
+        );
+        let fault = "create policy p on parts for select using (body is null)";
+        assert_asked(&schema, "public.parts WITH public.pages WHERE state", &[fault]).await;
+    }
+}
+
+#[tokio::test]
+async fn an_open_table_that_only_says_who_wrote_a_row() {
+    let schema = |column: &str| {
+        format!(
+            "create table releases (created_by uuid {column} references auth.users, body text);
+            alter table releases enable row level security; create policy see on releases for select using (true);
+            create policy edit on releases for delete using (created_by = auth.uid());"
+        )
+    };
+    let report = plain(&schema("")).await;
+    assert_eq!(leaks(&report), [(Severity::Critical, true)]);
+    assert_plain(&schema("not null")).await;
+}
+
+#[tokio::test]
+async fn the_operators_people_in_a_table_that_has_a_tenant_column() {
+    let schema = format!(
+        "{TEAMS} create table super_admins (user_id uuid not null references auth.users, team_id uuid not null references teams);
+        alter table super_admins enable row level security;
+        create function is_super() returns boolean {DEFINER} as 'select exists (select from public.super_admins where user_id = auth.uid())';
+        create policy staff on pages for select to authenticated using (is_super());"
+    );
+    let report = plain(&schema).await;
+    let text = report.to_text(TextStyle::default());
+    assert!(text.contains(r#"staff_marks = ["public.super_admins"]"#), "{text}");
+    assert!(leaks(&report).iter().all(|(_, is_asked)| *is_asked), "{text}");
+}

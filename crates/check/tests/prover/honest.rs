@@ -96,3 +96,45 @@ async fn a_grant_of_the_row_number_alone_shows_only_that_rows_exist() {
     assert_eq!(leaks(&plain(&(root.clone() + &schema("id"))).await), [(Severity::Low, false)]);
     assert_eq!(leaks(&plain(&(root + &schema("id, name"))).await), [(Severity::High, false)]);
 }
+
+#[tokio::test]
+async fn a_profile_cannot_take_an_id_that_is_in_use() {
+    let schema = format!(
+        "create table profiles (id uuid primary key, user_id uuid not null unique references auth.users);
+        create table exams (profile_id uuid not null references profiles, body text);
+        alter table profiles enable row level security; alter table exams enable row level security;
+        create function me() returns uuid {DEFINER} as 'select id from public.profiles where user_id = auth.uid()';
+        create policy own on profiles to authenticated using (user_id = auth.uid());
+        create policy own on exams to authenticated using (profile_id = me());"
+    );
+    assert_doubted(&schema, "no user has the id that it takes").await;
+}
+
+#[tokio::test]
+async fn to_be_a_rows_sender_is_to_join_nothing() {
+    let report = plain(
+        "create table alerts (user_id uuid not null references auth.users, sender uuid references auth.users, body text);
+        create table diary (user_id uuid not null references auth.users, body text);
+        alter table alerts enable row level security; alter table diary enable row level security;
+        create policy own on diary to authenticated using (user_id = auth.uid());
+        create policy own on alerts for select to authenticated using (user_id = auth.uid());
+        create policy send on alerts for insert to authenticated with check (sender = auth.uid());",
+    )
+    .await;
+    assert_eq!(leaks(&report), [(Severity::Medium, false)]);
+}
+
+#[tokio::test]
+async fn to_make_another_tenants_api_key_is_to_act_as_it() {
+    let report = plain(&format!(
+        "{TEAMS} create table api_keys (team_id uuid not null references teams, secret text not null);
+        alter table api_keys enable row level security;
+        create function key_team() returns uuid {DEFINER} as $$ select team_id from public.api_keys
+            where secret = current_setting('request.headers', true)::json ->> 'x-api-key' $$;
+        create policy by_key on pages for select to anon using (team_id = key_team());
+        create function mint(uuid, text) returns void language sql security definer set search_path = ''
+            as 'insert into public.api_keys values ($1, $2)'; revoke all on function mint from public, anon"
+    ))
+    .await;
+    assert_eq!(leaks(&report)[0], (Severity::Critical, false));
+}

@@ -95,7 +95,8 @@ fn unused_id(machine: &mut Machine, example: &Example, row: RowId) -> Option<Mar
         .foreign_keys
         .iter()
         .any(|key| key.columns.iter().any(|own| Some(&**own) == link.yields));
-    let [_, (_, impersonates)] = machine.world().breaches(row, link);
+    let both = [machine.world().spells_user(row, link.column), machine.world().whose(row).foreign];
+    let impersonates = machine.algebra.and(both);
     (is_own_id
         && !machine.schema.referrers(written.table).is_empty()
         && example.evaluate(&machine.algebra, impersonates))
