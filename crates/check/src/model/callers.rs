@@ -59,16 +59,17 @@ impl Model<'_> {
     /// The columns that say whose account, profile or membership a row is.
     pub(crate) fn member_columns<'t>(&self, table: &'t Relation) -> Vec<&'t str> {
         let (name, key) = (&table.name.name, self.key(table));
-        let names_user = |column: &&str| match *column {
-            _ if names::is_users_table(name) && table.unique_keys().any(|own| own == [*column]) => {
-                true
-            }
-            _ if names::lists_people(name) && names::fold(column) == "userid" => true,
-            _ => table.unique_keys().any(|own| {
-                own.len() == 2
-                    && own.contains(column)
-                    && own.iter().any(|own| Some(*own) == key && own != column)
-            }),
+        let names_user = |column: &&str| {
+            let mut keys = table.unique_keys();
+            (names::lists_people(name) && names::fold(column) == "userid")
+                || keys.any(|own| match own[..] {
+                    [only] => only == *column && names::is_users_table(name),
+                    [_, _] => {
+                        own.contains(column)
+                            && own.iter().any(|own| Some(*own) == key && own != column)
+                    }
+                    _ => false,
+                })
         };
         table.columns.iter().map(|own| &*own.name).filter(names_user).collect()
     }

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use aws_lc_rs::digest::{SHA256, digest};
 use itertools::Itertools;
 
-use super::{Model, Ownership, Topic};
+use super::{Model, Topic};
 use crate::{
     catalog::{Name, Policy, Relation, Schema},
-    program::{Follow, Uses, clauses, parse},
+    program::{clauses, parse},
     sql::ident,
 };
 
@@ -47,17 +47,17 @@ pub(super) fn find<'a>(
     let tables = schema.tables().filter(|own| own.row_security && model.is_owned(own));
     let tables = tables.filter(|own| model.places(own).is_empty() && !model.lets_in(own));
     let found = tables.map(|table| {
-        let is_key = |name: &str| {
-            matches!(model.ownership(table), Ownership::Keyed(keys) if keys.contains(&name))
-        };
         let ways = ways(table).filter(|way| {
             let examine = || {
-                let uses = Uses::of_expression(schema, &way.sql);
-                model.program.summarize(schema, uses, Follow::All).builtins.contains("current_setting")
+                model
+                    .program
+                    .summarize_expression(schema, &way.sql)
+                    .builtins
+                    .contains("current_setting")
             };
             let columns = row_columns(&way.sql, table);
             !columns.is_empty()
-                && !columns.iter().any(|own| is_key(own))
+                && !columns.iter().any(|own| model.is_key(table, own))
                 && *reads_session.entry(way.sql.clone()).or_insert_with(examine)
         });
         (&table.name, ways.collect_vec())

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Model, Ownership, Subject, Topic, names, personal};
 use crate::{
     catalog::{Command, Name, PUBLIC, Policy, Privilege, Relation, Schema},
-    program::{Follow, Uses, clauses, parse},
+    program::{clauses, parse},
 };
 
 const SESSION_WORDS: [&str; 3] = ["current_user", "session_user", "current_role"];
@@ -153,7 +153,7 @@ impl<'a> Finder<'_, 'a> {
     fn test(&mut self, sql: &str) -> Test<'a> {
         let (schema, program) = (self.schema, &self.model.program);
         let examine = || {
-            let uses = program.summarize(schema, Uses::of_expression(schema, sql), Follow::All);
+            let uses = program.summarize_expression(schema, sql);
             let mut texts = uses.functions.iter().map(|own| &*own.definition).chain([sql]);
             Test {
                 reads_session: uses.unknown.is_some()

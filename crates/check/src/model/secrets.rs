@@ -60,8 +60,6 @@ fn is_predictable<'a>(
             && !uses.functions.iter().any(|own| is_chance(&own.name.name))
             && !parse::loose_words(sql).any(|word| is_hidden(&word))
     };
-    let follow =
-        |sql: &str| model.program.summarize(schema, Uses::of_expression(schema, sql), Follow::All);
     // A blank is no credential, and a signed token may name its session by a number.
     let is_value = |sql: &&String| {
         !sql.starts_with("''::") && (names::is_secret(&column.name) || !sql.starts_with("nextval("))
@@ -91,6 +89,10 @@ fn is_predictable<'a>(
         })
     };
     let mut triggers = table.triggers.iter().filter_map(|own| schema.trigger_function(own));
-    column.default.iter().filter(is_value).any(|sql| is_plain(&follow(sql), sql))
+    column
+        .default
+        .iter()
+        .filter(is_value)
+        .any(|sql| is_plain(&model.program.summarize_expression(schema, sql), sql))
         || triggers.any(makes_plainly)
 }

@@ -18,6 +18,11 @@ pub(crate) enum Follow {
 }
 
 impl Program {
+    /// All that one expression uses, with any rights.
+    pub(crate) fn summarize_expression<'a>(&self, schema: &Schema<'a>, sql: &str) -> Summary<'a> {
+        self.summarize(schema, Uses::of_expression(schema, sql), Follow::All)
+    }
+
     pub(crate) fn summarize<'a>(
         &self,
         schema: &Schema<'a>,

@@ -10,7 +10,7 @@ use crate::{
     Class, Finding, Report, Rule, Severity, Topic,
     catalog::{Function, Name, PUBLIC, Relation, Schema},
     model::Model,
-    program::{Follow, Uses, clauses, parse},
+    program::{Uses, clauses, parse},
 };
 
 /// What several findings may come from.
@@ -159,10 +159,8 @@ fn rests_on<'a>(
     let policy = table.policies.iter().find(|own| own.name == policy);
     let Some(sql) = policy.and_then(|own| own.using.as_ref()) else { return false };
     let calls = |uses: &Uses, name: &Name| uses.functions.iter().any(|own| own.name == *name);
-    let calls_helper = |sql: &String| {
-        let uses = Uses::of_expression(schema, sql);
-        calls(&model.program.summarize(schema, uses, Follow::All), &helper.name)
-    };
+    let calls_helper =
+        |sql: &String| calls(&model.program.summarize_expression(schema, sql), &helper.name);
     let inside = model.program.summary(schema, helper);
     let is_helpers_own = |sql: &String| {
         let test = plain_test(schema, model, table, sql);

@@ -67,14 +67,16 @@ fn asking(condition: &str, topic: Topic, subject: impl ToString) -> Doubt {
     Doubt { question: Some((topic, subject.to_string())), ..Doubt::only(condition) }
 }
 
+/// The stored rows that the example has.
+pub(super) fn stored_in(machine: &Machine, example: &Example) -> Vec<RowId> {
+    let rows = machine.rows.iter();
+    rows.positions(|row| row.state == State::Stored && example.holds(row.exists)).collect()
+}
+
 /// Another tenant's row refers to a row of the session's user, such as their profile, and so lets them in.
 fn named_through_own_row(machine: &mut Machine, example: &Example) -> Option<Mark> {
     let model = machine.model;
-    let stored = machine
-        .rows
-        .iter()
-        .positions(|row| row.state == State::Stored && example.holds(row.exists));
-    let stored = stored.collect_vec();
+    let stored = stored_in(machine, example);
     for (&row, &parent) in stored.iter().cartesian_product(&stored) {
         let (table, own) = (machine.rows[row].table, machine.rows[parent].clone());
         if !matches!(model.ownership(own.table), Ownership::PerUser(_))

@@ -1,5 +1,7 @@
 //! A proof takes a credential or token for a secret, which it is not if it can be worked out.
 
+use std::cell::LazyCell;
+
 use itertools::Itertools;
 
 use super::{Claim, Examination};
@@ -8,7 +10,7 @@ use crate::{Rule, sql::ident, symbolic::State};
 impl Examination<'_, '_> {
     pub(super) fn predictable_secrets(&mut self) {
         let (machine, actor) = (&self.attempt.machine, self.attempt.actor);
-        let searched = machine.searched_terms();
+        let searched = LazyCell::new(|| machine.searched_terms());
         let stored = machine.rows.iter().filter(|row| row.state == State::Stored);
         let tested = stored.filter_map(|row| {
             let column = *machine.model.predictable_secrets.get(&row.table.name)?;

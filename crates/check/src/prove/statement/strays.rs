@@ -2,7 +2,11 @@
 
 use itertools::Itertools;
 
-use super::{Harm, marks::Mark, search::Doubt};
+use super::{
+    Harm,
+    marks::{Mark, stored_in},
+    search::Doubt,
+};
 use crate::{
     logic::Example,
     model::{Ownership, names},
@@ -17,14 +21,9 @@ pub(super) fn find(machine: &mut Machine, example: &Example, harm: &Harm) -> Opt
         .or_else(|| second_profile(machine, example, reached))
 }
 
-fn stored(machine: &Machine, example: &Example) -> Vec<RowId> {
-    let rows = machine.rows.iter();
-    rows.positions(|row| row.state == State::Stored && example.holds(row.exists)).collect()
-}
-
 /// One tenant's row names another's by a pair such as `item_type` and `item_id`.
 fn polymorphic(machine: &mut Machine, example: &Example, is_member_of_both: bool) -> Option<Mark> {
-    let (model, rows) = (machine.model, stored(machine, example));
+    let (model, rows) = (machine.model, stored_in(machine, example));
     for &row in &rows {
         let child = machine.rows[row].clone();
         let columns = child.table.columns.iter().filter(|own| {
@@ -107,7 +106,7 @@ fn unused_id(machine: &mut Machine, example: &Example, row: RowId) -> Option<Mar
 fn blank_parent(machine: &mut Machine, example: &Example, row: RowId) -> Option<Mark> {
     let table = machine.rows[row].table;
     let Ownership::Child(keys) = machine.model.ownership(table) else { return None };
-    for other in stored(machine, example) {
+    for other in stored_in(machine, example) {
         let parent = machine.rows[other].clone();
         for key in keys.iter().filter(|key| keys.len() > 1 && key.parent == parent.table.name) {
             let mut world = machine.world();

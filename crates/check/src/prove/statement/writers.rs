@@ -45,7 +45,7 @@ pub(super) fn can_write<'a>(
         let is_taken = command == Command::Insert && model.is_made_at_sign_up(schema, role, table);
         marks(&mut attempt, table, mark).map(|is_sure| is_sure && !is_taken)
     });
-    outcomes.max()
+    outcomes.take_while_inclusive(|is_sure| !is_sure).last()
 }
 
 /// The same by any way: a function, a trigger, a view or a sign-up too.

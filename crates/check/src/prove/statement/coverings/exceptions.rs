@@ -71,12 +71,9 @@ impl Finder<'_, '_> {
                 [machine.algebra.or(taken), machine.algebra.or(brought), meant::no_switch(machine)];
             let when = machine.algebra.and(all.into_iter().chain(forged));
             // A narrower declaration is asked for first.
-            let narrower =
-                self.found.iter().filter(|own| own.is_likely).map(|own| own.when).collect_vec();
-            let is_likely = model.is_established
-                && !machine.impossible(
-                    &[&[when], &narrower.iter().map(|own| !*own).collect_vec()[..]].concat(),
-                );
+            let narrower = self.found.iter().filter(|own| own.is_likely).map(|own| !own.when);
+            let uncovered = [when].into_iter().chain(narrower).collect_vec();
+            let is_likely = model.is_established && !machine.impossible(&uncovered);
             self.add(Topic::MeantPolicies, &way.subject, when, is_likely);
         }
     }

@@ -3,6 +3,10 @@
 //! A guess may choose the model, or turn a leak into a question. It never closes an obligation,
 //! except under [`Assumption::ToolHistory`](crate::Assumption::ToolHistory).
 
+mod meant;
+
+pub(crate) use meant::*;
+
 use crate::{
     catalog::{Column, Relation},
     options::Input,
@@ -160,6 +164,11 @@ pub(crate) fn grants_access(table: &str) -> bool {
         || mentions(table, "role permission access staff employee collaborator participant")
 }
 
+/// Whether its rows ask to be let in, and do not let anybody in.
+pub(super) fn lists_requests(table: &str) -> bool {
+    last_word(table).is_some_and(|word| is_in(&word, "request claim application"))
+}
+
 pub(super) fn lists_people(table: &str) -> bool {
     is_users_table(table) || is_membership_table(table)
 }
@@ -306,209 +315,6 @@ pub(super) fn tenant_noun(name: &str) -> Option<&'static str> {
     let mut nouns = [CERTAIN, LIKELY, POSSIBLE].into_iter().flat_map(|list| list.split(' '));
     let noun = nouns.find(|noun| mentions(name, noun))?;
     Some(if noun == "org" { "organisation" } else { noun })
-}
-
-/// Whether a policy, view or function says that it is for everybody.
-pub(crate) fn is_for_everybody(name: &str) -> bool {
-    mentions(name, "public publicly published everyone everybody anyone anybody")
-        || fold(name).contains("allusers")
-}
-
-/// Whether a policy's name says that it is for all, as `select_all` does.
-pub(super) fn is_for_all(policy: &str) -> bool {
-    words(policy).last().is_some_and(|word| word == "all")
-}
-
-/// Whether its rows ask to be let in, and do not let anybody in.
-pub(super) fn lists_requests(table: &str) -> bool {
-    last_word(table).is_some_and(|word| is_in(&word, "request claim application"))
-}
-
-/// Whether a policy's author has marked it as one to take out again.
-pub(super) fn is_provisional(policy: &str) -> bool {
-    mentions(policy, "removeme fixme todo temp temporary debug")
-}
-
-pub(super) fn marks_deleted(column: &str) -> bool {
-    mentions(column, "deleted removed archived")
-}
-
-/// Whether a policy says that it lets trusted code past the others.
-pub(super) fn is_bypass(policy: &str) -> bool {
-    mentions(policy, "bypass service admin system worker")
-}
-
-/// Whether a function is named for working a value out again, or for counting a visit.
-pub(super) fn recomputes(function: &str) -> bool {
-    let is_tally = mentions(function, "increment track")
-        && (is_counter(function) || mentions(function, "open"));
-    let is_numbering = mentions(function, "next") && mentions(function, "seq sequence number code");
-    (mentions(function, "recompute recalculate recalc rebuild recount refresh housekeeping")
-        || is_tally
-        || is_numbering)
-        && !is_metered(function)
-        && !speaks_of_money(function)
-}
-
-fn is_metered(name: &str) -> bool {
-    mentions(name, "usage used quota credit limit token stock seat")
-}
-
-pub(super) fn marks_built_in(column: &str) -> bool {
-    mentions(column, "system builtin built default global predefined standard")
-}
-
-pub(super) fn is_template(name: &str) -> bool {
-    mentions(name, "template preset")
-}
-
-pub(crate) fn lists_kinds(table: &str) -> bool {
-    words(table)
-        .last()
-        .is_some_and(|word| is_in(word, "type kind category categories status statuses"))
-}
-
-/// Whether a row with this value is for anybody.
-pub(crate) fn means_public(value: &str) -> bool {
-    matches!(&words(value)[..], [word] if is_in(word, "public published everyone anyone"))
-}
-
-pub(crate) fn means_private(column: &str) -> bool {
-    mentions(column, "private draft hidden unlisted")
-}
-
-/// Whether some SQL speaks of rows being published.
-pub(crate) fn speaks_of_publishing(word: &str) -> bool {
-    mentions(
-        word,
-        "publish published publicly share shared sharing visibility visible listed private demo",
-    ) || (word != "public" && mentions(word, "public"))
-}
-
-/// Whether a word of a policy may say that a row is on show.
-pub(super) fn suggests_display(word: &str) -> bool {
-    speaks_of_publishing(word)
-        || mentions(
-            word,
-            "public active enabled approved live open featured global available discoverable \
-             searchable hidden draft unlisted template library system builtin predefined custom",
-        )
-}
-
-/// What the settings of one feature share: their prefix and their first two words. Claims share their parent.
-pub(super) fn setting_family(setting: &str) -> &str {
-    let leaf = setting.rfind('.').unwrap_or(0);
-    if (setting.starts_with("claim:") && leaf > 0) || setting[..leaf].ends_with(".claims") {
-        return &setting[..leaf];
-    }
-    let mut breaks = setting[leaf..].match_indices('_');
-    breaks.nth(1).map_or(setting, |(place, _)| &setting[..leaf + place])
-}
-
-pub(crate) fn is_tenant_argument(name: &str) -> bool {
-    words(name).iter().any(|word| word_likeness(word) >= Likeness::Likely)
-}
-
-pub(super) fn is_housekeeping(function: &str) -> bool {
-    mentions(
-        function,
-        "auto clean cleanup expire expired expiring prune purge refresh remind reminder reset stale sweep",
-    )
-}
-
-/// Whether a column tallies what visitors do, or says when its row was last touched. A quota does not.
-pub(crate) fn is_counter(column: &str) -> bool {
-    mentions(
-        column,
-        "count like view download vote upvote downvote score click updated modified last",
-    ) && (!is_metered(column) || mentions(column, "at"))
-}
-
-pub(super) fn speaks_of_money(name: &str) -> bool {
-    mentions(
-        name,
-        "amount balance billing cent cost credit income price revenue salary spend spent",
-    )
-}
-
-/// Whether a value of this name is handed to somebody, so that they may look a row up.
-pub(super) fn is_handed_out(name: &str) -> bool {
-    mentions(name, "token code link invite invitation share")
-}
-
-pub(super) fn records_work(table: &str) -> bool {
-    is_queue(table) || mentions(table, "audit event lock log run webhook")
-}
-
-/// Whether a function gives one small fact about a tenant or a member.
-pub(super) fn gives_standing(function: &str) -> bool {
-    is_rank(function) || mentions(function, "count limit quota")
-}
-
-/// Whether a function finds rows by what its caller knows of them.
-pub(super) fn searches(function: &str) -> bool {
-    mentions(function, "search find lookup by")
-}
-
-/// Whether a function finds one row by what a visitor types.
-pub(super) fn finds_by_code(function: &str) -> bool {
-    mentions(function, "code coupon phone")
-}
-
-pub(crate) fn is_queue(table: &str) -> bool {
-    mentions(table, "queue job outbox inbox")
-}
-
-/// Whether values of this column name something to the whole world, or are given out by others.
-pub(crate) fn is_global_value(column: &str) -> bool {
-    is_secret(column)
-        || mentions(
-            column,
-            "slug handle username login email mail address phone domain subdomain host hostname \
-             url sub subject external provider stripe github",
-        )
-}
-
-/// Whether a value of this name is what the world knows a user or tenant by.
-pub(super) fn is_public_name(name: &str) -> bool {
-    mentions(name, "slug handle username domain subdomain host hostname")
-}
-
-/// Whether a table's rows may be what callers sign in with.
-pub(super) fn lists_credentials(table: &str) -> bool {
-    let kinds = "session token key credential identity installation";
-    last_word(table).is_some_and(|word| is_in(&word, kinds))
-        || mentions(table, "auth oauth login signin")
-}
-
-pub(super) fn serves_sign_in(view: &str) -> bool {
-    mentions(view, "login signin lookup directory") || is_queue(view)
-}
-
-pub(super) fn proves_identity(column: &str) -> bool {
-    last_word(column).is_some_and(|word| {
-        is_in(&word, "token secret hash digest password fingerprint nonce") && word != "tokens"
-    })
-}
-
-/// Whether a table is named as a part of another, as `api_key_scopes` is of `api_keys`.
-pub(super) fn extends(table: &str, other: &str) -> bool {
-    let mut words = words(table);
-    words.pop();
-    singulars(other).contains(&words.concat())
-}
-
-pub(super) fn marks_personal(column: &str) -> bool {
-    mentions(column, "personal")
-}
-
-/// Whether a bucket's name says that nothing in it is kept.
-pub(crate) fn is_scratch(bucket: &str) -> bool {
-    mentions(bucket, "demo dummy example playground sample sandbox scratch test")
-}
-
-pub(crate) fn is_invitation_table(table: &str) -> bool {
-    has_part(table, &["invit"])
 }
 
 /// Whether an input plainly names the session's user or tenant, and so is no switch.
